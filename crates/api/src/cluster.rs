@@ -1,0 +1,173 @@
+//! `cluster.open-cluster-management.io`: the clusters of a fleet.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Conditions, Quantity, Time, is_default};
+
+pub const ACCEPTED: &str = "HubAcceptedManagedCluster";
+pub const JOINED: &str = "ManagedClusterJoined";
+pub const AVAILABLE: &str = "ManagedClusterConditionAvailable";
+pub const CLOCK_SYNCED: &str = "ManagedClusterConditionClockSynced";
+pub const CERTIFICATE_ROTATED: &str = "ClusterCertificateRotated";
+
+pub const UNREACHABLE_TAINT: &str = "cluster.open-cluster-management.io/unreachable";
+pub const UNAVAILABLE_TAINT: &str = "cluster.open-cluster-management.io/unavailable";
+
+const DEFAULT_LEASE_SECONDS: i32 = 60;
+
+/// The hub's terms for one cluster.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "cluster.open-cluster-management.io",
+    version = "v1",
+    kind = "ManagedCluster",
+    doc = "A cluster that has joined the hub, or asks to.",
+    shortname = "mcl",
+    shortname = "mcls",
+    status = "ManagedClusterStatus",
+    derive = "PartialEq",
+    derive = "Default",
+    printcolumn = r#"{"name":"Hub Accepted","type":"boolean","jsonPath":".spec.hubAcceptsClient"}"#,
+    printcolumn = r#"{"name":"Managed Cluster URLs","type":"string","jsonPath":".spec.managedClusterClientConfigs[*].url"}"#,
+    printcolumn = r#"{"name":"Joined","type":"string","jsonPath":".status.conditions[?(@.type==\"ManagedClusterJoined\")].status"}"#,
+    printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[?(@.type==\"ManagedClusterConditionAvailable\")].status"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ManagedClusterSpec {
+    /// Whether the cluster's agent may use the hub. An administrator sets it.
+    #[serde(default)]
+    pub hub_accepts_client: bool,
+    /// Seconds between heartbeats. After five missed ones the cluster counts as unreachable.
+    #[serde(default = "default_lease_seconds")]
+    pub lease_duration_seconds: i32,
+    /// Addresses at which others can reach the cluster's API server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub managed_cluster_client_configs: Vec<ClientConfig>,
+    /// Marks that keep placements away unless they tolerate them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taints: Vec<Taint>,
+}
+
+fn default_lease_seconds() -> i32 {
+    DEFAULT_LEASE_SECONDS
+}
+
+impl ManagedCluster {
+    pub fn conditions(&self) -> Conditions {
+        self.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default()
+    }
+
+    pub fn lease_duration(&self) -> std::time::Duration {
+        let seconds = match self.spec.lease_duration_seconds {
+            ..=0 => DEFAULT_LEASE_SECONDS,
+            seconds => seconds,
+        };
+        std::time::Duration::from_secs(seconds.unsigned_abs().into())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientConfig {
+    /// The API server's https URL.
+    pub url: String,
+    /// The authorities that vouch for it: PEM, in base64.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("format" = "byte"))]
+    pub ca_bundle: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    #[schemars(length(min = 1, max = 316))]
+    pub key: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1024))]
+    pub value: String,
+    pub effect: TaintEffect,
+    /// When the taint was added. Timed tolerations count from here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<Time>,
+}
+
+/// What a taint means to a placement that doesn't tolerate it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    NoSelect,
+    PreferNoSelect,
+    NoSelectIfNew,
+}
+
+/// What the agent and the hub know about the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ManagedClusterStatus {
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: Conditions,
+    /// The resources of all nodes, added up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub capacity: BTreeMap<String, Quantity>,
+    /// The resources that pods can get on schedulable nodes, added up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allocatable: BTreeMap<String, Quantity>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: ClusterVersion,
+    /// Facts that the cluster states about itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cluster_claims: Vec<ReportedClaim>,
+    /// Namespaces that the cluster's sets ask for.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["clusterSet", "name"]))]
+    pub managed_namespaces: Vec<ManagedNamespace>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterVersion {
+    /// The version that the cluster's API server reports.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubernetes: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ReportedClaim {
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ManagedNamespace {
+    #[schemars(length(max = 63))]
+    pub name: String,
+    /// The set that asks for the namespace.
+    pub cluster_set: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Conditions,
+}
+
+/// The fact. The object's name says what it is about.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "cluster.open-cluster-management.io",
+    version = "v1alpha1",
+    kind = "ClusterClaim",
+    doc = "A fact about this cluster, which its agent reports to the hub.",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Value","type":"string","jsonPath":".spec.value"}"#
+)]
+pub struct ClusterClaimSpec {
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub value: String,
+}

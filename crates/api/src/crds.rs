@@ -1,0 +1,63 @@
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
+use kube::CustomResourceExt;
+use serde_json::json;
+
+use crate::{
+    addon::ManagedClusterAddOn,
+    addon_management::ClusterManagementAddOn,
+    cluster::{ClusterClaim, ManagedCluster},
+    cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
+    work::ManifestWork,
+    work_status::AppliedManifestWork,
+};
+
+/// The kinds that a hub serves.
+pub fn hub_crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        crd::<ManagedCluster>(),
+        crd::<ManagedClusterSet>(),
+        crd::<ManagedClusterSetBinding>(),
+        crd::<ManifestWork>(),
+        crd::<ManagedClusterAddOn>(),
+        crd::<ClusterManagementAddOn>(),
+    ]
+}
+
+/// The kinds that an agent needs on its own cluster.
+pub fn agent_crds() -> Vec<CustomResourceDefinition> {
+    vec![crd::<AppliedManifestWork>(), crd::<ClusterClaim>()]
+}
+
+pub fn all_crds() -> Vec<CustomResourceDefinition> {
+    [hub_crds(), agent_crds()].concat()
+}
+
+fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {
+    let mut crd = K::crd();
+    let schemas = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut());
+    for root in schemas.filter_map(|schema| schema.open_api_v3_schema.as_mut()) {
+        // The derive requires a spec. OCM's users leave it out where no field of it is required.
+        if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec"))
+            && spec.required.is_none()
+        {
+            spec.default = Some(JSON(json!({})));
+        }
+        root.required = None;
+        drop_nullable(root);
+    }
+    crd
+}
+
+/// Makes the server prune a null, as it does under OCM's schemas, rather than store it.
+fn drop_nullable(schema: &mut JSONSchemaProps) {
+    schema.nullable = None;
+    if let Some(values) = &mut schema.enum_ {
+        values.retain(|value| !value.0.is_null());
+    }
+    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(drop_nullable);
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        drop_nullable(items);
+    }
+}

@@ -1,0 +1,28 @@
+//! Wire types for the resources that Towline serves, and the CRDs generated from them.
+//!
+//! Names and fields are those of Open Cluster Management. The types are lenient: whatever a CRD
+//! admits must decode, or one cluster's status could hide its object from the hub. This crate
+//! knows no clients and does no I/O.
+
+pub mod addon;
+pub mod addon_management;
+pub mod cluster;
+pub mod cluster_set;
+mod condition;
+mod crds;
+pub mod names;
+mod quantity;
+pub mod rollout;
+pub mod selector;
+mod time;
+pub mod work;
+pub mod work_status;
+
+pub use condition::{Condition, ConditionStatus, Conditions};
+pub use crds::{agent_crds, all_crds, hub_crds};
+pub use quantity::{Amount, Quantity, QuantityError};
+pub use time::Time;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
