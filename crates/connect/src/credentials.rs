@@ -1,0 +1,59 @@
+use std::{fmt, path::PathBuf};
+
+use http::HeaderMap;
+
+use crate::exec::ExecPlugin;
+
+/// Who we are to a server. `Debug` shows nothing of it.
+#[derive(Clone, Default, PartialEq)]
+pub struct Credentials {
+    pub(crate) certificate: Option<ClientCertificate>,
+    pub(crate) token: Option<Material>,
+    pub(crate) basic: Option<(String, String)>,
+    pub(crate) exec: Option<ExecPlugin>,
+    pub(crate) impersonation: HeaderMap,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct ClientCertificate {
+    pub certificate: Material,
+    pub key: Material,
+}
+
+/// A certificate, key or token. A file is read again while in use, since others rotate it.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Material {
+    Inline(Vec<u8>),
+    File(PathBuf),
+}
+
+impl Credentials {
+    /// From a certificate and its key, in PEM.
+    pub fn certificate(certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        let certificate = ClientCertificate {
+            certificate: Material::Inline(certificate.into()),
+            key: Material::Inline(key.into()),
+        };
+        Self { certificate: Some(certificate), ..Self::default() }
+    }
+
+    pub fn token(token: &str) -> Self {
+        Self { token: Some(Material::Inline(token.into())), ..Self::default() }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Credentials(..)")
+    }
+}
+
+impl Material {
+    pub(crate) fn read(&self) -> Result<Vec<u8>, String> {
+        match self {
+            Self::Inline(bytes) => Ok(bytes.clone()),
+            Self::File(path) => crate::kubeconfig::read_limited(path)
+                .map_err(|cause| format!("cannot read {}: {cause}", path.display())),
+        }
+    }
+}

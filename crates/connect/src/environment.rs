@@ -1,0 +1,141 @@
+//! `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, read as Go reads them, so that Towline and kubectl
+//! take the same way.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::{Endpoint, LinkError, ProxyUrl, ServerUrl, endpoint::split_port};
+
+/// A snapshot of the proxy variables. It applies only to routes that name no proxy.
+#[derive(Clone, Default)]
+pub struct ProxyEnvironment {
+    https_proxy: Option<String>,
+    http_proxy: Option<String>,
+    no_proxy: String,
+}
+
+impl ProxyEnvironment {
+    pub fn from_process() -> Self {
+        Self::read(|name| std::env::var(name).ok())
+    }
+
+    pub fn from_variables(variables: &[(&str, &str)]) -> Self {
+        Self::read(|name| variables.iter().find(|v| v.0 == name).map(|v| v.1.to_owned()))
+    }
+
+    fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let set = |name: &str| variable(name).filter(|value| !value.is_empty());
+        let either_case = |name: &str| set(name).or_else(|| set(&name.to_lowercase()));
+        Self {
+            https_proxy: either_case("HTTPS_PROXY"),
+            http_proxy: either_case("HTTP_PROXY"),
+            no_proxy: either_case("NO_PROXY").unwrap_or_default().to_lowercase(),
+        }
+    }
+
+    pub(crate) fn proxy_for(&self, server: &ServerUrl) -> Result<Option<ProxyUrl>, LinkError> {
+        let (variable, value) = match server.tls {
+            true => ("HTTPS_PROXY", &self.https_proxy),
+            false => ("HTTP_PROXY", &self.http_proxy),
+        };
+        let exempt = server.endpoint.is_loopback()
+            || self.no_proxy.split(',').any(|entry| exempts(entry.trim(), &server.endpoint));
+        let Some(value) = value.as_ref().filter(|_| !exempt) else {
+            return Ok(None);
+        };
+        let url = if value.contains("://") { value.clone() } else { format!("http://{value}") };
+        // Go dials directly when it cannot read the variable. That would bypass the proxy unasked.
+        url.parse().map(Some).map_err(|cause| LinkError::ProxyVariable { variable, cause })
+    }
+}
+
+fn exempts(entry: &str, server: &Endpoint) -> bool {
+    let server_ip = server.ip().map(|ip| ip.to_canonical());
+    if entry == "*" {
+        return true;
+    }
+    if let Ok(network) = entry.parse::<IpNet>() {
+        return server_ip.is_some_and(|ip| network.contains(&ip));
+    }
+    let bare_ip = entry.parse::<IpAddr>().is_ok().then_some((entry, ""));
+    let Some((host, port)) = bare_ip.or_else(|| split_port(entry)) else {
+        return false;
+    };
+    if host.is_empty() || !(port.is_empty() || port == server.port.to_string()) {
+        return false;
+    }
+    if let Ok(ip) = host.parse::<IpAddr>() {
+        return server_ip == Some(ip.to_canonical());
+    }
+    let under = |domain: &str| server.host.ends_with(&format!(".{domain}"));
+    server_ip.is_none()
+        && match host.strip_prefix("*.").or_else(|| host.strip_prefix('.')) {
+            Some(domain) => under(domain),
+            None => server.host == host || under(host),
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn proxy(variables: &[(&str, &str)], server: &str) -> Option<String> {
+        let proxy = ProxyEnvironment::from_variables(variables).proxy_for(&server.parse().unwrap());
+        proxy.unwrap().map(|proxy| proxy.to_string())
+    }
+
+    #[test]
+    fn the_variable_follows_the_servers_scheme() {
+        let both = [("HTTPS_PROXY", ""), ("https_proxy", "secure:3128"), ("HTTP_PROXY", "plain")];
+        assert_eq!(proxy(&both, "https://hub").as_deref(), Some("http://secure:3128"));
+        assert_eq!(proxy(&both, "http://hub").as_deref(), Some("http://plain:80"));
+        assert_eq!(proxy(&[("HTTP_PROXY", "a"), ("ALL_PROXY", "b")], "https://hub"), None);
+    }
+
+    #[test]
+    fn no_proxy_matches_as_in_go() {
+        for (no_proxy, server, direct) in [
+            ("", "localhost", true),
+            ("", "127.8.0.1", true),
+            ("", "[::1]", true),
+            ("", "hub", false),
+            ("example.com", "example.com", true),
+            ("example.com", "a.b.example.com", true),
+            ("example.com", "badexample.com", false),
+            (".example.com", "example.com", false),
+            (".example.com", "a.example.com", true),
+            ("*.example.com", "a.example.com", true),
+            ("*.example.com", "example.com", false),
+            ("EXAMPLE.com", "Example.COM", true),
+            ("example.com:6443", "example.com:6443", true),
+            ("example.com:443", "example.com", true),
+            ("example.com:443", "example.com:6443", false),
+            ("192.0.2.0/24", "192.0.2.9:6443", true),
+            ("192.0.2.0/24", "198.51.100.9", false),
+            ("192.0.2.1:6443", "192.0.2.1:6443", true),
+            ("192.0.2.1:6443", "192.0.2.1:443", false),
+            ("2.1", "192.0.2.1", false),
+            ("2001:db8::1", "[2001:db8:0::1]:6443", true),
+            ("[2001:db8::1]:6443", "[2001:db8::1]:6443", true),
+            ("2001:db8::/32", "[2001:db8::7]", true),
+            (" a , hub ,", "hub", true),
+            ("a,", "hub", false),
+            ("a,*", "192.0.2.1", true),
+            (":443,[", "hub", false),
+        ] {
+            let variables = [("HTTPS_PROXY", "proxy"), ("NO_PROXY", no_proxy)];
+            assert_eq!(proxy(&variables, server).is_none(), direct, "{no_proxy:?} {server}");
+        }
+    }
+
+    #[test]
+    fn an_unreadable_variable_is_an_error_that_hides_it() {
+        let environment = ProxyEnvironment::from_variables(&[("HTTPS_PROXY", "ada:hunter2")]);
+        let error = environment.proxy_for(&"hub".parse().unwrap()).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "HTTPS_PROXY has a port that is not a number from 1 to 65535"
+        );
+    }
+}

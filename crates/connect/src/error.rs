@@ -1,0 +1,197 @@
+//! Failures that name their hop. None of them holds a password, token or key.
+
+use std::{error::Error, fmt, time::Duration};
+
+use crate::{Endpoint, ProxyUrl, UrlError};
+
+/// The part of a route at which a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hop {
+    /// Our own files, variables or plugins.
+    Local,
+    Proxy,
+    Server,
+    Authentication,
+    Authorization,
+}
+
+/// Why a request got no answer from the API server.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("{variable} {cause}")]
+    ProxyVariable { variable: &'static str, cause: UrlError },
+    #[error("cannot get credentials: {0}")]
+    Credentials(String),
+    #[error("cannot build the request: {0}")]
+    Request(String),
+
+    #[error("proxy {proxy} not found: {cause}")]
+    ProxyNotFound { proxy: ProxyUrl, cause: String },
+    #[error("proxy {proxy} refused the connection")]
+    ProxyRefused { proxy: ProxyUrl },
+    #[error("cannot connect to proxy {proxy}: {cause}")]
+    ProxyUnreachable { proxy: ProxyUrl, cause: String },
+    #[error("the certificate of proxy {proxy} is not trusted: {cause}")]
+    ProxyCertificate { proxy: ProxyUrl, cause: String },
+    #[error("proxy {proxy} wants a user and password, and its URL has none ({answer})")]
+    ProxyLoginMissing { proxy: ProxyUrl, answer: &'static str },
+    #[error("proxy {proxy} rejected the user and password ({answer})")]
+    ProxyLoginRejected { proxy: ProxyUrl, answer: &'static str },
+    #[error("proxy {proxy} denied CONNECT to {server}: {answer}")]
+    ConnectDenied { proxy: ProxyUrl, server: Endpoint, answer: String },
+    #[error("proxy {proxy} opened no tunnel to {server}: {cause}")]
+    ProxyExchange { proxy: ProxyUrl, server: Endpoint, cause: String },
+
+    #[error("server {server} not found: {cause}")]
+    ServerNotFound { server: Endpoint, cause: String },
+    #[error("cannot connect to server {server}: {cause}")]
+    ServerUnreachable { server: Endpoint, cause: String },
+    #[error("the certificate of server {path} is not trusted: {cause}")]
+    ServerCertificate { path: Path, cause: String },
+    #[error("TLS with server {path} failed: {cause}")]
+    ServerHandshake { path: Path, cause: String },
+    #[error("lost the connection to server {path}: {cause}")]
+    ConnectionLost { path: Path, cause: String },
+    #[error("no answer from server {path} within {} s", limit.as_secs())]
+    Deadline { path: Path, limit: Duration },
+    #[error("unusable answer from server {path}: {cause}")]
+    Answer { path: Path, cause: String },
+}
+
+/// A server, and the proxy that we really dial for it.
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub(crate) server: Endpoint,
+    pub(crate) proxy: Option<ProxyUrl>,
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.proxy {
+            Some(proxy) => write!(f, "{} (through proxy {proxy})", self.server),
+            None => self.server.fmt(f),
+        }
+    }
+}
+
+impl LinkError {
+    pub fn hop(&self) -> Hop {
+        match self {
+            Self::ProxyVariable { .. } | Self::Credentials(_) | Self::Request(_) => Hop::Local,
+            Self::ProxyNotFound { .. }
+            | Self::ProxyRefused { .. }
+            | Self::ProxyUnreachable { .. }
+            | Self::ProxyCertificate { .. }
+            | Self::ProxyLoginMissing { .. }
+            | Self::ProxyLoginRejected { .. }
+            | Self::ConnectDenied { .. }
+            | Self::ProxyExchange { .. } => Hop::Proxy,
+            Self::ServerNotFound { .. }
+            | Self::ServerUnreachable { .. }
+            | Self::ServerCertificate { .. }
+            | Self::ServerHandshake { .. }
+            | Self::ConnectionLost { .. }
+            | Self::Deadline { .. }
+            | Self::Answer { .. } => Hop::Server,
+        }
+    }
+}
+
+/// A failed API request, worded for people.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error(transparent)]
+    Link(Box<LinkError>),
+    #[error("{}", describe(.0))]
+    Status(Box<kube::core::Status>),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl RequestError {
+    pub fn status(&self) -> Option<&kube::core::Status> {
+        match self {
+            Self::Status(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// The HTTP status, if the server answered.
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// The object exists already, or has changed since we read it.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    pub fn hop(&self) -> Hop {
+        match (self, self.code()) {
+            (Self::Link(error), _) => error.hop(),
+            (_, Some(401)) => Hop::Authentication,
+            (_, Some(403)) => Hop::Authorization,
+            _ => Hop::Server,
+        }
+    }
+}
+
+fn describe(status: &kube::core::Status) -> String {
+    // A gateway's error page lands here whole.
+    let message: String = status.message.trim().chars().take(2000).collect();
+    match status.code {
+        401 => "the server rejected our credentials (401 Unauthorized)".to_owned(),
+        403 => format!("the server denied access (403 Forbidden): {message}"),
+        code => format!("the server answered {code}: {message}"),
+    }
+}
+
+impl From<kube::Error> for RequestError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Status(status),
+            kube::Error::SerdeError(error) => error.into(),
+            other => Self::from_chain(&other),
+        }
+    }
+}
+
+impl From<std::io::Error> for RequestError {
+    fn from(error: std::io::Error) -> Self {
+        Self::from_chain(error.get_ref().map_or(&error, |inner| inner))
+    }
+}
+
+impl From<serde_json::Error> for RequestError {
+    // The error's own text can quote a value, which may be a Secret's.
+    fn from(error: serde_json::Error) -> Self {
+        Self::Other(format!("cannot decode the server's answer ({:?} error)", error.classify()))
+    }
+}
+
+impl From<LinkError> for RequestError {
+    fn from(error: LinkError) -> Self {
+        Self::Link(Box::new(error))
+    }
+}
+
+impl RequestError {
+    fn from_chain(error: &(dyn Error + 'static)) -> Self {
+        match chain(error).find_map(|cause| cause.downcast_ref::<LinkError>()) {
+            Some(error) => error.clone().into(),
+            None => Self::Other(root_cause(error)),
+        }
+    }
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    chain(error).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,117 @@
+//! Credential plugins (`client.authentication.k8s.io`).
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    process::Stdio,
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{io::AsyncReadExt, process::Command};
+
+use crate::Route;
+
+/// Long enough for a login in a browser.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct ExecPlugin {
+    pub(crate) api_version: String,
+    pub(crate) command: PathBuf,
+    pub(crate) args: Vec<String>,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) install_hint: Option<String>,
+    pub(crate) provide_cluster_info: bool,
+    pub(crate) interactive: Interactive,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Interactive {
+    Never,
+    IfAvailable,
+    Always,
+}
+
+#[derive(Deserialize)]
+struct Output {
+    status: Issued,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Issued {
+    pub(crate) token: Option<String>,
+    pub(crate) client_certificate_data: Option<String>,
+    pub(crate) client_key_data: Option<String>,
+    pub(crate) expiration_timestamp: Option<String>,
+}
+
+impl ExecPlugin {
+    pub(crate) async fn run(&self, route: &Route) -> Result<Issued, String> {
+        let outcome = tokio::time::timeout(TIME_LIMIT, self.issue(route)).await;
+        outcome
+            .unwrap_or_else(|_| Err(format!("did not finish within {} s", TIME_LIMIT.as_secs())))
+            .map_err(|problem| format!("exec plugin {} {problem}", self.command.display()))
+    }
+
+    async fn issue(&self, route: &Route) -> Result<Issued, String> {
+        let interactive = self.interactive != Interactive::Never && io::stdin().is_terminal();
+        if self.interactive == Interactive::Always && !interactive {
+            return Err("needs a terminal (interactiveMode: Always)".into());
+        }
+        let mut child = Command::new(&self.command)
+            .args(&self.args)
+            .envs(self.env.iter().cloned())
+            .env("KUBERNETES_EXEC_INFO", self.input(route, interactive).to_string())
+            .stdin(if interactive { Stdio::inherit() } else { Stdio::null() })
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .map_err(|error| match (error.kind(), &self.install_hint) {
+                (io::ErrorKind::NotFound, Some(hint)) => format!("was not found. {}", hint.trim()),
+                (io::ErrorKind::NotFound, None) => "was not found".into(),
+                _ => format!("did not start: {error}"),
+            })?;
+        let mut output = Vec::new();
+        if let Some(stdout) = child.stdout.take() {
+            let read = stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await;
+            read.map_err(|error| format!("could not be read: {error}"))?;
+        }
+        let status = child.wait().await.map_err(|error| format!("was lost: {error}"))?;
+        if !status.success() {
+            return Err(format!("failed ({status})"));
+        }
+        // The parser's error is dropped: it can quote the token.
+        let Output { status: mut issued } =
+            serde_json::from_slice(&output).map_err(|_| "printed no valid ExecCredential")?;
+        for field in [&mut issued.token, &mut issued.client_certificate_data] {
+            field.take_if(|text| text.is_empty());
+        }
+        if issued.token.is_none() && issued.client_certificate_data.is_none() {
+            return Err("gave neither a token nor a certificate".into());
+        }
+        Ok(issued)
+    }
+
+    fn input(&self, route: &Route, interactive: bool) -> Value {
+        let mut spec = json!({ "interactive": interactive });
+        if self.provide_cluster_info {
+            let config =
+                route.extensions.iter().find(|e| e["name"] == "client.authentication.k8s.io/exec");
+            spec["cluster"] = json!({
+                "server": route.server.as_str(),
+                "tls-server-name": route.tls_server_name,
+                "insecure-skip-tls-verify": route.insecure_skip_tls_verify,
+                "certificate-authority-data": route.ca.as_ref().map(|ca| BASE64_STANDARD.encode(ca)),
+                "proxy-url": route.proxy.as_ref().map(|proxy| proxy.expose()),
+                "disable-compression": route.disable_compression,
+                "config": config.map(|entry| &entry["extension"]),
+            });
+        }
+        json!({ "apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec })
+    }
+}

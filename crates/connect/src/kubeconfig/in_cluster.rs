@@ -1,0 +1,31 @@
+//! The access that Kubernetes gives a pod.
+
+use std::path::Path;
+
+use super::{Access, KubeconfigError};
+use crate::{Credentials, Endpoint, Material, Route, auth};
+
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// Nothing outside a pod.
+pub(super) fn detect() -> Option<Result<Access, KubeconfigError>> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let host = variable("KUBERNETES_SERVICE_HOST")?;
+    let port = variable("KUBERNETES_SERVICE_PORT")?.parse().ok()?;
+    let origin = "of the pod's service account".to_owned();
+    let access = access(&Endpoint { host, port }, Path::new(SERVICE_ACCOUNT));
+    Some(access.map_err(|problem| KubeconfigError { origin, problem }))
+}
+
+pub(super) fn access(server: &Endpoint, folder: &Path) -> Result<Access, String> {
+    let file = |name| Material::File(folder.join(name));
+    let server = format!("https://{server}").parse();
+    let server = server.map_err(|error| format!("KUBERNETES_SERVICE_HOST {error}"))?;
+    auth::bearer(&file("token"))?;
+    let namespace = file("namespace").read().ok();
+    Ok(Access {
+        route: Route::new("in-cluster", server, Some(file("ca.crt").read()?)),
+        credentials: Credentials { token: Some(file("token")), ..Credentials::default() },
+        namespace: namespace.map(|name| String::from_utf8_lossy(&name).trim().to_owned()),
+    })
+}

@@ -1,0 +1,93 @@
+//! Kubeconfigs derived from a route. Every one that Towline writes comes from here.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::Route;
+
+/// The user of a derived kubeconfig.
+pub enum StoredUser<'a> {
+    /// Names of files beside the kubeconfig, or of keys in its Secret.
+    CertificateFiles {
+        certificate: &'a str,
+        key: &'a str,
+    },
+    TokenFile(&'a str),
+    /// In PEM.
+    Certificate {
+        certificate: &'a str,
+        key: &'a str,
+    },
+    Token(&'a str),
+}
+
+impl Route {
+    /// A kubeconfig with this whole route, its CA inlined, under the names that OCM's agent writes.
+    pub fn kubeconfig(&self, user: &StoredUser<'_>) -> String {
+        self.document(["default-context", "default-auth", "configuration"], user)
+    }
+
+    /// The same for people: `name` is that of its context and its user.
+    pub fn named_kubeconfig(&self, name: &str, user: &StoredUser<'_>) -> String {
+        self.document([name, name, "default"], user)
+    }
+
+    fn document(
+        &self,
+        [context, user_name, namespace]: [&str; 3],
+        user: &StoredUser<'_>,
+    ) -> String {
+        let user = match *user {
+            StoredUser::CertificateFiles { certificate, key } => {
+                json!({ "client-certificate": certificate, "client-key": key })
+            }
+            StoredUser::TokenFile(name) => json!({ "tokenFile": name }),
+            StoredUser::Certificate { certificate, key } => json!({
+                "client-certificate-data": BASE64_STANDARD.encode(certificate),
+                "client-key-data": BASE64_STANDARD.encode(key),
+            }),
+            StoredUser::Token(token) => json!({ "token": token }),
+        };
+        let document = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{ "name": self.name, "cluster": self.cluster_entry() }],
+            "users": [{ "name": user_name, "user": user }],
+            "contexts": [{
+                "name": context,
+                "context": { "cluster": self.name, "user": user_name, "namespace": namespace },
+            }],
+            "current-context": context,
+        });
+        // JSON is YAML too, and cannot fail to print.
+        crate::to_yaml(&document).unwrap_or_else(|_| document.to_string())
+    }
+
+    fn cluster_entry(&self) -> Value {
+        // Spelled out, so that a new field of `Route` cannot be forgotten here.
+        let Self {
+            name: _,
+            server,
+            ca,
+            proxy,
+            proxy_ca,
+            tls_server_name,
+            insecure_skip_tls_verify,
+            disable_compression,
+            extensions,
+        } = self;
+        let extra_ca = proxy_ca.iter().filter(|_| proxy_ca != ca);
+        let bundle = ca.iter().chain(extra_ca).cloned().collect::<Vec<_>>().join(&b'\n');
+        let fields = [
+            ("server", json!(server.as_str())),
+            ("certificate-authority-data", json!(BASE64_STANDARD.encode(bundle))),
+            ("proxy-url", json!(proxy.as_ref().map(|proxy| proxy.expose()))),
+            ("tls-server-name", json!(tls_server_name)),
+            ("insecure-skip-tls-verify", json!(insecure_skip_tls_verify)),
+            ("disable-compression", json!(disable_compression)),
+            ("extensions", json!(extensions)),
+        ];
+        let unset = [Value::Null, json!(false), json!(""), json!([])];
+        fields.into_iter().filter(|(_, value)| !unset.contains(value)).collect()
+    }
+}

@@ -1,0 +1,61 @@
+//! When a request is sent again. Nothing that may already have changed the server is.
+
+use std::time::Duration;
+
+use http::{HeaderMap, Method, StatusCode, header::RETRY_AFTER};
+
+const MAX_ANSWERED_ATTEMPTS: u32 = 10;
+const MAX_BROKEN_ATTEMPTS: u32 = 3;
+
+/// How long to wait before trying again, if the server asks for that.
+pub(crate) fn after_answer(
+    method: &Method,
+    status: StatusCode,
+    headers: &HeaderMap,
+    attempts: u32,
+) -> Option<Duration> {
+    let repeatable = status == StatusCode::TOO_MANY_REQUESTS
+        || (status.is_server_error() && method == Method::GET);
+    let seconds: u16 = headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    (repeatable && attempts < MAX_ANSWERED_ATTEMPTS).then(|| Duration::from_secs(seconds.into()))
+}
+
+pub(crate) fn after_break(method: &Method, maybe_sent: bool, attempts: u32) -> bool {
+    (!maybe_sent || method == Method::GET) && attempts < MAX_BROKEN_ATTEMPTS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_is_retried_only_when_asked_and_safe() {
+        for (method, status, retry_after, attempts, wait) in [
+            (Method::POST, 429, Some("2"), 1, Some(2)),
+            (Method::POST, 429, None, 1, None),
+            (Method::POST, 429, Some("2"), 10, None),
+            (Method::POST, 504, Some("1"), 1, None),
+            (Method::GET, 504, Some("1"), 1, Some(1)),
+            (Method::GET, 503, None, 1, None),
+            (Method::GET, 503, Some("99999999999999999999"), 1, None),
+            (Method::GET, 200, Some("1"), 1, None),
+        ] {
+            let headers = retry_after.iter().map(|v| (RETRY_AFTER, v.parse().unwrap())).collect();
+            let status = StatusCode::from_u16(status).unwrap();
+            let wait = wait.map(Duration::from_secs);
+            assert_eq!(
+                after_answer(&method, status, &headers, attempts),
+                wait,
+                "{method} {status}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_write_that_may_have_arrived_is_not_repeated() {
+        assert!(after_break(&Method::GET, true, 1));
+        assert!(after_break(&Method::POST, false, 1));
+        assert!(!after_break(&Method::POST, true, 1));
+        assert!(!after_break(&Method::GET, true, 3));
+    }
+}

@@ -1,0 +1,110 @@
+//! SOCKS5 (RFC 1928 and 1929). The proxy resolves the server's name.
+
+use std::{io, net::IpAddr};
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{Endpoint, LinkError, ProxyUrl, proxy_url::Login};
+
+const VERSION: u8 = 5;
+const NO_LOGIN: u8 = 0;
+const PASSWORD: u8 = 2;
+const CONNECT: u8 = 1;
+const IPV4: u8 = 1;
+const NAME: u8 = 3;
+const IPV6: u8 = 4;
+
+enum Outcome {
+    Open,
+    LoginRefused,
+    Denied(u8),
+}
+
+pub(crate) async fn open(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    proxy: &ProxyUrl,
+    server: &Endpoint,
+) -> Result<(), LinkError> {
+    let outcome = exchange(stream, proxy.login.as_ref(), server).await;
+    let (proxy, server, answer) = (proxy.clone(), server.clone(), "SOCKS5");
+    Err(match outcome {
+        Ok(Outcome::Open) => return Ok(()),
+        Ok(Outcome::LoginRefused) if proxy.login.is_some() => {
+            LinkError::ProxyLoginRejected { proxy, answer }
+        }
+        Ok(Outcome::LoginRefused) => LinkError::ProxyLoginMissing { proxy, answer },
+        Ok(Outcome::Denied(code)) => {
+            let answer = format!("SOCKS5 reply {code}, {}", meaning(code));
+            LinkError::ConnectDenied { proxy, server, answer }
+        }
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            let cause = "it closed the connection; is the scheme in its URL right?".into();
+            LinkError::ProxyExchange { proxy, server, cause }
+        }
+        Err(error) => LinkError::ProxyExchange { proxy, server, cause: error.to_string() },
+    })
+}
+
+async fn exchange(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    login: Option<&Login>,
+    server: &Endpoint,
+) -> io::Result<Outcome> {
+    let not_socks =
+        || io::Error::other("its answer is not SOCKS5; is the scheme in its URL right?");
+    // Both methods are offered, so a login in the URL does no harm where the proxy wants none.
+    let methods: &[u8] = if login.is_some() { &[NO_LOGIN, PASSWORD] } else { &[NO_LOGIN] };
+    stream.write_all(&[vec![VERSION], counted(methods)?].concat()).await?;
+    match (read(stream).await?, login) {
+        ([VERSION, NO_LOGIN], _) => {}
+        ([VERSION, PASSWORD], Some(login)) => {
+            let message = [vec![1], counted(&login.user)?, counted(&login.password)?].concat();
+            stream.write_all(&message).await?;
+            if !matches!(read(stream).await?, [_, 0]) {
+                return Ok(Outcome::LoginRefused);
+            }
+        }
+        ([VERSION, _], _) => return Ok(Outcome::LoginRefused),
+        _ => return Err(not_socks()),
+    }
+
+    let (kind, address) = match server.ip() {
+        Some(IpAddr::V4(ip)) => (IPV4, ip.octets().to_vec()),
+        Some(IpAddr::V6(ip)) => (IPV6, ip.octets().to_vec()),
+        None => (NAME, counted(server.host.as_bytes())?),
+    };
+    let request = [&[VERSION, CONNECT, 0, kind][..], &address, &server.port.to_be_bytes()];
+    stream.write_all(&request.concat()).await?;
+    let bound_address_length = match read(stream).await? {
+        [VERSION, 0, _, IPV4] => 4,
+        [VERSION, 0, _, IPV6] => 16,
+        [VERSION, 0, _, NAME] => stream.read_u8().await?.into(),
+        [VERSION, code @ 1..=255, _, _] => return Ok(Outcome::Denied(code)),
+        _ => return Err(not_socks()),
+    };
+    stream.read_exact(&mut vec![0; bound_address_length + 2usize]).await?;
+    Ok(Outcome::Open)
+}
+
+async fn read<const N: usize>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    stream.read_exact(&mut bytes).await?;
+    Ok(bytes)
+}
+
+fn counted(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    Ok([&[u8::try_from(bytes.len()).map_err(io::Error::other)?], bytes].concat())
+}
+
+fn meaning(code: u8) -> &'static str {
+    match code {
+        2 => "not allowed by its rules",
+        3 => "network unreachable",
+        4 => "host unreachable",
+        5 => "connection refused",
+        6 => "timed out",
+        7 => "command not supported",
+        8 => "address type not supported",
+        _ => "general failure",
+    }
+}
