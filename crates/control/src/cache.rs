@@ -1,0 +1,227 @@
+//! A local copy of some objects of one kind, kept current by a watch.
+
+use std::sync::{Arc, Mutex};
+
+use kube::{Client, Resource};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+use towline_connect::RequestError;
+use tracing::Instrument;
+
+use crate::{
+    Key, Objects, follow, json, lock,
+    objects::TOO_DEEP,
+    store::{Change, Entry, Store},
+};
+
+/// Which objects of a kind. The default is all of them, whole.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub namespace: String,
+    pub labels: String,
+    pub fields: String,
+    pub metadata_only: bool,
+}
+
+impl Scope {
+    pub fn namespace(namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), ..Self::default() }
+    }
+
+    pub fn labels(selector: impl Into<String>) -> Self {
+        Self { labels: selector.into(), ..Self::default() }
+    }
+
+    /// One object, or with no namespace, that name in every namespace.
+    pub fn named(key: &Key) -> Self {
+        let name = key.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        Self { fields: format!("metadata.name={name}"), ..Self::namespace(&key.namespace) }
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Health {
+    Starting,
+    /// The contents have followed the server without a break since then.
+    Live {
+        since: Instant,
+    },
+    /// The contents are the last that were known.
+    Failing(RequestError),
+}
+
+/// The watch stops when the last clone is dropped.
+pub struct Cache<T> {
+    shared: Arc<Shared<T>>,
+    _task: Arc<AbortOnDropHandle<()>>,
+}
+
+impl<T> Clone for Cache<T> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), _task: self._task.clone() }
+    }
+}
+
+type Listener<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
+
+pub(crate) struct Shared<T> {
+    pub(crate) objects: Objects,
+    pub(crate) scope: Scope,
+    pub(crate) store: Mutex<Store<T>>,
+    pub(crate) health: watch::Sender<Health>,
+    pub(crate) synced: watch::Sender<bool>,
+    changes: watch::Sender<()>,
+    project: fn(Value) -> Option<T>,
+    listeners: Mutex<Vec<Listener<T>>>,
+}
+
+impl<K> Cache<K>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync + 'static,
+{
+    pub fn of(client: &Client, scope: Scope) -> Self {
+        Self::start(Objects::of::<K>(client), scope, |object| serde_json::from_value(object).ok())
+    }
+}
+
+impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
+    /// `project` reduces each object to what its reader needs. Only a change of that is an event.
+    pub fn start(objects: Objects, scope: Scope, project: fn(Value) -> Option<T>) -> Self {
+        let shared = Arc::new(Shared {
+            objects,
+            scope,
+            store: Mutex::new(Store::new()),
+            health: watch::Sender::new(Health::Starting),
+            synced: watch::Sender::new(false),
+            changes: watch::Sender::new(()),
+            project,
+            listeners: Mutex::default(),
+        });
+        let task = tokio::spawn(follow::run(shared.clone()).in_current_span());
+        Self { shared, _task: Arc::new(AbortOnDropHandle::new(task)) }
+    }
+
+    pub fn objects(&self) -> &Objects {
+        &self.shared.objects
+    }
+
+    /// Waits for the first complete list. Before it, absence means nothing.
+    pub async fn synced(&self) {
+        let _ = self.shared.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    /// Whether the contents follow the server, once the first attempt to watch it has ended.
+    pub async fn is_current(&self) -> bool {
+        let mut health = self.health();
+        let settled = health.wait_for(|health| !matches!(health, Health::Starting)).await;
+        settled.is_ok_and(|health| matches!(*health, Health::Live { .. }))
+    }
+
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.shared.health.subscribe()
+    }
+
+    pub fn live_since(&self) -> Option<Instant> {
+        match *self.shared.health.borrow() {
+            Health::Live { since } => Some(since),
+            _ => None,
+        }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        lock(&self.shared.store).entries().get(key)?.value.clone()
+    }
+
+    /// Unlike a miss from [`Self::get`], this is false before the first list, and for an object
+    /// that cannot be read.
+    pub fn is_absent(&self, key: &Key) -> bool {
+        *self.shared.synced.borrow() && !lock(&self.shared.store).entries().contains_key(key)
+    }
+
+    pub fn all(&self) -> Vec<(Key, Arc<T>)> {
+        let store = lock(&self.shared.store);
+        store
+            .entries()
+            .iter()
+            .filter_map(|(key, e)| Some((key.clone(), e.value.clone()?)))
+            .collect()
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Vec<(Key, Arc<T>)> {
+        let store = lock(&self.shared.store);
+        let entries = store.entries().range(Key::new(namespace, "")..);
+        (entries.take_while(|(key, _)| key.namespace == namespace))
+            .filter_map(|(key, entry)| Some((key.clone(), entry.value.clone()?)))
+            .collect()
+    }
+
+    /// Calls `listener` with the old and the new value, for what is held now and on each change.
+    pub fn on_change(
+        &self,
+        listener: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
+    ) {
+        let mut listeners = lock(&self.shared.listeners);
+        for (key, value) in self.all() {
+            listener(&key, None, Some(&value));
+        }
+        listeners.push(Box::new(listener));
+    }
+
+    /// Waits until `check`, given the object as it changes, returns something.
+    pub async fn until<R>(
+        &self,
+        key: &Key,
+        mut check: impl FnMut(Option<Arc<T>>) -> Option<R>,
+    ) -> R {
+        self.synced().await;
+        let mut changes = self.shared.changes.subscribe();
+        loop {
+            if let Some(result) = check(self.get(key)) {
+                return result;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// Takes in what the server answered to a request, so that the next reconcile doesn't act on
+    /// the state before it. The object must be in this cache's scope.
+    pub fn absorb(&self, object: Value) -> Option<Arc<T>> {
+        let (key, entry) = self.shared.entry(object);
+        let value = entry.value.clone();
+        let change = lock(&self.shared.store).absorb(key, entry);
+        self.shared.announce(change);
+        value
+    }
+}
+
+impl<T> Shared<T> {
+    pub(crate) fn entry(&self, mut object: Value) -> (Key, Entry<T>) {
+        let key = Key::of_json(&object);
+        let version = json::metadata(&object, "resourceVersion").parse().unwrap_or(0);
+        // Often half of an object, and never needed from a cache.
+        json::map_at(&mut object, &["metadata"]).remove("managedFields");
+        let value = if object[TOO_DEEP] == true { None } else { (self.project)(object) };
+        if value.is_none() {
+            let kind = self.objects.plural();
+            tracing::warn!(
+                "leaving {kind} {key} alone: it is malformed, or nested over 127 levels deep"
+            );
+        }
+        (key, Entry { version, value: value.map(Arc::new) })
+    }
+
+    pub(crate) fn announce(&self, changes: impl IntoIterator<Item = Change<T>>) {
+        for Change { key, old, new } in changes {
+            for listener in lock(&self.listeners).iter() {
+                listener(&key, old.as_deref(), new.as_deref());
+            }
+            self.changes.send_replace(());
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The list and watch behind a cache.
+//!
+//! kube's watcher cannot say whether it is connected, and resumes from its old version after any
+//! outage, which hides every change on a server that was restored from a backup.
+
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+
+use futures::{AsyncBufReadExt, StreamExt};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep};
+use towline_connect::RequestError;
+
+use crate::{Backoff, Health, cache::Shared, json, lock, objects::parse_item};
+
+/// A watch that lasts this long has worked, and the next one may follow at once.
+const STEADY: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(rename = "type")]
+    type_: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+enum Interruption {
+    /// The connection broke. The watch can go on from where it was.
+    Cut(RequestError),
+    /// The server is unreachable or refuses, so only a new list can be trusted.
+    Lost(RequestError),
+}
+
+pub(crate) async fn run<T: PartialEq>(cache: Arc<Shared<T>>) {
+    let kind = cache.objects.plural();
+    let mut backoff = Backoff::default();
+    let mut version = None;
+    loop {
+        let started = Instant::now();
+        let outcome = match &mut version {
+            Some(version) => watch(&cache, version).await,
+            None => match list(&cache).await {
+                Ok(listed) => {
+                    version = Some(listed);
+                    continue;
+                }
+                Err(error) => Err(Interruption::Lost(error)),
+            },
+        };
+        if started.elapsed() > STEADY && !matches!(outcome, Err(Interruption::Lost(_))) {
+            backoff = Backoff::default();
+        }
+        if matches!(outcome, Err(Interruption::Lost(_))) {
+            version = None;
+        }
+        match outcome {
+            Err(Interruption::Cut(error) | Interruption::Lost(error))
+                if error.code() != Some(410) =>
+            {
+                cache.health.send_replace(Health::Failing(error.clone()));
+                backoff.wait_after(format!("cannot watch {kind}: {error}")).await;
+            }
+            _ => sleep(backoff.next_wait()).await,
+        }
+    }
+}
+
+async fn list<T: PartialEq>(cache: &Shared<T>) -> Result<String, RequestError> {
+    let mut entries = BTreeMap::new();
+    let version =
+        cache.objects.list(&cache.scope, |object| entries.extend([cache.entry(object)])).await?;
+    let changes = lock(&cache.store).relist(entries, version.parse().unwrap_or(0));
+    cache.synced.send_replace(true);
+    cache.announce(changes);
+    Ok(version)
+}
+
+async fn watch<T: PartialEq>(cache: &Shared<T>, version: &mut String) -> Result<(), Interruption> {
+    let events = cache.objects.watch(&cache.scope, version).await.map_err(Interruption::Lost)?;
+    cache.health.send_if_modified(|health| {
+        if matches!(health, Health::Failing(_)) {
+            tracing::info!("watching {} again", cache.objects.plural());
+        }
+        let is_new = !matches!(health, Health::Live { .. });
+        if is_new {
+            *health = Health::Live { since: Instant::now() };
+        }
+        is_new
+    });
+    let mut lines = pin!(events.lines());
+    while let Some(line) = lines.next().await {
+        let line = line.map_err(|error| Interruption::Cut(error.into()))?;
+        match serde_json::from_str(&line) {
+            Ok(event) => *version = observe(cache, &event).map_err(Interruption::Lost)?,
+            // The stream ended within an event, which the next watch sends again.
+            Err(error) if error.is_eof() => break,
+            Err(error) => return Err(Interruption::Lost(error.into())),
+        }
+    }
+    Ok(())
+}
+
+/// Returns the version to resume from.
+fn observe<T: PartialEq>(cache: &Shared<T>, event: &Event<'_>) -> Result<String, RequestError> {
+    if event.type_ == "ERROR" {
+        return Err(RequestError::Status(serde_json::from_str(event.object.get())?));
+    }
+    let object = parse_item(event.object)?;
+    let version = json::metadata(&object, "resourceVersion").to_owned();
+    if event.type_ != "BOOKMARK" {
+        let (key, entry) = cache.entry(object);
+        let change = lock(&cache.store).observe(
+            key,
+            entry.version,
+            (event.type_ != "DELETED").then_some(entry),
+        );
+        cache.announce(change);
+    }
+    Ok(version)
+}

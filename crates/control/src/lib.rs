@@ -1,0 +1,26 @@
+//! What every controller shares: caches that follow a server, a queue that paces reconciles, and
+//! writes that cannot overwrite what they haven't seen. This crate knows no single controller.
+
+mod backoff;
+mod cache;
+mod failure;
+mod follow;
+pub mod install;
+pub mod json;
+mod key;
+mod objects;
+mod queue;
+mod store;
+mod writes;
+
+pub use backoff::{Backoff, persist};
+pub use cache::{Cache, Health, Scope};
+pub use failure::{Failure, Step};
+pub use key::Key;
+pub use objects::Objects;
+pub use queue::{Next, Queue};
+
+/// Ignores poisoning: our locks guard nothing that a panic could leave half-made.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

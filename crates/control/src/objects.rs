@@ -1,0 +1,348 @@
+//! Requests for the objects of one kind, as JSON.
+//!
+//! Names often come from a user's manifest, so every part of a path is escaped here. kube's `Api`
+//! does not do that, and fails a whole response on one field that it cannot decode.
+
+use std::fmt::Write;
+
+use http::{Method, Request, header};
+use kube::{Client, Resource};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json, value::RawValue};
+use towline_connect::RequestError;
+
+use crate::{Key, Scope, json};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const PAGE_SIZE: &str = "500";
+const JSON: &str = "application/json";
+
+#[derive(Clone)]
+pub struct Objects {
+    client: Client,
+    group: String,
+    version: String,
+    plural: String,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    metadata: Value,
+    // Left as text, so that only one object at a time is held as a tree.
+    items: Option<Vec<Box<RawValue>>>,
+}
+
+impl Objects {
+    pub fn new(client: &Client, group: &str, version: &str, plural: &str) -> Self {
+        Self {
+            client: client.clone(),
+            group: group.into(),
+            version: version.into(),
+            plural: plural.into(),
+        }
+    }
+
+    pub fn of<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
+        Self::new(client, &K::group(&()), &K::version(&()), &K::plural(&()))
+    }
+
+    pub fn plural(&self) -> &str {
+        &self.plural
+    }
+
+    /// Nothing if the server says that this object doesn't exist. Any other 404, such as one
+    /// from a gateway or for a kind that isn't served, stays an error.
+    pub async fn get(&self, key: &Key) -> Result<Option<Value>, RequestError> {
+        let request = build(Method::GET, &self.object(key)?, &[], JSON, Vec::new())?;
+        unless_gone(self.send(request).await, key)
+    }
+
+    pub async fn get_as<K: DeserializeOwned>(&self, key: &Key) -> Result<Option<K>, RequestError> {
+        Ok(self.get(key).await?.map(serde_json::from_value).transpose()?)
+    }
+
+    pub async fn create(&self, object: &impl Serialize) -> Result<Value, RequestError> {
+        let object = serde_json::to_value(object)?;
+        let path = self.collection(json::metadata(&object, "namespace"))?;
+        self.write(Method::POST, &path, &[], JSON, &object).await
+    }
+
+    /// Runs a creation through admission and stores nothing.
+    pub async fn rehearse_create(&self, object: &Value) -> Result<Value, RequestError> {
+        self.send(self.rehearsal(object)?).await
+    }
+
+    /// The same, with the rights of another user.
+    pub async fn rehearse_create_as(
+        &self,
+        object: &Value,
+        user: &str,
+    ) -> Result<Value, RequestError> {
+        let mut request = self.rehearsal(object)?;
+        let user = user
+            .parse()
+            .map_err(|_| RequestError::Other(format!("{user:?} is not a valid user name")))?;
+        request.headers_mut().insert("impersonate-user", user);
+        self.send(request).await
+    }
+
+    fn rehearsal(&self, object: &Value) -> Result<Request<Vec<u8>>, RequestError> {
+        let path = self.collection(json::metadata(object, "namespace"))?;
+        build(Method::POST, &path, &[("dryRun", "All")], JSON, serde_json::to_vec(object)?)
+    }
+
+    /// Creates the object unless one of its name exists.
+    pub async fn create_if_absent(&self, object: &impl Serialize) -> Result<(), RequestError> {
+        match self.create(object).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn replace(&self, object: &Value) -> Result<Value, RequestError> {
+        self.write(Method::PUT, &self.object(&Key::of_json(object))?, &[], JSON, object).await
+    }
+
+    /// Sends a JSON merge patch.
+    pub async fn merge(&self, key: &Key, patch: &Value) -> Result<Value, RequestError> {
+        self.write(Method::PATCH, &self.object(key)?, &[], "application/merge-patch+json", patch)
+            .await
+    }
+
+    pub async fn merge_subresource(
+        &self,
+        key: &Key,
+        subresource: &str,
+        patch: &Value,
+    ) -> Result<Value, RequestError> {
+        let path = format!("{}/{subresource}", self.object(key)?);
+        self.write(Method::PATCH, &path, &[], "application/merge-patch+json", patch).await
+    }
+
+    pub async fn post_subresource(
+        &self,
+        key: &Key,
+        subresource: &str,
+        body: &Value,
+    ) -> Result<Value, RequestError> {
+        self.write(Method::POST, &format!("{}/{subresource}", self.object(key)?), &[], JSON, body)
+            .await
+    }
+
+    /// Server-side apply.
+    pub async fn apply(
+        &self,
+        object: &Value,
+        manager: &str,
+        force: bool,
+    ) -> Result<Value, RequestError> {
+        let query = [("fieldManager", manager), ("force", if force { "true" } else { "false" })];
+        let path = self.object(&Key::of_json(object))?;
+        self.write(Method::PATCH, &path, &query, "application/apply-patch+yaml", object).await
+    }
+
+    /// Deletes the object if it meets `preconditions` (`uid`, `resourceVersion`). Returns it if
+    /// finalizers or a grace period may still hold it.
+    pub async fn delete(
+        &self,
+        key: &Key,
+        preconditions: Value,
+    ) -> Result<Option<Value>, RequestError> {
+        let options = json!({ "propagationPolicy": "Background", "preconditions": preconditions });
+        let answer = self.write(Method::DELETE, &self.object(key)?, &[], JSON, &options).await;
+        Ok(unless_gone(answer, key)?.filter(json::is_terminating))
+    }
+
+    /// Hands over every object in `scope`, page by page, and returns the list's version.
+    pub async fn list(
+        &self,
+        scope: &Scope,
+        mut each: impl FnMut(Value),
+    ) -> Result<String, RequestError> {
+        let mut next = String::new();
+        loop {
+            let request = self.read(scope, &[("limit", PAGE_SIZE), ("continue", &next)], "List")?;
+            let page: Page = serde_json::from_str(&self.client.request_text(request).await?)?;
+            for item in page.items.into_iter().flatten() {
+                each(parse_item(&item)?);
+            }
+            let field = |name: &str| page.metadata[name].as_str().unwrap_or_default().to_owned();
+            next = field("continue");
+            if next.is_empty() {
+                return Ok(field("resourceVersion"));
+            }
+        }
+    }
+
+    /// Every object in `scope` that decodes as `K`.
+    pub async fn list_as<K: DeserializeOwned>(
+        &self,
+        scope: &Scope,
+    ) -> Result<Vec<K>, RequestError> {
+        let mut found = Vec::new();
+        self.list(scope, |object| found.extend(serde_json::from_value(object).ok())).await?;
+        Ok(found)
+    }
+
+    /// Opens a watch: one JSON event on each line.
+    pub(crate) async fn watch(
+        &self,
+        scope: &Scope,
+        version: &str,
+    ) -> Result<impl futures::AsyncBufRead + use<>, RequestError> {
+        // Varied, so that the watches of a fleet don't all return together.
+        let seconds = fastrand::u32(300..600).to_string();
+        let query = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", version),
+            ("timeoutSeconds", &seconds),
+        ];
+        Ok(self.client.request_stream(self.read(scope, &query, "")?).await?)
+    }
+
+    /// The group version's discovery document.
+    pub async fn discover(
+        client: &Client,
+        group: &str,
+        version: &str,
+    ) -> Result<Value, RequestError> {
+        let objects = Self::new(client, group, version, "");
+        objects.send(build(Method::GET, &objects.root()?, &[], JSON, Vec::new())?).await
+    }
+
+    fn read(
+        &self,
+        scope: &Scope,
+        query: &[(&str, &str)],
+        suffix: &str,
+    ) -> Result<Request<Vec<u8>>, RequestError> {
+        let selectors = [("labelSelector", &*scope.labels), ("fieldSelector", &*scope.fields)];
+        let path = self.collection(&scope.namespace)?;
+        let mut request =
+            build(Method::GET, &path, &[query, &selectors].concat(), JSON, Vec::new())?;
+        if scope.metadata_only {
+            let accept =
+                format!("{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,{JSON}");
+            request.headers_mut().extend(accept.parse().ok().map(|value| (header::ACCEPT, value)));
+        }
+        Ok(request)
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[(&str, &str)],
+        content_type: &str,
+        body: &Value,
+    ) -> Result<Value, RequestError> {
+        self.send(build(method, path, query, content_type, serde_json::to_vec(body)?)?).await
+    }
+
+    async fn send(&self, request: Request<Vec<u8>>) -> Result<Value, RequestError> {
+        Ok(serde_json::from_str(&self.client.request_text(request).await?)?)
+    }
+
+    fn root(&self) -> Result<String, RequestError> {
+        Ok(match self.group.as_str() {
+            "" => format!("/api/{}", segment(&self.version)?),
+            group => format!("/apis/{}/{}", segment(group)?, segment(&self.version)?),
+        })
+    }
+
+    fn collection(&self, namespace: &str) -> Result<String, RequestError> {
+        let (root, plural) = (self.root()?, segment(&self.plural)?);
+        Ok(match namespace {
+            "" => format!("{root}/{plural}"),
+            namespace => format!("{root}/namespaces/{}/{plural}", segment(namespace)?),
+        })
+    }
+
+    fn object(&self, key: &Key) -> Result<String, RequestError> {
+        Ok(format!("{}/{}", self.collection(&key.namespace)?, segment(&key.name)?))
+    }
+}
+
+/// An object nested too deeply to parse is reduced to its metadata, so that it fails alone.
+pub(crate) fn parse_item(item: &RawValue) -> serde_json::Result<Value> {
+    #[derive(Serialize, Deserialize)]
+    struct Outline {
+        metadata: Identity,
+    }
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Identity {
+        namespace: Option<String>,
+        name: Option<String>,
+        resource_version: Option<String>,
+    }
+    serde_json::from_str(item.get()).or_else(|_| {
+        let Outline { metadata } = serde_json::from_str(item.get())?;
+        Ok(json!({ "metadata": metadata, TOO_DEEP: true }))
+    })
+}
+
+/// Marks what [`parse_item`] has reduced.
+pub(crate) const TOO_DEEP: &str = "towline.dev/too-deep";
+
+/// The server unescapes a path before it routes it, so some names cannot be sent at all.
+fn segment(text: &str) -> Result<impl std::fmt::Display, RequestError> {
+    if matches!(text, "" | "." | "..") || text.contains(['/', '%']) {
+        return Err(RequestError::Other(format!("{text:?} is not a valid name")));
+    }
+    Ok(utf8_percent_encode(text, RESERVED))
+}
+
+fn build(
+    method: Method,
+    path: &str,
+    query: &[(&str, &str)],
+    content_type: &str,
+    body: Vec<u8>,
+) -> Result<Request<Vec<u8>>, RequestError> {
+    let mut uri = path.to_owned();
+    for (index, (name, value)) in query.iter().filter(|(_, value)| !value.is_empty()).enumerate() {
+        let separator = if index == 0 { '?' } else { '&' };
+        let _ = write!(uri, "{separator}{name}={}", utf8_percent_encode(value, RESERVED));
+    }
+    let request =
+        Request::builder().method(method).uri(uri).header(header::CONTENT_TYPE, content_type);
+    request.body(body).map_err(|error| RequestError::Other(error.to_string()))
+}
+
+fn unless_gone(
+    answer: Result<Value, RequestError>,
+    key: &Key,
+) -> Result<Option<Value>, RequestError> {
+    let names_it = |error: &RequestError| {
+        let details = error.status().and_then(|status| status.details.as_ref());
+        details.is_some_and(|details| details.name == key.name)
+    };
+    match answer {
+        Err(error) if error.is_not_found() && names_it(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_segment_of_the_path() {
+        assert_eq!(segment("system:a b?x=1#").unwrap().to_string(), "system%3Aa%20b%3Fx%3D1%23");
+        for name in ["", "..", "a/status", "a%2Fb"] {
+            assert!(segment(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_deeply_nested_object_keeps_its_name() {
+        let text =
+            format!(r#"{{"metadata":{{"name":"a"}},"x":{}{}}}"#, "[".repeat(500), "]".repeat(500));
+        let outline = parse_item(&RawValue::from_string(text).unwrap()).unwrap();
+        assert_eq!((Key::of_json(&outline), &outline[TOO_DEEP]), (Key::global("a"), &json!(true)));
+    }
+}

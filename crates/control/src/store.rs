@@ -1,0 +1,131 @@
+//! A cache's contents, and the rules for which version of an object it keeps.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::Key;
+
+pub(crate) struct Store<T> {
+    entries: BTreeMap<Key, Entry<T>>,
+    /// The watch has delivered everything up to this version.
+    watched_to: u64,
+}
+
+pub(crate) struct Entry<T> {
+    pub(crate) version: u64,
+    /// Nothing for an object that exists but cannot be read.
+    pub(crate) value: Option<Arc<T>>,
+}
+
+pub(crate) struct Change<T> {
+    pub(crate) key: Key,
+    pub(crate) old: Option<Arc<T>>,
+    pub(crate) new: Option<Arc<T>>,
+}
+
+impl<T: PartialEq> Store<T> {
+    pub(crate) fn new() -> Self {
+        Self { entries: BTreeMap::new(), watched_to: 0 }
+    }
+
+    pub(crate) fn entries(&self) -> &BTreeMap<Key, Entry<T>> {
+        &self.entries
+    }
+
+    /// Takes a complete list, whatever its version: a restored server counts from lower again.
+    pub(crate) fn relist(
+        &mut self,
+        entries: BTreeMap<Key, Entry<T>>,
+        version: u64,
+    ) -> Vec<Change<T>> {
+        let mut before = std::mem::replace(&mut self.entries, entries);
+        self.watched_to = version;
+        let mut changes: Vec<_> = (self.entries.iter())
+            .filter_map(|(key, new)| change(key, before.remove(key).as_ref(), Some(new)))
+            .collect();
+        changes.extend(before.iter().filter_map(|(key, old)| change(key, Some(old), None)));
+        changes
+    }
+
+    /// Takes a watch event. `entry` is nothing for a deletion.
+    pub(crate) fn observe(
+        &mut self,
+        key: Key,
+        version: u64,
+        entry: Option<Entry<T>>,
+    ) -> Option<Change<T>> {
+        self.watched_to = version;
+        let is_behind =
+            self.entries.get(&key).is_some_and(|held| version != 0 && held.version > version);
+        if is_behind { None } else { self.put(key, entry) }
+    }
+
+    /// Takes the answer to a request of ours, unless the watch is already past it and may have
+    /// seen the object deleted.
+    pub(crate) fn absorb(&mut self, key: Key, entry: Entry<T>) -> Option<Change<T>> {
+        let held = self.entries.get(&key).map_or(0, |held| held.version);
+        if entry.version > held.max(self.watched_to) { self.put(key, Some(entry)) } else { None }
+    }
+
+    fn put(&mut self, key: Key, entry: Option<Entry<T>>) -> Option<Change<T>> {
+        let change = change(&key, self.entries.get(&key), entry.as_ref());
+        match entry {
+            Some(entry) => self.entries.insert(key, entry),
+            None => self.entries.remove(&key),
+        };
+        change
+    }
+}
+
+fn change<T: PartialEq>(
+    key: &Key,
+    old: Option<&Entry<T>>,
+    new: Option<&Entry<T>>,
+) -> Option<Change<T>> {
+    let [old, new] = [old, new].map(|entry| entry.map(|entry| entry.value.clone()));
+    (old != new).then(|| Change { key: key.clone(), old: old.flatten(), new: new.flatten() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(version: u64) -> Entry<u64> {
+        Entry { version, value: Some(Arc::new(version)) }
+    }
+
+    fn held(store: &Store<u64>) -> Option<u64> {
+        store.entries().get(&Key::global("a")).map(|entry| entry.version)
+    }
+
+    #[test]
+    fn a_late_event_does_not_undo_our_own_write() {
+        let (mut store, key) = (Store::new(), Key::global("a"));
+        store.absorb(key.clone(), entry(7));
+        store.observe(key.clone(), 5, Some(entry(5)));
+        store.observe(key.clone(), 6, None);
+        assert_eq!(held(&store), Some(7));
+        store.observe(key, 8, None);
+        assert_eq!(held(&store), None);
+    }
+
+    #[test]
+    fn a_late_answer_does_not_revive_a_deleted_object() {
+        let (mut store, key) = (Store::new(), Key::global("a"));
+        store.observe(key.clone(), 8, None);
+        store.absorb(key, entry(7));
+        assert_eq!(held(&store), None);
+    }
+
+    #[test]
+    fn a_relist_reports_what_changed_or_vanished_and_nothing_else() {
+        let list = |entries: &[(&str, u64)]| {
+            entries.iter().map(|&(n, v)| (Key::global(n), entry(v))).collect()
+        };
+        let mut store = Store::new();
+        store.relist(list(&[("a", 9), ("gone", 1), ("same", 2)]), 9);
+        let changes = store.relist(list(&[("a", 3), ("new", 4), ("same", 2)]), 4);
+        let changes: Vec<_> =
+            changes.iter().map(|c| (&*c.key.name, c.new.as_deref().copied())).collect();
+        assert_eq!(changes, [("a", Some(3)), ("new", Some(4)), ("gone", None)]);
+    }
+}

@@ -1,0 +1,74 @@
+//! Writes to a cached object. Each names the UID and version that it was decided on, so a stale
+//! decision fails with a conflict, and each returns the object as it now is.
+
+use std::sync::Arc;
+
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+use serde_json::{Value, json};
+use towline_connect::RequestError;
+
+use crate::{Cache, Key, json};
+
+impl<K: Resource + PartialEq + Send + Sync + 'static> Cache<K> {
+    pub async fn create(&self, object: &impl Serialize) -> Result<Arc<K>, RequestError> {
+        self.adopt(self.objects().create(object).await?)
+    }
+
+    /// Sends a JSON merge patch.
+    pub async fn patch(&self, object: &K, patch: Value) -> Result<Arc<K>, RequestError> {
+        self.adopt(self.objects().merge(&Key::of(object), &guarded(object, patch)).await?)
+    }
+
+    /// Writes the difference between two statuses, if there is one.
+    pub async fn patch_status<S: Serialize + PartialEq>(
+        &self,
+        object: &Arc<K>,
+        old: Option<&S>,
+        new: &S,
+    ) -> Result<Arc<K>, RequestError> {
+        if old == Some(new) {
+            return Ok(object.clone());
+        }
+        let status = json::merge_patch(&serde_json::to_value(old)?, &serde_json::to_value(new)?);
+        let (key, patch) = (Key::of(&**object), guarded(&**object, json!({ "status": status })));
+        self.adopt(self.objects().merge_subresource(&key, "status", &patch).await?)
+    }
+
+    /// Adds or removes a finalizer, if that changes anything.
+    pub async fn set_finalizer(
+        &self,
+        object: &Arc<K>,
+        finalizer: &str,
+        held: bool,
+    ) -> Result<Arc<K>, RequestError> {
+        let mut finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).collect();
+        if finalizers.contains(&finalizer) == held {
+            return Ok(object.clone());
+        }
+        finalizers.retain(|other| *other != finalizer);
+        finalizers.extend(held.then_some(finalizer));
+        match self.patch(object, json!({ "metadata": { "finalizers": finalizers } })).await {
+            Err(error) if !held && error.is_not_found() => Ok(object.clone()),
+            outcome => outcome,
+        }
+    }
+
+    /// Deletes this object, and no other that has taken its name since.
+    pub async fn delete(&self, object: &K) -> Result<Option<Arc<K>>, RequestError> {
+        let held = self.objects().delete(&Key::of(object), json!({ "uid": object.uid() })).await?;
+        held.map(|held| self.adopt(held)).transpose()
+    }
+
+    fn adopt(&self, answer: Value) -> Result<Arc<K>, RequestError> {
+        self.absorb(answer)
+            .ok_or_else(|| RequestError::Other("cannot decode the server's answer".into()))
+    }
+}
+
+fn guarded(object: &impl Resource, mut patch: Value) -> Value {
+    let metadata = json::map_at(&mut patch, &["metadata"]);
+    metadata.insert("uid".into(), json!(object.uid()));
+    metadata.insert("resourceVersion".into(), json!(object.resource_version()));
+    patch
+}
