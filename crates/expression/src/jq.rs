@@ -1,0 +1,329 @@
+//! The part of jq that names places in a document: keys, indexes, `[]`, `..`, `|`, `,` and
+//! `select`. Whole jq can loop and allocate without end, and no library for it has a cost limit.
+
+use std::cmp::Ordering;
+
+use regex::{Regex, RegexBuilder};
+use serde_json::Value;
+
+use crate::{
+    Error, Found, Location,
+    location::{Comparison, Steps},
+    scanner::Scanner,
+};
+
+const FUNCTIONS: &str = "select, not, has, startswith, endswith, contains and test";
+
+enum Filter {
+    Key(String),
+    Index(i64),
+    Each,
+    Descend,
+    /// With no stages, the identity.
+    Pipe(Vec<Filter>),
+    Both(Vec<Filter>),
+    Select(Box<Filter>),
+    Literal(Value),
+    Compare(Box<Filter>, Comparison, Box<Filter>),
+    All(Vec<Filter>),
+    Any(Vec<Filter>),
+    Not,
+    Has(String),
+    Text(fn(&str, &str) -> bool, String),
+    Test(Regex),
+}
+
+/// A place in the document, or a value that was worked out and has none.
+#[derive(Clone)]
+enum Item<'a> {
+    At(Found<'a>),
+    Computed(&'a Value),
+}
+
+impl<'a> Item<'a> {
+    fn value(&self) -> &'a Value {
+        match self {
+            Self::At(found) => found.value,
+            Self::Computed(value) => value,
+        }
+    }
+
+    fn truth(holds: bool) -> Self {
+        Self::Computed(if holds { &Value::Bool(true) } else { &Value::Bool(false) })
+    }
+
+    fn is_true(&self) -> bool {
+        !matches!(self.value(), Value::Null | Value::Bool(false))
+    }
+}
+
+/// The places that jq's `del(expression)` would remove.
+pub fn select(expression: &str, document: &Value) -> Result<Vec<Location>, Error> {
+    let filter = Scanner::read(expression, pipe)?;
+    let location = |item| match item {
+        Item::At(found) if found.location.is_empty() => {
+            Some(Err(Error::Evaluation("it selects the whole object".into())))
+        }
+        Item::At(found) => Some(Ok(found.location)),
+        Item::Computed(Value::Null) => None,
+        Item::Computed(_) => Some(Err(Error::Evaluation("it gives a value, not a path".into()))),
+    };
+    run(&filter, &Item::At(Found::root(document)), &mut Steps::default())?
+        .into_iter()
+        .filter_map(location)
+        .collect()
+}
+
+fn list(
+    scanner: &mut Scanner<'_>,
+    separator: &str,
+    part: fn(&mut Scanner<'_>) -> Result<Filter, Error>,
+    join: fn(Vec<Filter>) -> Filter,
+) -> Result<Filter, Error> {
+    let first = part(scanner)?;
+    let mut rest = Vec::new();
+    while scanner.take(separator) {
+        rest.push(part(scanner)?);
+    }
+    Ok(if rest.is_empty() { first } else { join([first].into_iter().chain(rest).collect()) })
+}
+
+fn pipe(scanner: &mut Scanner<'_>) -> Result<Filter, Error> {
+    scanner.nested(|s| list(s, "|", |s| list(s, ",", either, Filter::Both), Filter::Pipe))
+}
+
+fn either(scanner: &mut Scanner<'_>) -> Result<Filter, Error> {
+    list(scanner, "or", |s| list(s, "and", comparison, Filter::All), Filter::Any)
+}
+
+fn comparison(scanner: &mut Scanner<'_>) -> Result<Filter, Error> {
+    let left = term(scanner)?;
+    match scanner.comparison() {
+        Some(sign) => Ok(Filter::Compare(left.into(), sign, term(scanner)?.into())),
+        None => Ok(left),
+    }
+}
+
+fn term(scanner: &mut Scanner<'_>) -> Result<Filter, Error> {
+    if let Some(value) = scanner.literal()? {
+        return Ok(Filter::Literal(value));
+    }
+    let mut stages = Vec::new();
+    if scanner.take("..") {
+        stages.push(Filter::Descend);
+    } else if scanner.take("(") {
+        stages.push(pipe(scanner)?);
+        scanner.require(")")?;
+    } else if scanner.peek() != Some('.') {
+        stages.push(function(scanner)?);
+    }
+    loop {
+        if scanner.take(".") {
+            let name = if scanner.peek() == Some('"') {
+                scanner.quoted()?
+            } else {
+                Some(word(scanner).to_owned())
+            };
+            stages.extend(name.filter(|name| !name.is_empty()).map(Filter::Key));
+        } else if scanner.take("[") {
+            stages.push(match scanner.quoted()? {
+                Some(name) => Filter::Key(name),
+                None => scanner.integer()?.map_or(Filter::Each, Filter::Index),
+            });
+            scanner.require("]")?;
+        } else if !scanner.take("?") {
+            // `?` changes nothing here: a step that doesn't fit its input selects nothing anyway.
+            return Ok(Filter::Pipe(stages));
+        }
+    }
+}
+
+fn word<'a>(scanner: &mut Scanner<'a>) -> &'a str {
+    scanner.take_while(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn function(scanner: &mut Scanner<'_>) -> Result<Filter, Error> {
+    let name = word(scanner);
+    let mut text = || {
+        scanner.require("(")?;
+        let text = scanner.quoted()?.ok_or_else(|| scanner.expected("text in quotes"))?;
+        scanner.require(")").map(|()| text)
+    };
+    Ok(match name {
+        "not" => Filter::Not,
+        "has" => Filter::Has(text()?),
+        "startswith" => Filter::Text(|text, part| text.starts_with(part), text()?),
+        "endswith" => Filter::Text(|text, part| text.ends_with(part), text()?),
+        "contains" => Filter::Text(|text, part| text.contains(part), text()?),
+        "test" => {
+            let regex = RegexBuilder::new(&text()?).size_limit(1 << 17).build();
+            Filter::Test(regex.map_err(|error| Error::Syntax(error.to_string()))?)
+        }
+        "select" => {
+            scanner.require("(")?;
+            let condition = pipe(scanner)?;
+            scanner.require(")")?;
+            Filter::Select(condition.into())
+        }
+        "" => return Err(scanner.expected("a path")),
+        _ => {
+            return Err(Error::Syntax(format!(
+                "{name} is not supported; the functions are {FUNCTIONS}"
+            )));
+        }
+    })
+}
+
+fn run<'a>(
+    filter: &'a Filter,
+    input: &Item<'a>,
+    steps: &mut Steps,
+) -> Result<Vec<Item<'a>>, Error> {
+    let place = match input {
+        Item::At(found) => found.clone(),
+        Item::Computed(_) => Found::root(&Value::Null),
+    };
+    steps.spend_on([&place])?;
+    let or_null =
+        |found: Option<Found<'a>>| vec![found.map_or(Item::Computed(&Value::Null), Item::At)];
+    let holds = |filter, steps: &mut Steps| {
+        Ok::<_, Error>(run(filter, input, steps)?.iter().any(Item::is_true))
+    };
+    let text = |steps: &mut Steps| {
+        steps.spend(input.value().as_str().map_or(0, str::len)).map(|()| input.value().as_str())
+    };
+    let truth = |holds| vec![Item::truth(holds)];
+    Ok(match filter {
+        Filter::Key(name) => or_null(place.key(name)),
+        Filter::Index(index) => {
+            let length = place.value.as_array().map_or(0, Vec::len);
+            let from_end = || length.checked_sub(usize::try_from(index.unsigned_abs()).ok()?);
+            or_null(
+                usize::try_from(*index).ok().or_else(from_end).and_then(|index| place.index(index)),
+            )
+        }
+        Filter::Each => {
+            let children = place.children();
+            steps.spend_on(&children)?;
+            children.into_iter().map(Item::At).collect()
+        }
+        Filter::Descend if matches!(input, Item::Computed(_)) => Vec::new(),
+        Filter::Descend => place.descend(steps)?.into_iter().map(Item::At).collect(),
+        Filter::Pipe(stages) => stages.iter().try_fold(vec![input.clone()], |items, stage| {
+            items
+                .iter()
+                .map(|item| run(stage, item, steps))
+                .collect::<Result<Vec<_>, _>>()
+                .map(|all| all.concat())
+        })?,
+        Filter::Both(parts) => parts
+            .iter()
+            .map(|part| run(part, input, steps))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat(),
+        Filter::Select(condition) => {
+            holds(condition, steps)?.then(|| input.clone()).into_iter().collect()
+        }
+        Filter::Literal(value) => vec![Item::Computed(value)],
+        Filter::Compare(left, comparison, right) => {
+            let (mut results, right) = (Vec::new(), run(right, input, steps)?);
+            for left in run(left, input, steps)? {
+                steps.spend(right.len())?;
+                for right in &right {
+                    let (left, right) = (left.value(), right.value());
+                    let by_type =
+                        if rank(left) < rank(right) { Ordering::Less } else { Ordering::Greater };
+                    results.push(Item::truth(
+                        comparison
+                            .accepts(Comparison::order(left, right, steps)?.unwrap_or(by_type)),
+                    ));
+                }
+            }
+            results
+        }
+        Filter::All(parts) => truth(
+            parts.iter().try_fold(true, |all, part| Ok::<_, Error>(all && holds(part, steps)?))?,
+        ),
+        Filter::Any(parts) => truth(
+            parts.iter().try_fold(false, |any, part| Ok::<_, Error>(any || holds(part, steps)?))?,
+        ),
+        Filter::Not => truth(!input.is_true()),
+        Filter::Has(name) => truth(input.value().get(name).is_some()),
+        Filter::Text(test, part) => truth(text(steps)?.is_some_and(|text| test(text, part))),
+        Filter::Test(regex) => truth(text(steps)?.is_some_and(|text| regex.is_match(text))),
+    })
+}
+
+/// jq orders values of different types by their type.
+fn rank(value: &Value) -> u8 {
+    match value {
+        Value::Null => 0,
+        Value::Bool(_) => 1,
+        Value::Number(_) => 2,
+        Value::String(_) => 3,
+        Value::Array(_) => 4,
+        Value::Object(_) => 5,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::Segment;
+
+    fn pointers(expression: &str) -> Result<Vec<String>, Error> {
+        let document = json!({"a.b": 1, "order": 2, "env": [{"name": "JAVA_OPTS", "value": "x"}, {"name": "PATH", "n": 2}]});
+        let segment = |segment: &Segment| match segment {
+            Segment::Key(key) => format!("/{key}"),
+            Segment::Index(index) => format!("/{index}"),
+        };
+        Ok(select(expression, &document)?
+            .iter()
+            .map(|location| location.iter().map(segment).collect())
+            .collect())
+    }
+
+    #[test]
+    fn expressions_name_places() {
+        for (expression, expected) in [
+            (r#".["a.b"], ."a.b", .order"#, &["/a.b", "/a.b", "/order"][..]),
+            (".env[].name", &["/env/0/name", "/env/1/name"]),
+            (".env[-1]", &["/env/1"]),
+            (".env[]?.value", &["/env/0/value"]),
+            (r#".env[] | select(.name == "JAVA_OPTS") | .value"#, &["/env/0/value"]),
+            (r#".env[] | select(.n > 1 and (.name | startswith("J") | not)).n"#, &["/env/1/n"]),
+            (r#".env[] | select((.name | test("^JA")) or has("n"))"#, &["/env/0", "/env/1"]),
+            (".env[] | select(.value != null)", &["/env/0"]),
+            (".. | .n?", &["/env/1/n"]),
+            (".missing[].deeper", &[]),
+        ] {
+            assert_eq!(pointers(expression).unwrap(), expected, "{expression}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_path_or_has_no_bound_is_refused() {
+        for (expression, cause) in [
+            (".env[] | invalid syntax here", "not supported"),
+            ("def f: f; f", "not supported"),
+            (".", "whole object"),
+            (".order == 2", "not a path"),
+            (".env[", "expected ]"),
+            (&"(".repeat(100), "nested over"),
+            (&format!("{}.env", "(.,.)|".repeat(40)), "cost limit"),
+        ] {
+            let error = pointers(expression).unwrap_err().to_string();
+            assert!(error.contains(cause), "{expression}: {error}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn no_expression_selects_the_root(text in r#"(\.env|\.n|\.|\[|\]|select\(|\(|\)|\||,|==|-1|"|\\|\?| |é){0,12}"#) {
+            prop_assert!(pointers(&text).unwrap_or_default().iter().all(|pointer| pointer.starts_with('/')));
+        }
+    }
+}
