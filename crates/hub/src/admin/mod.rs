@@ -1,0 +1,173 @@
+//! The decisions that a person takes on a cluster: accept, deny, remove.
+
+mod applicant;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Client, ResourceExt};
+use serde_json::{Value, json};
+use towline_api::{
+    cluster::{ACCEPTED, ManagedCluster},
+    names::{self, REMOVAL_ANNOTATION},
+};
+use towline_control::{Cache, Failure, Key, Objects, Scope, Step};
+
+pub use self::applicant::{Applicant, Choice, Refusal};
+pub use crate::registration::removal::Removal;
+use crate::registration::{
+    holder::Holder,
+    removal::{self, DELETING},
+    request::Request,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Name(#[from] names::ClusterNameError),
+    #[error("the hub has no cluster of that name")]
+    NoSuchCluster,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Request(#[from] Failure),
+}
+
+impl Error {
+    /// Whether the cluster may simply not have asked yet.
+    pub fn is_early(&self) -> bool {
+        matches!(self, Self::NoSuchCluster | Self::Refused(Refusal::NoRequest { .. }))
+    }
+}
+
+/// A cluster, as it stands on the hub at the moment of reading.
+pub struct Member {
+    client: Client,
+    pub cluster: ManagedCluster,
+}
+
+/// What `accept` is about to do.
+pub struct Acceptance {
+    /// Nothing if the cluster has a certificate already.
+    pub applicant: Option<Applicant>,
+    /// Requests that are left pending, each with the reason.
+    pub passed_over: Vec<String>,
+    request: Option<Request>,
+}
+
+impl Member {
+    pub async fn read(client: &Client, name: &str) -> Result<Self, Error> {
+        names::check_cluster_name(name)?;
+        let found = Objects::of::<ManagedCluster>(client).get_as(&Key::global(name)).await;
+        let cluster = found.step("read the cluster")?.ok_or(Error::NoSuchCluster)?;
+        Ok(Self { client: client.clone(), cluster })
+    }
+
+    /// Checks the cluster's requests and changes nothing.
+    pub async fn review(&self, choice: &Choice) -> Result<Acceptance, Error> {
+        let name = self.cluster.name_any();
+        let requests = Request::list(&self.client, &name).await?;
+        let record = Objects::of::<ConfigMap>(&self.client).get(&Holder::key(&name)).await;
+        let holder =
+            record.step("read who holds the name")?.and_then(Holder::read).unwrap_or_default();
+        Ok(applicant::choose(&self.cluster, &holder.after(&requests), &requests, choice)?)
+    }
+
+    /// Approves before it accepts, so that a former holder of the name gains nothing.
+    pub async fn accept(&self, acceptance: &Acceptance) -> Result<(), Error> {
+        if let Some(request) = &acceptance.request {
+            request.approve(&self.client, "TowlineAccept", "Approved with towline accept.").await?;
+        }
+        self.set_accepted(true).await
+    }
+
+    pub async fn deny(&self) -> Result<(), Error> {
+        // The condition is what tells auto-approval that someone has decided.
+        if self.cluster.conditions().get(ACCEPTED).is_none()
+            && !self.cluster.spec.hub_accepts_client
+        {
+            let mut status = self.cluster.status.clone().unwrap_or_default();
+            status.conditions.set(crate::registration::denied(), jiff::Timestamp::now());
+            let patch = json!({ "metadata": { "uid": self.cluster.uid() }, "status": { "conditions": status.conditions } });
+            let objects = Objects::of::<ManagedCluster>(&self.client);
+            objects
+                .merge_subresource(&Key::of(&self.cluster), "status", &patch)
+                .await
+                .step("deny the cluster")?;
+        }
+        self.set_accepted(false).await
+    }
+
+    /// Returns once the hub's controller has withdrawn the cluster's rights.
+    pub async fn until_denied(&self) {
+        self.until(|cluster| {
+            cluster.is_none_or(|cluster| !cluster.conditions().is_true(ACCEPTED)).then_some(())
+        })
+        .await;
+    }
+
+    async fn set_accepted(&self, accepted: bool) -> Result<(), Error> {
+        if self.cluster.spec.hub_accepts_client != accepted {
+            let patch = json!({ "metadata": { "uid": self.cluster.uid() }, "spec": { "hubAcceptsClient": accepted } });
+            self.patch(&patch).await?;
+        }
+        Ok(())
+    }
+
+    /// The names of the cluster's works.
+    pub async fn works(&self) -> Result<Vec<String>, Error> {
+        let remaining = removal::remaining(&self.client, &self.cluster.name_any()).await?;
+        Ok(remaining.works.into_iter().map(|work| work.key.name).collect())
+    }
+
+    /// How an earlier `remove` asked for the cluster to go, if it is going.
+    pub fn removal_under_way(&self) -> Option<Removal> {
+        self.cluster.metadata.deletion_timestamp.as_ref().and(Removal::of(&self.cluster))
+    }
+
+    /// Starts the removal, which the hub's controller carries out.
+    pub async fn remove(&self, removal: Removal) -> Result<(), Error> {
+        let uid = self.cluster.uid();
+        self.patch(&json!({ "metadata": { "uid": uid, "annotations": { REMOVAL_ANNOTATION: removal.annotation() } } })).await?;
+        let objects = Objects::of::<ManagedCluster>(&self.client);
+        objects
+            .delete(&Key::of(&self.cluster), json!({ "uid": uid }))
+            .await
+            .step("delete the cluster")?;
+        Ok(())
+    }
+
+    /// Returns once the cluster is gone. `waiting` hears each new reason why it isn't.
+    pub async fn until_gone(&self, mut waiting: impl FnMut(&str)) {
+        let mut last = String::new();
+        self.until(|cluster| {
+            let Some(cluster) = cluster else { return Some(()) };
+            if let Some(deleting) =
+                cluster.conditions().get(DELETING).filter(|c| c.reason != "NoResource")
+                && deleting.message != last
+            {
+                last.clone_from(&deleting.message);
+                waiting(&last);
+            }
+            None
+        })
+        .await;
+    }
+
+    /// Watches this cluster until `check` returns something. Another of its name counts as none.
+    pub async fn until<R>(
+        &self,
+        mut check: impl FnMut(Option<Arc<ManagedCluster>>) -> Option<R>,
+    ) -> R {
+        let key = Key::of(&self.cluster);
+        let cache = Cache::<ManagedCluster>::of(&self.client, Scope::named(&key));
+        cache
+            .until(&key, |found| check(found.filter(|found| found.uid() == self.cluster.uid())))
+            .await
+    }
+
+    async fn patch(&self, patch: &Value) -> Result<Value, Failure> {
+        let objects = Objects::of::<ManagedCluster>(&self.client);
+        objects.merge(&Key::of(&self.cluster), patch).await.step("update the cluster")
+    }
+}

@@ -1,0 +1,169 @@
+//! The RBAC objects that say what bootstrap tokens and agents may do on the hub.
+
+use k8s_openapi::api::rbac::v1::{
+    ClusterRole, ClusterRoleBinding, PolicyRule, RoleBinding, RoleRef, Subject,
+};
+use kube::api::ObjectMeta;
+use towline_api::names::{self, BOOTSTRAP_GROUP, CLUSTER_NAME_LABEL};
+use towline_control::Key;
+
+use super::holder::Holder;
+
+/// Keeps the agent's rights on its works while the namespace, or the cluster, is being deleted.
+pub(super) const WORK_BINDING_FINALIZER: &str = towline_api::work::WORK_FINALIZER;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const CLUSTER: &str = "cluster.open-cluster-management.io";
+const BOOTSTRAP_ROLE: &str = "open-cluster-management:bootstrap";
+
+/// The two sets of rights that an agent has in its cluster's namespace.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Duty {
+    Registration,
+    Work,
+}
+
+impl Duty {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Registration => "registration",
+            Self::Work => "work",
+        }
+    }
+
+    pub(super) fn binding_key(self, cluster: &str) -> Key {
+        Key::new(cluster, &format!("{}:{}", role_name(cluster), self.word()))
+    }
+}
+
+pub(super) fn role_name(cluster: &str) -> String {
+    format!("open-cluster-management:managedcluster:{cluster}")
+}
+
+pub(crate) fn shared() -> [ClusterRole; 3] {
+    let (addon, work) = ("addon.open-cluster-management.io", "work.open-cluster-management.io");
+    let registration = vec![
+        rule("coordination.k8s.io", "leases", &["get", "list", "watch", "update"]),
+        rule(addon, "managedclusteraddons", &["get", "list", "watch"]),
+        rule(addon, "managedclusteraddons/status", &["patch", "update"]),
+        rule("events.k8s.io", "events", &["create"]),
+    ];
+    let delivery = vec![
+        rule("", "events", &["create", "patch", "update"]),
+        rule("events.k8s.io", "events", &["create", "patch", "update"]),
+        rule(work, "manifestworks", &["get", "list", "watch", "update", "patch"]),
+        rule(work, "manifestworks/status", &["patch", "update"]),
+    ];
+    let bootstrap = vec![
+        named(rule("", "configmaps", &["get"]), &["cluster-info", "kube-root-ca.crt"]),
+        requests(),
+        rule(CLUSTER, "managedclusters", &["get", "create", "list", "watch"]),
+        rule(CLUSTER, "managedclustersets/join", &["create"]),
+    ];
+    [
+        role(metadata(&Key::global(&role_name(Duty::Registration.word())), Some("")), registration),
+        role(metadata(&Key::global(&role_name(Duty::Work.word())), Some("")), delivery),
+        role(metadata(&Key::global(BOOTSTRAP_ROLE), None), bootstrap),
+    ]
+}
+
+pub(crate) fn bootstrap_bindings() -> [ClusterRoleBinding; 2] {
+    let account = Subject {
+        kind: "ServiceAccount".into(),
+        name: "agent-registration-bootstrap".into(),
+        namespace: Some("open-cluster-management".into()),
+        api_group: None,
+    };
+    [("agent-registration", account), ("managedcluster", subject("Group", BOOTSTRAP_GROUP.into()))]
+        .map(|(suffix, subject)| ClusterRoleBinding {
+            metadata: metadata(&Key::global(&format!("{BOOTSTRAP_ROLE}:{suffix}")), None),
+            role_ref: role_ref(BOOTSTRAP_ROLE.into()),
+            subjects: Some(vec![subject]),
+        })
+}
+
+/// A denied cluster may only read its ManagedCluster, which tells it so.
+pub(super) fn cluster_role(cluster: &str, accepted: bool) -> ClusterRole {
+    let own = |resource, verbs| named(rule(CLUSTER, resource, verbs), &[cluster]);
+    let rules = match accepted {
+        false => vec![own("managedclusters", &["get", "list", "watch"])],
+        true => vec![
+            requests(),
+            rule(
+                "register.open-cluster-management.io",
+                "managedclusters/clientcertificates",
+                &["renew"],
+            ),
+            own("managedclusters", &["get", "list", "update", "watch"]),
+            own("managedclusters/status", &["patch", "update"]),
+        ],
+    };
+    role(metadata(&Key::global(&role_name(cluster)), Some(cluster)), rules)
+}
+
+pub(super) fn cluster_binding(cluster: &str, holder: &Holder) -> ClusterRoleBinding {
+    ClusterRoleBinding {
+        metadata: metadata(&Key::global(&role_name(cluster)), Some(cluster)),
+        role_ref: role_ref(role_name(cluster)),
+        subjects: Some(subjects(cluster, holder)),
+    }
+}
+
+pub(super) fn duty_binding(cluster: &str, duty: Duty, holder: &Holder) -> RoleBinding {
+    let finalizers = (duty == Duty::Work).then(|| vec![WORK_BINDING_FINALIZER.into()]);
+    RoleBinding {
+        metadata: ObjectMeta { finalizers, ..metadata(&duty.binding_key(cluster), Some(cluster)) },
+        role_ref: role_ref(role_name(duty.word())),
+        subjects: Some(subjects(cluster, holder)),
+    }
+}
+
+/// Certificates cannot be revoked, and every one issued for a name is in its group. So once a
+/// name has changed hands, rights go to its present agent alone.
+fn subjects(cluster: &str, holder: &Holder) -> Vec<Subject> {
+    match holder.sole_user() {
+        Some("") => Vec::new(),
+        Some(user) => vec![subject("User", user.to_owned())],
+        None => [names::cluster_group(cluster), format!("open-cluster-management:{cluster}")]
+            .map(|group| subject("Group", group))
+            .into(),
+    }
+}
+
+pub(super) fn metadata(key: &Key, cluster: Option<&str>) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(key.name.clone()),
+        namespace: Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+        labels: cluster.map(|cluster| [(CLUSTER_NAME_LABEL.into(), cluster.into())].into()),
+        ..ObjectMeta::default()
+    }
+}
+
+fn role(metadata: ObjectMeta, rules: Vec<PolicyRule>) -> ClusterRole {
+    ClusterRole { metadata, rules: Some(rules), aggregation_rule: None }
+}
+
+fn requests() -> PolicyRule {
+    rule("certificates.k8s.io", "certificatesigningrequests", &["create", "get", "list", "watch"])
+}
+
+fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(vec![resource.into()]),
+        verbs: verbs.iter().map(|&verb| verb.into()).collect(),
+        ..PolicyRule::default()
+    }
+}
+
+fn named(rule: PolicyRule, names: &[&str]) -> PolicyRule {
+    PolicyRule { resource_names: Some(names.iter().map(|&name| name.into()).collect()), ..rule }
+}
+
+fn role_ref(name: String) -> RoleRef {
+    RoleRef { api_group: RBAC.into(), kind: "ClusterRole".into(), name }
+}
+
+fn subject(kind: &str, name: String) -> Subject {
+    Subject { api_group: Some(RBAC.into()), kind: kind.into(), name, namespace: None }
+}

@@ -1,0 +1,4 @@
+//! The hub's part in ManifestWork. All the rest is the agent's.
+
+pub(crate) mod admission;
+pub(crate) mod expiry;
