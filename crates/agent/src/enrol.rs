@@ -1,0 +1,143 @@
+//! Certificates from the hub, for the cluster or an add-on: asking for one, and when to renew it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{
+    ByteString,
+    api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec},
+};
+use kube::api::ObjectMeta;
+use towline_control::json;
+use towline_pki::{Certificate, PrivateKey, Request, Subject};
+
+/// Signers date a certificate back by this much.
+const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
+
+/// What to ask for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Order {
+    pub(crate) name_prefix: String,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
+    pub(crate) signer: String,
+    pub(crate) subject: Subject,
+    pub(crate) dns_name: Option<String>,
+    pub(crate) seconds: Option<i32>,
+}
+
+impl Order {
+    /// Follows from the key, so asking again, even after a restart, makes no second request.
+    pub(crate) fn request_name(&self, key: &PrivateKey) -> String {
+        let mut suffix =
+            json::sha256_hex([&key.public_key(), self.subject.common_name.as_bytes()].concat());
+        suffix.truncate(10);
+        format!("{}{suffix}", self.name_prefix.chars().take(240).collect::<String>())
+    }
+
+    pub(crate) fn request(
+        &self,
+        key: &PrivateKey,
+    ) -> Result<CertificateSigningRequest, towline_pki::Error> {
+        let pem = Request::sign(key, &self.subject, self.dns_name.as_deref())?;
+        Ok(CertificateSigningRequest {
+            metadata: ObjectMeta {
+                name: Some(self.request_name(key)),
+                generate_name: Some(self.name_prefix.clone()),
+                labels: Some(self.labels.clone()),
+                annotations: Some(self.annotations.clone()),
+                ..ObjectMeta::default()
+            },
+            spec: CertificateSigningRequestSpec {
+                request: ByteString(pem.into()),
+                signer_name: self.signer.clone(),
+                usages: Some(
+                    ["digital signature", "key encipherment", "client auth"]
+                        .map(String::from)
+                        .into(),
+                ),
+                expiration_seconds: self.seconds,
+                ..CertificateSigningRequestSpec::default()
+            },
+            status: None,
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Answer {
+    Pending,
+    Issued(Certificate),
+    /// This request will never give a usable certificate, for this reason.
+    Dead(String),
+}
+
+pub(crate) fn answer(
+    request: &CertificateSigningRequest,
+    key: &PrivateKey,
+    now: Timestamp,
+) -> Answer {
+    let status = request.status.clone().unwrap_or_default();
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(refusal) =
+        conditions.find(|condition| ["Denied", "Failed"].contains(&&*condition.type_))
+    {
+        let verb = if refusal.type_ == "Denied" { "was denied" } else { "failed at the signer" };
+        return Answer::Dead(format!(
+            "{verb}: {}",
+            refusal.message.as_deref().unwrap_or("no reason was given")
+        ));
+    }
+    match status.certificate.map(|pem| Certificate::from_pem(&pem.0)) {
+        None => Answer::Pending,
+        Some(Ok(certificate)) if !certificate.is_for(key) => {
+            Answer::Dead("was made for another key".into())
+        }
+        Some(Ok(certificate)) if certificate.not_after <= now => {
+            Answer::Dead(format!("gave a certificate that ran out at {}", certificate.not_after))
+        }
+        Some(Ok(certificate)) => Answer::Issued(certificate),
+        Some(Err(error)) => Answer::Dead(format!("gave something that is {error}")),
+    }
+}
+
+/// With 20 to 25 % of the lifetime left. The key picks the point, so a fleet that joined together
+/// doesn't renew together, and a restart doesn't move it.
+pub(crate) fn renewal_time(certificate: &Certificate, key: &PrivateKey) -> Timestamp {
+    let jitter = key.public_key().last().copied().unwrap_or_default();
+    renew_between(certificate.not_before, certificate.not_after, f64::from(jitter) / 256.0)
+}
+
+fn renew_between(start: Timestamp, end: Timestamp, jitter: f64) -> Timestamp {
+    // Counting the backdating would make a certificate of a minute due as soon as it is issued.
+    let dated = start.duration_until(end);
+    let lifetime = if dated > BACKDATE { dated - BACKDATE } else { dated };
+    end.checked_sub(lifetime.mul_f64(0.20 + 0.05 * jitter)).unwrap_or(start)
+}
+
+/// How long to sleep towards a time on the wall clock, which can jump, as after a suspend.
+pub(crate) fn time_to(time: Timestamp) -> Duration {
+    Duration::try_from(Timestamp::now().duration_until(time))
+        .unwrap_or_default()
+        .min(Duration::from_secs(60))
+}
+
+pub(crate) async fn sleep_until(time: Timestamp) {
+    while Timestamp::now() < time {
+        tokio::time::sleep(time_to(time)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn renewal_comes_with_a_fifth_to_a_quarter_left() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        assert_eq!(renew_between(at(-300), at(1000), 0.0), at(800));
+        assert_eq!(renew_between(at(-300), at(1000), 1.0), at(750));
+        assert_eq!(renew_between(at(-300), at(20), 1.0), at(15));
+        assert_eq!(renew_between(at(0), at(100), 1.0), at(75));
+    }
+}

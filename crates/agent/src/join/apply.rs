@@ -1,0 +1,167 @@
+//! Applying to a hub with a bootstrap kubeconfig.
+
+use std::time::Duration;
+
+use kube::{Client, ResourceExt};
+use tokio::time::timeout;
+use towline_api::{
+    cluster::ManagedCluster,
+    names::{self, HOLDER_ANNOTATION},
+};
+use towline_connect::Access;
+use towline_control::{Backoff, Cache, Failure, Health, Key, Objects, Scope, Step, json, persist};
+
+use super::{
+    Identity, Membership, hubs,
+    identity::{self, Stored},
+    request::Purpose,
+};
+use crate::{report::metadata, secret::Change, session::is_member};
+
+/// With several hubs, a join that is still waiting checks this often that its hub is the best.
+pub(super) const CHOOSE_AGAIN: Duration = Duration::from_secs(30);
+/// Leaves time for whoever deleted a ManagedCluster to put their own in its place.
+pub(super) const RECREATE_AFTER: Duration = Duration::from_secs(10);
+
+impl Membership<'_> {
+    /// Joins the only hub, or the first usable one, starting with the hub that we were at.
+    pub(super) async fn join_any(&self, hubs: &[Access], stored: &Stored) -> Identity {
+        if let [hub] = hubs {
+            return self.join(hub, stored).await;
+        }
+        if hubs.is_empty() {
+            return std::future::pending().await;
+        }
+        let mut hubs: Vec<&Access> = hubs.iter().collect();
+        hubs.sort_by_key(|hub| {
+            stored.route.as_ref().is_none_or(|route| route.server != hub.route.server)
+        });
+        let cluster = persist(|| self.cluster_name(stored)).await;
+        loop {
+            let hub = persist(|| hubs::first_usable(&hubs, &cluster)).await;
+            if let Ok(identity) = timeout(CHOOSE_AGAIN, self.join(hub, stored)).await {
+                return identity;
+            }
+        }
+    }
+
+    pub(super) async fn join(&self, hub: &Access, stored: &Stored) -> Identity {
+        let client = hub.link().client();
+        let attempt = async || {
+            let name = self.cluster_name(stored).await?;
+            let cluster = self.register(&client, &name).await?;
+            let agent = self.agent_name(stored, &cluster).await?;
+            let (certificate, key) = tokio::select! {
+                issued = self.certificate(Purpose::Join, &client, (&name, &agent)) => issued?,
+                failure = until_unregistered(&client, &name) => return Err(failure),
+            };
+            let (hub_hash, former_hubs) = stored.history_after_joining(&hub.route);
+            Ok(Identity {
+                cluster: name,
+                agent,
+                route: hub.route.clone(),
+                certificate,
+                key,
+                hub_hash,
+                former_hubs,
+            })
+        };
+        let mut backoff = Backoff::default();
+        loop {
+            match attempt().await {
+                Ok(identity) => return identity,
+                Err(failure) => {
+                    backoff.wait_after(format!("joining {}: {failure}", hub.route)).await
+                }
+            }
+        }
+    }
+
+    /// Joins while the present hub goes on serving, and returns only when the new one can take over.
+    pub(super) async fn move_to(&self, hub: &Access, from: &Identity) -> Identity {
+        let identity = self.join(hub, &from.into()).await;
+        let link = towline_connect::Link::new(identity.route.clone(), identity.credentials());
+        let key = Key::global(&identity.cluster);
+        let clusters = Cache::<ManagedCluster>::of(&link.client(), Scope::named(&key));
+        clusters.until(&key, |cluster| is_member(cluster.as_deref()).then_some(())).await;
+        identity
+    }
+
+    /// Our ManagedCluster, created if the hub has none.
+    pub(super) async fn register(
+        &self,
+        hub: &Client,
+        name: &str,
+    ) -> Result<ManagedCluster, Failure> {
+        let objects = Objects::of::<ManagedCluster>(hub);
+        let step = format!("register cluster {name}");
+        if let Some(cluster) = objects.get_as(&Key::global(name)).await.step(&step)? {
+            return Ok(cluster);
+        }
+        let created =
+            objects.create(&metadata::first_version(name, self.options)).await.step(&step)?;
+        tracing::info!(cluster = name, "created the ManagedCluster");
+        self.notes
+            .write(&metadata::announced(json::metadata(&created, "uid"), self.options))
+            .await?;
+        serde_json::from_value(created).step(step)
+    }
+
+    async fn cluster_name(&self, stored: &Stored) -> Result<String, Failure> {
+        let noted = self.notes.contents().text("cluster-name").map(str::to_owned);
+        if let Some(name) = self.options.cluster_name.clone().or(stored.cluster.clone()).or(noted) {
+            return Ok(name);
+        }
+        let name = uuid::Builder::from_random_bytes(fastrand::u128(..).to_be_bytes())
+            .into_uuid()
+            .to_string();
+        self.notes.write(&Change::data([("cluster-name", Some(name.clone().into()))])).await?;
+        Ok(name)
+    }
+
+    /// The name that we had, unless the hub has retired it. A new one is noted before it is used.
+    async fn agent_name(
+        &self,
+        stored: &Stored,
+        cluster: &ManagedCluster,
+    ) -> Result<String, Failure> {
+        let notes = self.notes.contents();
+        let is_pending = !notes.bytes("join.key").is_empty();
+        let pending = notes
+            .text("agent-name")
+            .filter(|name| is_pending && identity::is_named(self.options, name));
+        if let Some(name) = pending.filter(|name| stored.agent.as_deref() != Some(name)) {
+            return Ok(name.to_owned());
+        }
+        let holder = cluster.annotations().get(HOLDER_ANNOTATION);
+        let may_hold = |name: &String| {
+            holder.is_none_or(|user| *user == names::agent_user(&cluster.name_any(), name))
+        };
+        let known = stored.agent.iter().chain(&self.options.agent_id);
+        let name =
+            known.filter(|name| identity::is_named(self.options, name)).find(|name| may_hold(name));
+        let name = name.cloned().unwrap_or_else(|| {
+            let random: String = (0..8).map(|_| fastrand::digit(36)).collect();
+            self.options.agent_id.as_ref().map_or(random.clone(), |id| format!("{id}.{random}"))
+        });
+        self.notes.write(&Change::data([("agent-name", Some(name.clone().into()))])).await?;
+        Ok(name)
+    }
+}
+
+/// Notices what would leave a join waiting for ever: its ManagedCluster deleted, or its bootstrap
+/// credentials no longer valid.
+async fn until_unregistered(hub: &Client, name: &str) -> Failure {
+    let key = Key::global(name);
+    let clusters = Cache::<ManagedCluster>::of(hub, Scope::named(&key));
+    let mut health = clusters.health();
+    tokio::select! {
+        () = clusters.until(&key, |cluster| cluster.is_none().then_some(())) => {
+            tokio::time::sleep(RECREATE_AFTER).await;
+            Failure::new("wait for approval", "the ManagedCluster was deleted")
+        }
+        _ = health.wait_for(|health| matches!(health, Health::Failing(error) if error.code() == Some(401))) => {
+            Failure::new("wait for approval", "the hub no longer takes the bootstrap credentials")
+        }
+    }
+}

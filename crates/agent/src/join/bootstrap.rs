@@ -1,0 +1,78 @@
+//! The bootstrap kubeconfigs, followed as they change.
+
+use std::{convert::Infallible, path::Path, time::Duration};
+
+use futures::future::join_all;
+use kube::Client;
+use tokio::sync::watch;
+use towline_connect::{Access, Kubeconfig, KubeconfigError};
+
+use crate::{Bootstrap, Options, secret::Watched};
+
+/// A kubeconfig can name other files, and a mounted one changes through a link: reading it again
+/// catches what file notifications miss.
+const REREAD: Duration = Duration::from_secs(1);
+
+enum Source<'a> {
+    File(&'a Path),
+    Secret(Watched),
+}
+
+impl Source<'_> {
+    fn read(&self) -> Result<Access, KubeconfigError> {
+        match self {
+            Self::File(path) => Kubeconfig::read(path),
+            Self::Secret(secret) => {
+                Kubeconfig::from_secret(&secret.key.to_string(), secret.contents().data.clone())
+            }
+        }?
+        .access(None)
+    }
+}
+
+pub(super) fn check_files(bootstraps: &[Bootstrap]) -> Result<(), KubeconfigError> {
+    bootstraps.iter().try_for_each(|bootstrap| match bootstrap {
+        Bootstrap::File(path) => Source::File(path).read().map(drop),
+        Bootstrap::Secret(_) => Ok(()),
+    })
+}
+
+/// The readable ones in order, and the task that keeps them current. One that breaks keeps its
+/// last good contents, since it may be in the middle of an edit.
+pub(super) async fn follow<'a>(
+    local: &Client,
+    options: &'a Options,
+) -> (watch::Receiver<Vec<Access>>, impl Future<Output = Infallible> + use<'a>) {
+    let sources = join_all(options.bootstraps.iter().map(async |bootstrap| match bootstrap {
+        Bootstrap::File(path) => Source::File(path),
+        Bootstrap::Secret(name) => {
+            Source::Secret(Watched::open(local, &options.namespace, name).await)
+        }
+    }));
+    let mut sources: Vec<_> =
+        sources.await.into_iter().map(|source| (source, None, None)).collect();
+    let mut read = move || {
+        let mut readable = Vec::new();
+        for (source, good, last_error) in &mut sources {
+            let error = source.read().map(|access| *good = Some(access)).err();
+            if let Some(error) = error.as_ref().filter(|_| error != *last_error) {
+                tracing::warn!("waiting for a correction to the bootstrap {error}");
+            }
+            *last_error = error;
+            readable.extend(good.clone());
+        }
+        readable
+    };
+    let (sender, receiver) = watch::channel(read());
+    let task = async move {
+        loop {
+            tokio::time::sleep(REREAD).await;
+            let current = read();
+            if *sender.borrow() != current {
+                tracing::info!("a bootstrap kubeconfig has changed");
+                sender.send_replace(current);
+            }
+        }
+    };
+    (receiver, task)
+}

@@ -1,0 +1,83 @@
+//! Questions to a hub that change nothing there.
+
+use k8s_openapi::api::{
+    authentication::v1::SelfSubjectReview, authorization::v1::SelfSubjectAccessReview,
+};
+use serde_json::json;
+use towline_api::cluster::{ACCEPTED, ManagedCluster};
+use towline_connect::{Access, Link, Route};
+use towline_control::{Failure, Key, Objects, Step};
+
+use super::Identity;
+
+pub(super) enum Hub {
+    /// Our certificate authenticates there.
+    Ours,
+    Another,
+}
+
+/// Whose hub is at the end of a route. Anything short of proof is a failure.
+pub(super) async fn identify(route: &Route, identity: &Identity) -> Result<Hub, Failure> {
+    let client = Link::new(route.clone(), identity.credentials()).client();
+    let step = format!("use {route}");
+    match Objects::of::<SelfSubjectReview>(&client).create(&json!({})).await {
+        Ok(review) if review["status"]["userInfo"]["username"] == *identity.user() => Ok(Hub::Ours),
+        Ok(_) => Err(Failure::new(
+            &step,
+            "the server takes us for someone else; does a gateway end TLS?",
+        )),
+        Err(error) if error.code() == Some(401) && is_verified(route) => Ok(Hub::Another),
+        Err(error) => Err(error).step(step),
+    }
+}
+
+pub(super) fn is_verified(route: &Route) -> bool {
+    route.server.is_https() && !route.insecure_skip_tls_verify
+}
+
+/// The first hub that lets us apply and has not denied us.
+pub(super) async fn first_usable<'a>(
+    hubs: &[&'a Access],
+    cluster: &str,
+) -> Result<&'a Access, Failure> {
+    let mut reasons = Vec::new();
+    for hub in hubs {
+        match check_usable(hub, cluster).await {
+            Ok(()) => return Ok(hub),
+            Err(failure) => reasons.push(format!("{}: {}", hub.route.server, failure.cause)),
+        }
+    }
+    Err(Failure::new("find a usable hub", reasons.join("; ")))
+}
+
+async fn check_usable(hub: &Access, cluster: &str) -> Result<(), Failure> {
+    let (client, step) = (hub.link().client(), "check the hub");
+    let needed = [
+        ("cluster.open-cluster-management.io", "managedclusters", &["create", "get"][..]),
+        ("certificates.k8s.io", "certificatesigningrequests", &["create", "get", "list", "watch"]),
+    ];
+    for (group, resource, verbs) in needed {
+        for verb in verbs {
+            let review = json!({ "spec": { "resourceAttributes": { "group": group, "resource": resource, "verb": verb } } });
+            let answer =
+                Objects::of::<SelfSubjectAccessReview>(&client).create(&review).await.step(step)?;
+            if answer["status"]["allowed"] != true {
+                return Err(Failure::new(
+                    step,
+                    format!("the bootstrap credentials may not {verb} {resource}"),
+                ));
+            }
+        }
+    }
+    let found =
+        Objects::of::<ManagedCluster>(&client).get_as(&Key::global(cluster)).await.step(step)?;
+    match found.as_ref().is_some_and(is_denied) {
+        true => Err(Failure::new(step, "it has denied this cluster")),
+        false => Ok(()),
+    }
+}
+
+/// As opposed to not yet decided on.
+pub(super) fn is_denied(cluster: &ManagedCluster) -> bool {
+    !cluster.spec.hub_accepts_client && cluster.conditions().get(ACCEPTED).is_some()
+}

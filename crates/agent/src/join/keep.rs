@@ -1,0 +1,202 @@
+//! What can change an identity while it is in use.
+
+use std::{future::pending, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::{sleep, sleep_until};
+use towline_connect::{Access, Route};
+use towline_control::{Backoff, persist};
+
+use super::{
+    Identity, Membership,
+    hubs::{self, Hub},
+    identity::Stored,
+    renew,
+};
+use crate::{
+    enrol,
+    session::{Session, is_member},
+};
+
+enum Update {
+    /// The same agent at the same hub. The session goes on.
+    Route(Box<Route>),
+    Certificate(Box<Identity>),
+    /// Needs a new session.
+    Joined(Box<Identity>),
+}
+
+/// Why the present identity, as it is, won't do.
+enum Trouble<'a> {
+    NewRoute(&'a Access),
+    NewHub(&'a Access),
+    /// Nothing can be done with it any more.
+    Unusable(String),
+    /// It may pass, and the hub serve us again.
+    HubLost(&'static str),
+}
+
+impl Membership<'_> {
+    /// Keeps the session's identity current, and returns the one that must replace it.
+    pub(super) async fn keep(&self, session: &Session<'_>) -> Identity {
+        let mut bootstraps = self.bootstraps.clone();
+        loop {
+            let hubs = bootstraps.borrow_and_update().clone();
+            let identity = session.identity.borrow().clone();
+            let update = tokio::select! {
+                Ok(()) = bootstraps.changed() => continue,
+                renewed = self.renewed(session, &identity) => Update::Certificate(renewed.into()),
+                update = self.remedy(session, &identity, &hubs) => update,
+            };
+            let next = match &update {
+                Update::Joined(next) => return (**next).clone(),
+                Update::Certificate(next) => (**next).clone(),
+                Update::Route(route) => Identity { route: (**route).clone(), ..identity },
+            };
+            self.save(&next).await;
+            session.link.switch(next.route.clone(), next.credentials());
+            match update {
+                Update::Route(route) => tracing::info!("moved to the route {route}"),
+                _ => renew::announce(session, Ok(&next)),
+            }
+            session.identity.send_replace(next);
+        }
+    }
+
+    async fn remedy(&self, session: &Session<'_>, identity: &Identity, hubs: &[Access]) -> Update {
+        loop {
+            let trouble = tokio::select! {
+                trouble = route_change(identity, hubs) => trouble,
+                reason = self.unusable(session, identity, hubs) => Trouble::Unusable(reason),
+                reason = self.hub_lost(session, identity) => Trouble::HubLost(reason),
+            };
+            let joined = match trouble {
+                Trouble::NewRoute(hub) => return Update::Route(hub.route.clone().into()),
+                Trouble::NewHub(hub) => {
+                    tracing::warn!(
+                        "{} is another hub; joining it, and staying with the old one until then",
+                        hub.route
+                    );
+                    self.move_to(hub, identity).await
+                }
+                Trouble::Unusable(reason) => {
+                    tracing::warn!("this cluster has to join again: {reason}");
+                    self.join_any(hubs, &identity.into()).await
+                }
+                Trouble::HubLost(reason) => {
+                    tracing::warn!("looking for a hub to join, since the present one {reason}");
+                    let mut heartbeats = session.last_heartbeat.subscribe();
+                    tokio::select! {
+                        update = self.fail_over(identity, hubs) => return update,
+                        _ = heartbeats.changed() => continue,
+                    }
+                }
+            };
+            return Update::Joined(joined.into());
+        }
+    }
+
+    async fn unusable(
+        &self,
+        session: &Session<'_>,
+        identity: &Identity,
+        hubs: &[Access],
+    ) -> String {
+        let Self { store, options, .. } = self;
+        let removed = store.cache.until(&store.key, |secret| {
+            Stored::read(&secret.unwrap_or_default())
+                .identity(options, hubs, Timestamp::now())
+                .err()
+        });
+        tokio::select! {
+            () = enrol::sleep_until(identity.certificate.not_after) => "its certificate has run out".into(),
+            reason = removed => format!("Secret {} was changed, and {reason}", store.key),
+            () = self.until_retired(session, identity, hubs) => "the hub has retired its certificate".into(),
+        }
+    }
+
+    async fn hub_lost(&self, session: &Session<'_>, identity: &Identity) -> &'static str {
+        let rejected = async {
+            loop {
+                session.until_refused(401).await;
+                // An API server that is starting can turn a good certificate down for a moment.
+                sleep(Duration::from_secs(2)).await;
+                if matches!(hubs::identify(&identity.route, identity).await, Ok(Hub::Another)) {
+                    return;
+                }
+            }
+        };
+        let silent = async {
+            let due = || *session.last_heartbeat.borrow() + self.patience(session);
+            while tokio::time::Instant::now() < due() {
+                sleep_until(due().min(tokio::time::Instant::now() + Duration::from_secs(1))).await;
+            }
+        };
+        let has_choice = self.options.bootstraps.len() > 1;
+        tokio::select! {
+            () = rejected => "no longer knows our certificate",
+            () = session.until(|cluster| cluster.is_some_and(hubs::is_denied)), if has_choice => "has denied us",
+            () = silent, if has_choice => "has taken no heartbeat for too long",
+        }
+    }
+
+    /// Never less than the time between two heartbeats.
+    fn patience(&self, session: &Session<'_>) -> Duration {
+        let cluster = session.cluster().filter(|_| session.clusters.live_since().is_some());
+        let between_beats = cluster.filter(|c| is_member(Some(c))).map(|c| c.lease_duration() * 2);
+        self.options.hub_timeout.max(between_beats.unwrap_or_default())
+    }
+
+    async fn fail_over(&self, identity: &Identity, hubs: &[Access]) -> Update {
+        let hubs: Vec<&Access> = hubs.iter().collect();
+        loop {
+            let hub = persist(|| hubs::first_usable(&hubs, &identity.cluster)).await;
+            let attempt = async {
+                match hubs::identify(&hub.route, identity).await {
+                    Ok(Hub::Ours) if hub.route != identity.route => {
+                        Update::Route(hub.route.clone().into())
+                    }
+                    Ok(Hub::Another) => Update::Joined(self.move_to(hub, identity).await.into()),
+                    _ => pending().await,
+                }
+            };
+            if let Ok(update) = tokio::time::timeout(super::apply::CHOOSE_AGAIN, attempt).await {
+                return update;
+            }
+        }
+    }
+}
+
+/// The bootstrap kubeconfigs that may describe our hub: those with its URL, or else all.
+fn candidates<'a>(identity: &Identity, hubs: &'a [Access]) -> Vec<&'a Access> {
+    let same_url: Vec<_> =
+        hubs.iter().filter(|hub| hub.route.server == identity.route.server).collect();
+    if same_url.is_empty() { hubs.iter().collect() } else { same_url }
+}
+
+/// Waits while no bootstrap kubeconfig asks for another route, or none that does can be proved.
+async fn route_change<'a>(identity: &Identity, hubs: &'a [Access]) -> Trouble<'a> {
+    let candidates = candidates(identity, hubs);
+    if candidates.is_empty() || candidates.iter().any(|hub| hub.route == identity.route) {
+        return pending().await;
+    }
+    let mut backoff = Backoff::default();
+    loop {
+        let (mut another, mut failures) = (None, Vec::new());
+        for hub in &candidates {
+            match hubs::identify(&hub.route, identity).await {
+                Ok(Hub::Ours) => return Trouble::NewRoute(hub),
+                Ok(Hub::Another) => another = another.or(Some(hub)),
+                Err(failure) => failures.push(failure.to_string()),
+            }
+        }
+        match another {
+            Some(hub) => return Trouble::NewHub(hub),
+            None => {
+                backoff
+                    .wait_after(format!("staying on {}: {}", identity.route, failures.join("; ")))
+                    .await
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The agent's identity at a hub: getting one, and keeping it while routes change, certificates
+//! run out and hubs come and go. Every step can be cut off and begun again.
+
+mod apply;
+mod bootstrap;
+mod hubs;
+mod identity;
+mod keep;
+mod renew;
+mod request;
+mod standing;
+
+use std::convert::Infallible;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
+use tokio::sync::watch;
+use towline_connect::{Access, KubeconfigError};
+use towline_control::{Key, Objects, persist};
+
+pub(crate) use self::identity::{Identity, certificate_kubeconfig};
+use self::{identity::Stored, request::Purpose};
+use crate::{
+    Options,
+    secret::{Contents, Watched},
+    session::Session,
+};
+
+struct Membership<'a> {
+    options: &'a Options,
+    local: &'a Client,
+    /// `hub-kubeconfig-secret`, as OCM lays it out.
+    store: Watched,
+    /// What else must outlive a restart, such as the key of a pending request.
+    notes: Watched,
+    bootstraps: watch::Receiver<Vec<Access>>,
+}
+
+/// A broken bootstrap file is an error, unless the agent has an identity and can run without it.
+pub(crate) async fn check_before_start(
+    local: &Client,
+    options: &Options,
+) -> Result<(), KubeconfigError> {
+    let Err(error) = bootstrap::check_files(&options.bootstraps) else {
+        return Ok(());
+    };
+    let secret = Objects::of::<Secret>(local)
+        .get(&Key::new(&options.namespace, &options.identity_secret))
+        .await;
+    let contents = secret.ok().flatten().and_then(Contents::read).unwrap_or_default();
+    Stored::read(&contents).identity(options, &[], Timestamp::now()).map(drop).map_err(|_| error)
+}
+
+pub(crate) async fn run(local: &Client, options: &Options) -> Infallible {
+    let notes_name = format!("{}-notes", options.identity_secret);
+    let (store, notes, (bootstraps, follow_bootstraps)) = tokio::join!(
+        Watched::open(local, &options.namespace, &options.identity_secret),
+        Watched::open(local, &options.namespace, &notes_name),
+        bootstrap::follow(local, options),
+    );
+    let membership = Membership { options, local, store, notes, bootstraps };
+    tokio::select! {
+        never = follow_bootstraps => never,
+        never = membership.run() => never,
+    }
+}
+
+impl Membership<'_> {
+    async fn run(&self) -> Infallible {
+        let mut identity = self.first_identity().await;
+        loop {
+            self.save(&identity).await;
+            let expires = identity.certificate.not_after;
+            tracing::info!(user = identity.user(), %expires, "using the hub at {}", identity.route);
+            let session = Session::new(self.options, self.local, &self.notes, identity);
+            identity = tokio::select! {
+                never = session.run() => return never,
+                next = self.keep(&session) => next,
+            };
+        }
+    }
+
+    async fn first_identity(&self) -> Identity {
+        let mut bootstraps = self.bootstraps.clone();
+        loop {
+            let hubs = bootstraps.borrow_and_update().clone();
+            let stored = Stored::read(&self.store.contents());
+            match stored.identity(self.options, &hubs, Timestamp::now()) {
+                Ok(identity) => return identity,
+                Err(reason) => tracing::info!("this cluster has to join: {reason}"),
+            }
+            tokio::select! {
+                identity = self.join_any(&hubs, &stored) => return identity,
+                Ok(()) = bootstraps.changed() => {}
+            }
+        }
+    }
+
+    /// Stores the identity, then forgets the request that gave it.
+    async fn save(&self, identity: &Identity) {
+        let change = identity.change();
+        persist(|| self.store.write(&change)).await;
+        for purpose in [Purpose::Join, Purpose::Renewal] {
+            persist(|| self.forget_request_for(purpose, &identity.key)).await;
+        }
+    }
+}

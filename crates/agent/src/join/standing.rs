@@ -1,0 +1,68 @@
+//! Finds out why the hub refuses a valid certificate, or has lost our ManagedCluster.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use kube::ResourceExt;
+use tokio::time::sleep;
+use towline_api::names::HOLDER_ANNOTATION;
+use towline_connect::Access;
+use towline_control::{Backoff, Health};
+
+use super::{Identity, Membership, apply::RECREATE_AFTER};
+use crate::session::Session;
+
+impl Membership<'_> {
+    /// Returns when our name stands empty at the hub but our certificate can never have it back.
+    /// Until then, puts back a ManagedCluster that has gone, unless it was removed on purpose.
+    pub(super) async fn until_retired(
+        &self,
+        session: &Session<'_>,
+        identity: &Identity,
+        hubs: &[Access],
+    ) {
+        let mut backoff = Backoff::default();
+        // A bootstrap token goes to no server but the one that it was given for.
+        let hub = hubs.iter().find(|hub| hub.route.server == identity.route.server);
+        let access = hub.map(|hub| Access { route: identity.route.clone(), ..hub.clone() });
+        loop {
+            tokio::select! {
+                () = session.until(|cluster| cluster.is_none()) => {}
+                () = session.until_refused(403) => {}
+            }
+            sleep(RECREATE_AFTER).await;
+            if session.was_removed.load(Relaxed) {
+                break;
+            }
+            let is_shut_out = match &*session.clusters.health().borrow() {
+                Health::Failing(error) => error.code() == Some(403),
+                _ => session.cluster().is_none(),
+            };
+            let Some(access) = access.as_ref().filter(|_| is_shut_out) else {
+                continue;
+            };
+            let news = match self.register(&access.link().client(), &identity.cluster).await {
+                Err(failure) => format!("the hub refuses this cluster, and we {failure}"),
+                Ok(cluster) if cluster.metadata.deletion_timestamp.is_some() => {
+                    "the cluster is being deleted".into()
+                }
+                Ok(cluster) => {
+                    match cluster.annotations().get(HOLDER_ANNOTATION).map(String::as_str) {
+                        Some("") => return,
+                        Some(user) if user != identity.user() => {
+                            format!("the hub has given this cluster's name to {user}")
+                        }
+                        _ => format!(
+                            "waiting for acceptance; on the hub, run: towline accept {}",
+                            identity.cluster
+                        ),
+                    }
+                }
+            };
+            if backoff.is_news(&news) {
+                tracing::warn!("{news}");
+            }
+        }
+        tracing::warn!("the hub has removed this cluster; restart the agent to ask to join again");
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,95 @@
+//! The syntax of OCM's `key=value,...` flags.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+/// One value of such a flag. With a single `=` it is one pair, commas and all. With more it is a
+/// CSV record of pairs, so one that holds a comma or a quote goes in double quotes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pairs(pub BTreeMap<String, String>);
+
+impl FromStr for Pairs {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let fields = match text.matches('=').count() {
+            0 if text.is_empty() => Vec::new(),
+            0 | 1 if !text.starts_with('"') => vec![text.to_owned()],
+            _ => record(text)?,
+        };
+        let pair = |field: &String| match field.split_once('=') {
+            Some((key, value)) => Ok((key.trim().to_owned(), value.to_owned())),
+            None => Err(format!(
+                "{field:?} is not key=value; put a pair that holds a comma in double quotes: '\"key=a,b\",other=c'"
+            )),
+        };
+        fields
+            .iter()
+            .filter(|field| !field.trim().is_empty())
+            .map(pair)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}
+
+fn record(text: &str) -> Result<Vec<String>, String> {
+    let mut reader =
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text.as_bytes());
+    let records: Vec<_> =
+        reader.records().collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+    match records.as_slice() {
+        _ if text.matches('"').count() % 2 == 1 => Err("a double quote is not closed".into()),
+        [record] => Ok(record.iter().map(str::to_owned).collect()),
+        _ => Err("put a pair that holds a line break in double quotes".into()),
+    }
+}
+
+impl FromIterator<Pairs> for Pairs {
+    /// Joins the values of a repeated flag. The last value of a key wins.
+    fn from_iter<I: IntoIterator<Item = Pairs>>(values: I) -> Self {
+        Self(values.into_iter().flat_map(|pairs| pairs.0).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn pairs_are_split_as_in_ocms_flag() {
+        for (text, expected) in [
+            ("", &[][..]),
+            ("a=1", &[("a", "1")]),
+            ("a=1,2", &[("a", "1,2")]),
+            ("a=say \"hi\"", &[("a", "say \"hi\"")]),
+            ("\"a=1,2\"", &[("a", "1,2")]),
+            ("a=1, b=,", &[("a", "1"), ("b", "")]),
+            ("a=x=y", &[("a", "x=y")]),
+            ("\"a=1,\"\"2\"\"\",b=東京 ⚓", &[("a", "1,\"2\""), ("b", "東京 ⚓")]),
+        ] {
+            let expected = expected.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+            assert_eq!(text.parse(), Ok(Pairs(expected.collect())), "{text}");
+        }
+    }
+
+    #[test]
+    fn nothing_is_dropped_in_silence() {
+        for (text, cause) in [
+            ("a", "not key=value"),
+            ("a=1,2,b=3", "not key=value"),
+            ("a=1\nb=2", "line break"),
+            ("\"a=1,b=2", "not closed"),
+        ] {
+            assert!(text.parse::<Pairs>().unwrap_err().contains(cause), "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_value_survives_quoting(pairs in prop::collection::btree_map("[a-z]{1,5}", "(.|[\"=,\n])*", 1..4)) {
+            let quoted = pairs.iter().map(|(key, value)| format!("\"{key}={}\"", value.replace('"', "\"\"")));
+            prop_assert_eq!(quoted.collect::<Vec<_>>().join(",").parse(), Ok(Pairs(pairs)));
+        }
+    }
+}

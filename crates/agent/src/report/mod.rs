@@ -1,0 +1,106 @@
+//! What the agent tells its hub: a heartbeat, the cluster's status, and its labels and annotations.
+
+mod claims;
+mod health;
+mod heartbeat;
+pub(crate) mod metadata;
+mod namespaces;
+mod nodes;
+
+use std::convert::Infallible;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+use towline_api::{
+    Condition, ConditionStatus,
+    cluster::{AVAILABLE, JOINED},
+};
+use towline_control::{Failure, Next, Queue, Step};
+
+use self::{claims::Claims, health::Probe, namespaces::Namespaces, nodes::Nodes};
+use crate::session::Session;
+
+pub(crate) async fn run(session: &Session<'_>) -> Infallible {
+    let queue = Queue::default();
+    let status = Status {
+        session,
+        nodes: Nodes::watch(session.local, &queue),
+        claims: Claims::watch(session.local, &session.options.claims, &queue),
+        namespaces: Namespaces::watch(session, &queue),
+        probe: watch::Sender::new(None),
+    };
+    let on_news = async {
+        let key = towline_control::Key::global(&session.name);
+        let mut heartbeats = session.last_heartbeat.subscribe();
+        let (mut probes, mut rotations) = (status.probe.subscribe(), session.rotation.subscribe());
+        loop {
+            queue.add(STATUS);
+            let known = session.cluster();
+            tokio::select! {
+                () = session.clusters.until(&key, |cluster| (cluster != known).then_some(())) => {}
+                _ = heartbeats.changed() => {}
+                _ = probes.changed() => {}
+                _ = rotations.changed() => {}
+            }
+        }
+    };
+    tokio::select! {
+        never = heartbeat::run(session) => never,
+        never = health::run(session, status.nodes.health(), &status.probe) => never,
+        never = metadata::run(session) => never,
+        never = queue.run("report", 1, |_| status.write()) => never,
+        never = on_news => never,
+    }
+}
+
+/// The queue's only key.
+const STATUS: &str = "status";
+
+fn wake<T: PartialEq + Send + Sync + 'static>(
+    queue: &Queue<&'static str>,
+    cache: &towline_control::Cache<T>,
+) {
+    let queue = queue.clone();
+    cache.on_change(move |_, _, _| queue.add(STATUS));
+}
+
+struct Status<'a> {
+    session: &'a Session<'a>,
+    nodes: Nodes,
+    claims: Claims<'a>,
+    namespaces: Namespaces,
+    probe: watch::Sender<Option<Probe>>,
+}
+
+impl Status<'_> {
+    async fn write(&self) -> Result<Next, Failure> {
+        let (Some(cluster), Some(probe)) = (self.session.cluster(), self.probe.borrow().clone())
+        else {
+            return Ok(Next::Idle);
+        };
+        let now = Timestamp::now();
+        let mut status = cluster.status.clone().unwrap_or_default();
+        status.conditions.set(
+            Condition::new(JOINED, true, "ManagedClusterJoined", "The agent has joined the hub."),
+            now,
+        );
+        // Unknown is the hub's word that it hears no heartbeat, and only a heartbeat answers it.
+        let is_beating =
+            self.session.last_heartbeat.borrow().elapsed() < cluster.lease_duration() * 2;
+        if is_beating || status.conditions.status(AVAILABLE) != Some(ConditionStatus::Unknown) {
+            status.conditions.set(probe.condition(), now);
+        }
+        if let Some(rotation) = self.session.rotation.borrow().clone() {
+            status.conditions.set(rotation, now);
+        }
+        if let Probe::Answers { version } = probe {
+            status.version.kubernetes = version;
+            self.nodes.report(&mut status).await;
+            self.claims.report(&mut status).await;
+        }
+        let next = self.namespaces.report(&mut status.managed_namespaces, now).await;
+        let written =
+            self.session.clusters.patch_status(&cluster, cluster.status.as_ref(), &status).await;
+        written.step("update the cluster's status on the hub").map(|_| next)
+    }
+}

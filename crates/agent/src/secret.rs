@@ -1,0 +1,119 @@
+//! Secrets as the agent uses them: named byte strings, changed key by key.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
+use serde_json::{Value, json};
+use towline_control::{Cache, Failure, Key, Objects, Scope, Step, json};
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Contents {
+    pub(crate) data: BTreeMap<String, Vec<u8>>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
+}
+
+impl Contents {
+    pub(crate) fn read(mut secret: Value) -> Option<Self> {
+        let map = |value: &mut Value| -> BTreeMap<String, String> {
+            serde_json::from_value(value.take()).unwrap_or_default()
+        };
+        let decode =
+            |(key, text): (String, String)| Some((key, BASE64_STANDARD.decode(text).ok()?));
+        Some(Self {
+            data: map(&mut secret["data"]).into_iter().map(decode).collect::<Option<_>>()?,
+            labels: map(&mut secret["metadata"]["labels"]),
+            annotations: map(&mut secret["metadata"]["annotations"]),
+        })
+    }
+
+    pub(crate) fn bytes(&self, key: &str) -> &[u8] {
+        self.data.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+        str::from_utf8(self.bytes(key)).ok().map(str::trim).filter(|text| !text.is_empty())
+    }
+}
+
+pub(crate) fn watch(client: &Client, scope: Scope) -> Cache<Contents> {
+    Cache::start(Objects::of::<Secret>(client), scope, Contents::read)
+}
+
+/// Keys to set, or with no value, to remove. All others are kept.
+#[derive(Default)]
+pub(crate) struct Change {
+    pub(crate) data: Vec<(&'static str, Option<Vec<u8>>)>,
+    pub(crate) labels: Vec<(&'static str, String)>,
+    pub(crate) annotations: Vec<(&'static str, Option<String>)>,
+}
+
+impl Change {
+    pub(crate) fn data(data: impl Into<Vec<(&'static str, Option<Vec<u8>>)>>) -> Self {
+        Self { data: data.into(), ..Self::default() }
+    }
+
+    fn is_made(&self, held: &Contents) -> bool {
+        self.data.iter().all(|(key, value)| held.data.get(*key) == value.as_ref())
+            && self.labels.iter().all(|(key, value)| held.labels.get(*key) == Some(value))
+            && self
+                .annotations
+                .iter()
+                .all(|(key, value)| held.annotations.get(*key) == value.as_ref())
+    }
+
+    /// Writes the change unless it is made already. The Secret is created if it is missing.
+    pub(crate) async fn write(&self, secrets: &Cache<Contents>, key: &Key) -> Result<(), Failure> {
+        if self.is_made(&secrets.get(key).unwrap_or_default()) {
+            return Ok(());
+        }
+        let encode = |bytes: &Vec<u8>| BASE64_STANDARD.encode(bytes);
+        let mut secret = json!({
+            "metadata": {
+                "namespace": key.namespace,
+                "name": key.name,
+                "labels": self.labels.iter().cloned().collect::<Value>(),
+                "annotations": self.annotations.iter().cloned().collect::<Value>(),
+            },
+            "data": self.data.iter().map(|(key, value)| (*key, value.as_ref().map(encode))).collect::<Value>(),
+        });
+        let written = match secrets.objects().merge(key, &secret).await {
+            Err(error) if error.is_not_found() => {
+                for path in [&["data"][..], &["metadata", "annotations"]] {
+                    json::map_at(&mut secret, path).retain(|_, value| !value.is_null());
+                }
+                secrets.objects().create(&secret).await
+            }
+            merged => merged,
+        };
+        secrets.absorb(written.step(format_args!("write Secret {key}"))?);
+        Ok(())
+    }
+}
+
+/// One Secret, watched.
+#[derive(Clone)]
+pub(crate) struct Watched {
+    pub(crate) cache: Cache<Contents>,
+    pub(crate) key: Key,
+}
+
+impl Watched {
+    pub(crate) async fn open(client: &Client, namespace: &str, name: &str) -> Self {
+        let key = Key::new(namespace, name);
+        let cache = watch(client, Scope::named(&key));
+        cache.synced().await;
+        Self { cache, key }
+    }
+
+    /// Empty if the Secret is missing.
+    pub(crate) fn contents(&self) -> std::sync::Arc<Contents> {
+        self.cache.get(&self.key).unwrap_or_default()
+    }
+
+    pub(crate) async fn write(&self, change: &Change) -> Result<(), Failure> {
+        change.write(&self.cache, &self.key).await
+    }
+}

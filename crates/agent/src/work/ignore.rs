@@ -1,0 +1,175 @@
+//! `ignoreFields`: the places in a manifest that are left to the cluster.
+
+use serde_json::Value;
+use towline_api::work::{IgnoreCondition, IgnoreFields};
+use towline_expression::{Error, Found, Location, Segment, jq, jsonpath};
+
+use super::fields;
+
+#[derive(Clone, Default)]
+pub(super) struct Ignored {
+    /// Sent only at creation.
+    once_present: Vec<Location>,
+    /// Sent again whenever the manifest changes.
+    until_changed: Vec<Location>,
+}
+
+impl Ignored {
+    pub(super) fn find(configs: &[IgnoreFields], manifest: &Value) -> Result<Self, String> {
+        let mut ignored = Self::default();
+        for config in configs {
+            let locations = match config.condition {
+                IgnoreCondition::OnSpokePresent => &mut ignored.once_present,
+                IgnoreCondition::OnSpokeChange => &mut ignored.until_changed,
+            };
+            let mut add = |field, expression: &String, found: Result<Vec<Location>, Error>| {
+                found
+                    .map(|found| locations.extend(found))
+                    .map_err(|error| format!("ignoreFields: {field} {expression:?}: {error}"))
+            };
+            for path in &config.json_paths {
+                let found = match jsonpath::select(path, manifest) {
+                    // The path is sound, and this manifest has nothing there.
+                    Err(Error::Evaluation(_)) => Ok(Vec::new()),
+                    found => found,
+                };
+                add(
+                    "jsonPaths",
+                    path,
+                    found.map(|all| all.into_iter().map(|found| found.location).collect()),
+                )?;
+            }
+            for pointer in &config.json_pointers {
+                let found = Found::at_pointer(manifest, pointer);
+                add(
+                    "jsonPointers",
+                    pointer,
+                    found.map(|one| one.into_iter().map(|found| found.location).collect()),
+                )?;
+            }
+            for expression in &config.jq_path_expressions {
+                add("jqPathExpressions", expression, jq::select(expression, manifest))?;
+            }
+        }
+        Ok(ignored)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.once_present.is_empty() && self.until_changed.is_empty()
+    }
+
+    /// The part of the manifest whose change calls for a new apply.
+    pub(super) fn without_spokes_own(&self, manifest: &Value) -> Value {
+        substitute(manifest, &Value::Null, self.once_present.iter())
+    }
+
+    /// The manifest with the cluster's own values in the ignored places. Leaving them out instead
+    /// would make the server remove a field that only we manage.
+    pub(super) fn deferring_to(
+        &self,
+        live: &Value,
+        manifest: &Value,
+        manifest_changed: bool,
+    ) -> Value {
+        let until_changed = self.until_changed.iter().filter(|_| !manifest_changed);
+        substitute(manifest, live, self.once_present.iter().chain(until_changed))
+    }
+}
+
+fn substitute<'a>(
+    manifest: &Value,
+    live: &Value,
+    locations: impl Iterator<Item = &'a Location>,
+) -> Value {
+    let mut locations: Vec<_> = locations.collect();
+    locations.sort();
+    locations.dedup();
+    let mut result = manifest.clone();
+    // From the back, so that removing an item moves none that is still to come.
+    for location in locations.into_iter().rev() {
+        let Some((last, parents)) = location.split_last() else { continue };
+        let parent = parents.iter().try_fold(&mut result, |value, segment| match segment {
+            Segment::Key(key) => value.get_mut(key),
+            Segment::Index(index) => value.get_mut(index),
+        });
+        match (parent, last, counterpart(manifest, live, location).cloned()) {
+            (Some(Value::Object(map)), Segment::Key(key), Some(value)) => {
+                drop(map.insert(key.clone(), value))
+            }
+            (Some(Value::Object(map)), Segment::Key(key), None) => drop(map.remove(key)),
+            (Some(Value::Array(list)), &Segment::Index(index), value) if index < list.len() => {
+                list.splice(index..=index, value);
+            }
+            _ => {}
+        }
+    }
+    // Ignoring `metadata` or all labels must not take the object's name, or our label, with it.
+    for path in [
+        &["metadata", "name"][..],
+        &["metadata", "namespace"],
+        &["metadata", "labels", super::desired::MANAGED_LABEL],
+    ] {
+        if let (Some(value), Some((last, parents))) =
+            (path.iter().try_fold(manifest, |v, key| v.get(key)), path.split_last())
+        {
+            towline_control::json::map_at(&mut result, parents)
+                .insert((*last).to_owned(), value.clone());
+        }
+    }
+    result
+}
+
+/// The live value for a place in the manifest. List items may have moved.
+fn counterpart<'a>(manifest: &Value, live: &'a Value, location: &[Segment]) -> Option<&'a Value> {
+    let Some((first, rest)) = location.split_first() else { return Some(live) };
+    match first {
+        Segment::Key(key) => counterpart(manifest.get(key)?, live.get(key)?, rest),
+        Segment::Index(index) => {
+            let position = match (
+                fields::item_keys(manifest.as_array()?),
+                fields::item_keys(live.as_array()?),
+            ) {
+                (Some(ours), Some(theirs)) => {
+                    theirs.iter().position(|key| Some(key) == ours.get(*index))?
+                }
+                _ => *index,
+            };
+            counterpart(manifest.get(index)?, live.get(position)?, rest)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_selector_takes_the_clusters_value_even_where_items_have_moved() {
+        let manifest = json!({"list": [{"name": "a", "v": 1}, {"name": "b", "v": 1, "gone": 1}]});
+        let live =
+            json!({"list": [{"name": "injected"}, {"name": "b", "v": 2}, {"name": "a", "v": 2}]});
+        for config in [
+            json!({"jsonPaths": [".list[?(@.name=='b')].v", ".list[*].gone", ".list[9].v"]}),
+            json!({"jsonPointers": ["/list/1/v", "/list/1/gone", "/missing"]}),
+            json!({"jqPathExpressions": [".list[] | select(.name == \"b\")"]}),
+        ] {
+            let ignored =
+                Ignored::find(&[serde_json::from_value(config).unwrap()], &manifest).unwrap();
+            let expected = json!({"list": [{"name": "a", "v": 1}, {"name": "b", "v": 2}]});
+            assert_eq!(ignored.deferring_to(&live, &manifest, true), expected);
+        }
+    }
+
+    #[test]
+    fn on_spoke_change_defers_only_while_the_manifest_is_unchanged() {
+        let config =
+            serde_json::from_value(json!({"condition": "OnSpokeChange", "jsonPointers": ["/n"]}))
+                .unwrap();
+        let (manifest, live) = (json!({"n": 1}), json!({"n": 2}));
+        let ignored = Ignored::find(&[config], &manifest).unwrap();
+        assert_eq!(ignored.deferring_to(&live, &manifest, false), live);
+        assert_eq!(ignored.deferring_to(&live, &manifest, true), manifest);
+    }
+}
