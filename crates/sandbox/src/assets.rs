@@ -1,0 +1,149 @@
+//! The Kubernetes programs: the user's own, or pinned conda-forge packages in the user's cache.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rattler_conda_types::{Channel, ChannelConfig};
+use sha2::{Digest, Sha256};
+
+const VARIABLE: &str = "KUBEBUILDER_ASSETS";
+const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"];
+const MAX_PACKAGE_BYTES: u64 = 256 << 20;
+
+struct Package {
+    file: &'static str,
+    sha256: &'static str,
+    programs: &'static [&'static str],
+}
+
+const LINUX_64: [Package; 3] = [
+    Package {
+        file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+        programs: &["kube-apiserver", "kube-controller-manager"],
+    },
+    Package {
+        file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+        programs: &["kubectl"],
+    },
+    Package {
+        file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+        programs: &["etcd"],
+    },
+];
+
+/// A folder that holds all the programs.
+#[derive(Clone, Debug)]
+pub struct Assets(PathBuf);
+
+impl Assets {
+    /// Downloads them if this is the first time.
+    pub async fn locate(progress: impl Fn(&str)) -> Result<Self> {
+        if let Some(folder) = std::env::var_os(VARIABLE).filter(|folder| !folder.is_empty()) {
+            let assets = Self(std::path::absolute(folder)?);
+            let missing = assets.missing(&PROGRAMS);
+            ensure!(
+                missing.is_empty(),
+                "{VARIABLE} is {}, which lacks {}",
+                assets.0.display(),
+                missing.join(", ")
+            );
+            return Ok(assets);
+        }
+        let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
+        if (os, arch) != ("linux", "x86_64") {
+            bail!(
+                "there are no pinned Kubernetes programs for {os} on {arch}. Put {} (Kubernetes 1.30 or \
+                 later) into one folder, and set {VARIABLE} to it",
+                PROGRAMS.join(", ")
+            );
+        }
+        let cache =
+            dirs::cache_dir().context("there is no cache folder; set HOME or XDG_CACHE_HOME")?;
+        let assets = Self(cache.join("towline/kubernetes-1.34.3"));
+        if !assets.missing(&PROGRAMS).is_empty() {
+            let fetched = assets.fetch(progress).await;
+            fetched.with_context(|| {
+                format!("cannot get the Kubernetes programs; to use your own, set {VARIABLE}")
+            })?;
+        }
+        Ok(assets)
+    }
+
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    fn missing<'a>(&self, programs: &[&'a str]) -> Vec<&'a str> {
+        programs.iter().copied().filter(|name| !self.program(name).is_file()).collect()
+    }
+
+    async fn fetch(&self, progress: impl Fn(&str)) -> Result<()> {
+        fs::create_dir_all(&self.0)
+            .with_context(|| format!("cannot create {}", self.0.display()))?;
+        let lock = File::create(self.0.join(".lock"))?;
+        while lock.try_lock().is_err() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        let scratch = self.0.join(".download");
+        for package in LINUX_64.iter().filter(|package| !self.missing(package.programs).is_empty())
+        {
+            progress(&format!("Downloading {} from conda-forge", package.file));
+            let _ = fs::remove_dir_all(&scratch);
+            fs::create_dir(&scratch)?;
+            let (archive, unpacked) = (scratch.join(package.file), scratch.join("unpacked"));
+            download(package, &archive)
+                .await
+                .with_context(|| format!("cannot download {}", package.file))?;
+            let bin = unpacked.join("bin");
+            tokio::task::spawn_blocking(move || {
+                rattler_package_streaming::fs::extract(&archive, &unpacked)
+            })
+            .await??;
+            // A program appears whole or not at all, so an interrupted download leaves no trap.
+            package
+                .programs
+                .iter()
+                .try_for_each(|name| fs::rename(bin.join(name), self.program(name)))?;
+            fs::remove_dir_all(&scratch)?;
+        }
+        Ok(())
+    }
+}
+
+async fn download(package: &Package, to: &Path) -> Result<()> {
+    let channel =
+        Channel::from_str("conda-forge", &ChannelConfig::default_with_root_dir(PathBuf::new()))?;
+    let url = format!("{}linux-64/{}", channel.base_url.as_str(), package.file);
+    // It fails only if a provider is installed already.
+    let _ = towline_connect::crypto_provider().install_default();
+    let silence = Duration::from_secs(60);
+    let client =
+        reqwest::Client::builder().connect_timeout(silence).read_timeout(silence).build()?;
+    let mut response = client.get(url).send().await?.error_for_status()?;
+    let (mut file, mut hash, mut size) = (File::create(to)?, Sha256::new(), 0);
+    while let Some(chunk) = response.chunk().await? {
+        size += chunk.len() as u64;
+        ensure!(
+            size <= MAX_PACKAGE_BYTES,
+            "it is over the limit of {} MiB",
+            MAX_PACKAGE_BYTES >> 20
+        );
+        hash.update(&chunk);
+        file.write_all(&chunk)?;
+    }
+    let found = hex::encode(hash.finalize());
+    ensure!(found == package.sha256, "its SHA-256 is {found}, not the pinned {}", package.sha256);
+    Ok(())
+}

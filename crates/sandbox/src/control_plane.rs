@@ -1,0 +1,184 @@
+//! A kube-apiserver and a kube-controller-manager, with their own PKI.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
+use serde_json::json;
+use towline_api::names::BOOTSTRAP_GROUP;
+use towline_connect::{Access, Kubeconfig, RequestError, Route, StoredUser};
+use towline_control::Objects;
+use towline_pki::{Authority, PrivateKey};
+
+use crate::{Assets, Etcd, Program, files};
+
+/// In every API server's certificate. No resolver knows it, so only a proxy can lead there.
+pub const HUB_HOST: &str = "hub.towline.invalid";
+
+/// What a hub needs of kube-controller-manager. With the workload controllers, it would act on
+/// objects that are meant for its clusters.
+const HUB_CONTROLLERS: &str = "namespace,garbagecollector,serviceaccount,serviceaccount-token,\
+    root-ca-cert-publisher,clusterrole-aggregation,csrsigning,csrcleaner,tokencleaner";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Hub,
+    Member,
+}
+
+#[derive(Clone, Debug)]
+pub struct ControlPlane {
+    pub name: String,
+    /// The administrator's.
+    pub kubeconfig: PathBuf,
+    pub access: Access,
+    role: Role,
+    pki: PathBuf,
+    port: u16,
+}
+
+impl ControlPlane {
+    /// Writes `<name>.kubeconfig` into `folder`, and keeps the keys in `<name>/` that are there.
+    pub fn prepare(folder: &Path, name: &str, role: Role, port: u16) -> Result<Self> {
+        let pki = folder.join(name).join("pki");
+        files::ensure_folder(&pki, |pki| {
+            let authority = Authority::generate(&format!("towline-sandbox-{name}"))?;
+            let hosts = ["127.0.0.1", "localhost", "kubernetes", HUB_HOST];
+            files::write_pair(pki, "ca", authority.own())?;
+            files::write_pair(pki, "server", &authority.issue_server("kube-apiserver", &hosts)?)?;
+            files::write_pair(pki, "admin", &authority.issue_client("admin", "system:masters")?)?;
+            files::write(&pki.join("service-accounts.key"), PrivateKey::generate()?.pem())
+        })?;
+        let read = |file| files::read(&pki.join(file));
+        let route = Route::new(
+            name,
+            format!("https://127.0.0.1:{port}").parse()?,
+            Some(read("ca.crt")?.into()),
+        );
+        let user =
+            StoredUser::Certificate { certificate: &read("admin.crt")?, key: &read("admin.key")? };
+        let kubeconfig = folder.join(format!("{name}.kubeconfig"));
+        files::write(&kubeconfig, route.named_kubeconfig(name, &user))?;
+        let access = Kubeconfig::read(&kubeconfig)?.access(None)?;
+        Ok(Self { name: name.to_owned(), kubeconfig, access, role, pki, port })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.port).into()
+    }
+
+    pub fn pki(&self, file: &str) -> PathBuf {
+        self.pki.join(file)
+    }
+
+    pub fn api_server(&self, assets: &Assets, etcd: &Etcd, logs: &Path) -> Program {
+        let path = assets.program("kube-apiserver");
+        let program = Program::new(&format!("{}-apiserver", self.name), &path, logs)
+            .flag("bind-address", "127.0.0.1")
+            .flag("advertise-address", "127.0.0.1")
+            .flag("secure-port", self.port.to_string())
+            // Endpoints may not be loopback addresses.
+            .flag("endpoint-reconciler-type", "none")
+            .flag("tls-cert-file", self.pki("server.crt"))
+            .flag("tls-private-key-file", self.pki("server.key"))
+            .flag("client-ca-file", self.pki("ca.crt"))
+            .flag("authorization-mode", "RBAC")
+            .flag("enable-bootstrap-token-auth", "true")
+            .flag("service-account-issuer", "https://kubernetes.default.svc")
+            .flag("service-account-key-file", self.pki("service-accounts.key"))
+            .flag("service-account-signing-key-file", self.pki("service-accounts.key"))
+            .flag("service-cluster-ip-range", "10.96.0.0/16")
+            .flag("allow-privileged", "true");
+        // etcd 3.4 cannot answer what this feature asks, and other versions of Kubernetes refuse the flag.
+        let is_1_34 = Command::new(path)
+            .arg("--version")
+            .output()
+            .is_ok_and(|v| v.stdout.windows(6).any(|w| w == b"v1.34."));
+        etcd.serve(
+            program.args(is_1_34.then_some("--feature-gates=SizeBasedListCostEstimate=false")),
+            &self.name,
+        )
+    }
+
+    pub fn controller_manager(&self, assets: &Assets, logs: &Path) -> Program {
+        Program::new(
+            &format!("{}-controller-manager", self.name),
+            assets.program("kube-controller-manager"),
+            logs,
+        )
+        .flag("kubeconfig", &self.kubeconfig)
+        .flag("secure-port", "0")
+        .flag("leader-elect", "false")
+        .flag("controllers", if self.role == Role::Hub { HUB_CONTROLLERS } else { "*" })
+        .flag("kube-api-qps", "200")
+        .flag("kube-api-burst", "400")
+        .flag("root-ca-file", self.pki("ca.crt"))
+        .flag("cluster-signing-cert-file", self.pki("ca.crt"))
+        .flag("cluster-signing-key-file", self.pki("ca.key"))
+        .flag("service-account-private-key-file", self.pki("service-accounts.key"))
+        // The default is a system folder, which it would create.
+        .flag("flex-volume-plugin-dir", self.pki.with_file_name("volume-plugins"))
+    }
+
+    pub async fn check_ready(client: &Client) -> Result<(), RequestError> {
+        for path in ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"] {
+            client
+                .request_text(
+                    http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?,
+                )
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// A token with which clusters may ask to join.
+pub struct BootstrapToken {
+    id: String,
+    secret: String,
+}
+
+impl BootstrapToken {
+    pub fn generate() -> Result<Self> {
+        let (mut id, mut secret) = ([0; 3], [0; 8]);
+        getrandom::fill(&mut id)
+            .and_then(|()| getrandom::fill(&mut secret))
+            .context("cannot make a token")?;
+        Ok(Self { id: hex::encode(id), secret: hex::encode(secret) })
+    }
+
+    pub fn parse(token: &str) -> Option<Self> {
+        token
+            .trim()
+            .split_once('.')
+            .map(|(id, secret)| Self { id: id.into(), secret: secret.into() })
+    }
+
+    pub fn expose(&self) -> String {
+        format!("{}.{}", self.id, self.secret)
+    }
+
+    /// The user that it authenticates as.
+    pub fn user(&self) -> String {
+        format!("system:bootstrap:{}", self.id)
+    }
+
+    pub async fn install(&self, hub: &Client) -> Result<(), RequestError> {
+        let secret = json!({
+            "metadata": { "namespace": "kube-system", "name": format!("bootstrap-token-{}", self.id), "labels": { "app": "cluster-manager" } },
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": {
+                "token-id": self.id,
+                "token-secret": self.secret,
+                "usage-bootstrap-authentication": "true",
+                "auth-extra-groups": BOOTSTRAP_GROUP,
+            },
+        });
+        Objects::of::<Secret>(hub).create_if_absent(&secret).await
+    }
+}

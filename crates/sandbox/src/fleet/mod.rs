@@ -1,0 +1,107 @@
+//! A hub and its members in one folder, kept running by a supervisor in the background.
+//!
+//! Every process of a sandbox holds the folder's lock. So a locked folder is a running sandbox,
+//! and `down` knows that it is done when the lock is free.
+
+mod folder;
+mod provision;
+mod supervisor;
+
+use std::{
+    fs::File,
+    path::Path,
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+pub use self::{
+    folder::{Folder, ProcessState, Running},
+    supervisor::supervise,
+};
+use crate::{Assets, Group};
+
+/// Each control plane takes about 400 MB.
+pub const MAX_CLUSTERS: u8 = 20;
+const DEFAULT_CLUSTERS: u8 = 2;
+const STOP_LIMIT: Duration = Duration::from_secs(20);
+
+/// One line from the supervisor to `up`.
+#[derive(Serialize, Deserialize)]
+enum News {
+    Progress(String),
+    Ready,
+    Failed(String),
+}
+
+/// Starts the sandbox, or the one that the folder holds already, and returns once its clusters
+/// have joined. `towline` is the program whose `sandbox supervise` calls [`supervise`].
+pub async fn up(
+    folder: &Folder,
+    clusters: Option<u8>,
+    towline: &Path,
+    progress: impl Fn(&str),
+) -> Result<()> {
+    let stored = folder.settings()?;
+    if folder.is_running()? {
+        let running = stored.map(|settings| settings.clusters);
+        ensure!(
+            clusters.is_none() || clusters == running,
+            "the sandbox is running with another number of clusters; run `sandbox down` first"
+        );
+        ensure!(
+            folder.running().is_some_and(|running| running.is_ready),
+            "the sandbox is still being started by another command"
+        );
+        progress("The sandbox is already running");
+        return Ok(());
+    }
+    Assets::locate(&progress).await?;
+    let mut settings = stored.unwrap_or_default();
+    settings.clusters = clusters.unwrap_or(if settings.clusters == 0 {
+        DEFAULT_CLUSTERS
+    } else {
+        settings.clusters
+    });
+    let lock = folder.acquire(&settings)?;
+
+    let mut supervisor = tokio::process::Command::new(towline)
+        .args(["sandbox", "supervise", "--dir"])
+        .arg(folder.path())
+        .stdin(lock)
+        .stdout(Stdio::piped())
+        .stderr(File::create(folder.logs().join("supervisor.log"))?)
+        .spawn()
+        .context("cannot start the supervisor")?;
+    let mut lines =
+        BufReader::new(supervisor.stdout.take().context("the supervisor has no output")?).lines();
+    let mut reason = "the sandbox was stopped while it was starting".to_owned();
+    while let Some(line) = lines.next_line().await? {
+        match serde_json::from_str(&line)? {
+            News::Progress(text) => progress(&text),
+            News::Ready => return Ok(()),
+            News::Failed(text) => reason = text,
+        }
+    }
+    supervisor.wait().await?;
+    bail!(reason)
+}
+
+/// Ends every process of the sandbox and keeps its data. Says whether there were any.
+pub async fn down(folder: &Folder) -> Result<bool> {
+    let (started, was_running) = (Instant::now(), folder.is_running()?);
+    while folder.is_running()? {
+        ensure!(
+            started.elapsed() < STOP_LIMIT,
+            "some process still holds {}",
+            folder.lock_path().display()
+        );
+        // etcd's log makes a kill safe, and the rest keep no state.
+        folder.running().into_iter().for_each(|running| Group::kill(running.group));
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(was_running)
+}

@@ -1,0 +1,152 @@
+//! The steps from an empty folder to a fleet that runs the sample.
+
+use std::{fmt::Display, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::future::try_join_all;
+use kube::Client;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use towline_api::{cluster_set::ManagedClusterSet, work::ManifestWork, work_status::AVAILABLE};
+use towline_connect::{Route, StoredUser};
+use towline_control::{Key, Objects};
+
+use super::{
+    News,
+    folder::Settings,
+    supervisor::{Supervisor, tell},
+};
+use crate::{
+    BootstrapToken, ControlPlane, Etcd, HUB_HOST, Program, Proxy, ProxyConfig, Role, files,
+    free_port,
+};
+
+const STEP_LIMIT: Duration = Duration::from_secs(180);
+const SAMPLE: &str = include_str!("sample.yaml");
+const EXAMPLE: &str = include_str!("example.yaml");
+
+/// Returns the proxy, which serves for as long as it is held.
+pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> Result<Proxy> {
+    let (folder, assets, logs) = (supervisor.folder, &supervisor.assets, &supervisor.folder.logs());
+    let mut port = |name: &str| {
+        let port = free_port(settings.ports.get(name).copied())?;
+        settings.ports.insert(name.to_owned(), port);
+        anyhow::Ok(port)
+    };
+    let etcd = Etcd::prepare(&folder.path().join("etcd"), port("etcd")?, port("etcd-peers")?)?;
+    let hub = ControlPlane::prepare(folder.path(), "hub", Role::Hub, port("hub")?)?;
+    let member =
+        |name: &String| ControlPlane::prepare(folder.path(), name, Role::Member, port(name)?);
+    let members: Vec<_> = supervisor.members.iter().map(member).collect::<Result<_>>()?;
+    let destinations = [(format!("{HUB_HOST}:6443"), hub.address())].into();
+    let proxy =
+        Proxy::start(ProxyConfig { destinations, port: port("proxy")?, ..ProxyConfig::default() })
+            .await?;
+    let proxy_url = format!("http://127.0.0.1:{}", proxy.port());
+    supervisor.proxy_url.replace(proxy_url.clone());
+    folder.save(&settings)?;
+    files::write(&folder.example(), EXAMPLE)?;
+
+    progress(format!(
+        "Starting etcd, a proxy and {} Kubernetes control planes",
+        members.len() + 1
+    ))?;
+    supervisor.start(etcd.program(assets, logs))?;
+    let start = async |plane: &ControlPlane| {
+        supervisor.start(plane.api_server(assets, &etcd, logs))?;
+        let client = plane.access.link().client();
+        wait(format!("the API server of {}", plane.name), || ControlPlane::check_ready(&client))
+            .await?;
+        supervisor.start(plane.controller_manager(assets, logs))
+    };
+    try_join_all([&hub].into_iter().chain(&members).map(start)).await?;
+
+    progress("Starting the hub")?;
+    let towline = |name: &str, plane: &ControlPlane| {
+        Program::new(name, supervisor.towline, logs).flag("kubeconfig", &plane.kubeconfig)
+    };
+    let (client, token) = (hub.access.link().client(), token(supervisor)?);
+    supervisor.start(towline("hub", &hub).args(["hub"]))?;
+    token.install(&client).await.context("cannot create the bootstrap token")?;
+    // The hub makes its built-in sets once it is running.
+    let sets = Objects::of::<ManagedClusterSet>(&client);
+    wait("the hub", async || sets.get(&Key::global("global")).await?.context("it has not started"))
+        .await?;
+
+    progress(format!(
+        "Joining {} through the proxy at {proxy_url}",
+        supervisor.members.join(", ")
+    ))?;
+    let server = format!("https://{HUB_HOST}:6443").parse()?;
+    let route = Route { server, proxy: Some(proxy_url.parse()?), ..hub.access.route.clone() };
+    for member in &members {
+        let bootstrap = folder.path().join(&member.name).join("bootstrap.kubeconfig");
+        files::write(
+            &bootstrap,
+            route.named_kubeconfig("bootstrap", &StoredUser::Token(&token.expose())),
+        )?;
+        let agent = towline(&format!("{}-agent", member.name), member).args(["agent"]);
+        let agent =
+            agent.flag("cluster-name", &member.name).flag("bootstrap-kubeconfig", bootstrap);
+        supervisor.start(
+            agent.flag("cluster-annotations", "agent.open-cluster-management.io/site=sandbox"),
+        )?;
+    }
+    let new: Vec<_> =
+        supervisor.members.iter().filter(|name| !settings.provisioned.contains(*name)).collect();
+    if !new.is_empty() {
+        supervisor
+            .complete(towline("accept", &hub).args(["accept", "--wait"]).args(new.iter().copied()))
+            .await?;
+        progress("Delivering a sample workload")?;
+        try_join_all(new.iter().map(|name| deliver_sample(&client, name))).await?;
+        settings.provisioned.extend(supervisor.members.iter().cloned());
+        folder.save(&settings)?;
+    }
+    Ok(proxy)
+}
+
+fn progress(text: impl Into<String>) -> Result<()> {
+    tell(&News::Progress(text.into()))
+}
+
+fn token(supervisor: &Supervisor<'_>) -> Result<BootstrapToken> {
+    let path = supervisor.folder.path().join("hub/bootstrap-token");
+    if !path.exists() {
+        files::write(&path, BootstrapToken::generate()?.expose())?;
+    }
+    BootstrapToken::parse(&files::read(&path)?)
+        .with_context(|| format!("{} is damaged", path.display()))
+}
+
+async fn deliver_sample(hub: &Client, cluster: &str) -> Result<()> {
+    let mut work: Value = serde_saphyr::from_str(SAMPLE)?;
+    work["metadata"]["namespace"] = cluster.into();
+    let (works, key) = (Objects::of::<ManifestWork>(hub), Key::of_json(&work));
+    works.create_if_absent(&work).await.context("cannot create the sample work")?;
+    let delivered = async || {
+        let conditions = works.get_as::<ManifestWork>(&key).await?.unwrap_or_default().conditions();
+        ensure!(conditions.is_true(AVAILABLE), "it is not available");
+        Ok(())
+    };
+    wait(format!("work {key}"), delivered).await
+}
+
+async fn wait<T, E: Display, F: Future<Output = Result<T, E>>>(
+    what: impl Display,
+    check: impl Fn() -> F,
+) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match check().await {
+            Ok(value) => return Ok(value),
+            Err(error) if started.elapsed() > STEP_LIMIT => {
+                return Err(anyhow!(
+                    "gave up on {what} after {} s: {error:#}",
+                    STEP_LIMIT.as_secs()
+                ));
+            }
+            Err(_) => sleep(Duration::from_millis(150)).await,
+        }
+    }
+}

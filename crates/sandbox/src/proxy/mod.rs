@@ -1,0 +1,163 @@
+//! A small forward proxy. It leads only to the addresses that it is told of, and can be made to fail.
+
+mod handshake;
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use anyhow::{Context, Result};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
+use towline_control::lock;
+use towline_pki::Issued;
+
+#[derive(Clone, Default)]
+pub enum Protocol {
+    #[default]
+    Http,
+    Https(Issued),
+    Socks5,
+}
+
+#[derive(Clone, Default)]
+pub struct ProxyConfig {
+    pub protocol: Protocol,
+    /// The user and password to insist on.
+    pub login: Option<(String, String)>,
+    /// From the `host:port` that a client asks for to where it really is.
+    pub destinations: BTreeMap<String, SocketAddr>,
+    /// 0 for any.
+    pub port: u16,
+}
+
+/// Stops, with all its tunnels, when dropped.
+pub struct Proxy {
+    port: u16,
+    state: Arc<State>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct State {
+    config: Mutex<ProxyConfig>,
+    tunnels: AtomicUsize,
+    /// Each open tunnel holds a receiver.
+    faults: watch::Sender<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    Cut,
+    Silence,
+}
+
+impl Proxy {
+    pub async fn start(config: ProxyConfig) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, config.port))
+            .await
+            .context("cannot start the proxy")?;
+        let port = listener.local_addr()?.port();
+        let tls = match &config.protocol {
+            Protocol::Https(issued) => Some(Self::acceptor(issued)?),
+            _ => None,
+        };
+        let state = Arc::new(State {
+            config: Mutex::new(config),
+            tunnels: AtomicUsize::new(0),
+            faults: watch::Sender::new(Fault::Cut),
+        });
+        let shared = state.clone();
+        let task = tokio::spawn(async move {
+            let mut clients = JoinSet::new();
+            loop {
+                let Ok((client, _)) = listener.accept().await else {
+                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                    continue;
+                };
+                let (state, tls) = (shared.clone(), tls.clone());
+                clients.spawn(async move {
+                    client.set_nodelay(true)?;
+                    match tls {
+                        Some(tls) => state.serve(tls.accept(client).await?).await,
+                        None => state.serve(client).await,
+                    }
+                });
+                while clients.try_join_next().is_some() {}
+            }
+        });
+        Ok(Self { port, state, _task: AbortOnDropHandle::new(task) })
+    }
+
+    /// Ends TLS with this certificate, and offers no HTTP/2.
+    pub fn acceptor(issued: &Issued) -> Result<TlsAcceptor> {
+        let certificate = CertificateDer::from_pem_slice(issued.certificate.as_bytes())?;
+        let config =
+            rustls::ServerConfig::builder_with_provider(towline_connect::crypto_provider().into())
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(
+                    vec![certificate],
+                    PrivateKeyDer::from_pem_slice(issued.key.as_bytes())?,
+                )?;
+        Ok(Arc::new(config).into())
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// How many tunnels it has ever opened.
+    pub fn tunnels(&self) -> usize {
+        self.state.tunnels.load(Relaxed)
+    }
+
+    pub fn open_tunnels(&self) -> usize {
+        self.state.faults.receiver_count()
+    }
+
+    /// Changes the login or the destinations for new tunnels.
+    pub fn reconfigure(&self, change: impl FnOnce(&mut ProxyConfig)) {
+        change(&mut lock(&self.state.config));
+    }
+
+    /// Closes every open tunnel.
+    pub fn cut(&self) {
+        self.state.faults.send_replace(Fault::Cut);
+    }
+
+    /// Makes every open tunnel pass nothing more, and stay open.
+    pub fn silence(&self) {
+        self.state.faults.send_replace(Fault::Silence);
+    }
+}
+
+impl State {
+    async fn serve(&self, mut client: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<()> {
+        let config = lock(&self.config).clone();
+        let mut faults = self.faults.subscribe();
+        let server = match config.protocol {
+            Protocol::Socks5 => handshake::socks(&mut client, &config).await?,
+            _ => handshake::http(&mut client, &config).await?,
+        };
+        let Some(mut server): Option<TcpStream> = server else { return Ok(()) };
+        self.tunnels.fetch_add(1, Relaxed);
+        tokio::select! {
+            copied = tokio::io::copy_bidirectional(&mut client, &mut server) => return copied.map(drop),
+            _ = faults.changed() => {}
+        }
+        let _ = faults.wait_for(|fault| *fault == Fault::Cut).await;
+        Ok(())
+    }
+}
