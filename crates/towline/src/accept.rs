@@ -1,0 +1,163 @@
+//! `accept` and `deny`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kube::Client;
+use tokio::time::{Instant, sleep, timeout_at};
+use towline_api::cluster::{ACCEPTED, AVAILABLE, JOINED};
+use towline_hub::admin::{Acceptance, Choice, Member};
+
+use crate::{
+    flags,
+    output::{self, note, one_line, say},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The clusters to accept
+    #[arg(value_name = "NAME", required_unless_present = "clusters")]
+    names: Vec<String>,
+    /// The same, as clusteradm spells it
+    #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
+    clusters: Vec<String>,
+    /// Wait for each cluster to ask, and then until it is available
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::period)]
+    timeout: Duration,
+    /// Give a name that is in use to another cluster. The old one loses all access
+    #[arg(long)]
+    replace: bool,
+    /// Where several agents ask for one name, the one to accept
+    #[arg(long, value_delimiter = ',', value_name = "AGENT,...")]
+    requesters: Vec<String>,
+    /// Show who asks, and change nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+}
+
+impl Args {
+    pub(crate) async fn run(self, hub: &Client) -> Result<()> {
+        let deadline = Instant::now() + self.timeout;
+        let names = [&*self.names, &*self.clusters].concat();
+        let accept = async |name: &String| self.accept(hub, name, deadline).await;
+        conclude(&names, futures::future::join_all(names.iter().map(accept)).await)
+    }
+
+    async fn accept(&self, hub: &Client, name: &str, deadline: Instant) -> Result<()> {
+        let choice = Choice { replace: self.replace, requesters: self.requesters.clone() };
+        let mut has_said = false;
+        let (member, acceptance) = loop {
+            let reviewed = async {
+                let member = Member::read(hub, name).await?;
+                member.review(&choice).await.map(|acceptance| (member, acceptance))
+            };
+            match reviewed.await {
+                Err(error) if self.wait && error.is_early() && Instant::now() < deadline => {
+                    if !std::mem::replace(&mut has_said, true) {
+                        note(&format!("Waiting for {name} to ask to join"));
+                    }
+                    sleep(Duration::from_millis(250)).await;
+                }
+                reviewed => break reviewed?,
+            }
+        };
+        say!("{}", describe(name, &member, &acceptance))?;
+        if self.dry_run {
+            return Ok(());
+        }
+        member.accept(&acceptance).await?;
+        say!("{name} is accepted.")?;
+        if self.wait {
+            self.await_join(&member, deadline).await?;
+            say!("{name} has joined and is available.")?;
+        }
+        Ok(())
+    }
+
+    async fn await_join(&self, member: &Member, deadline: Instant) -> Result<()> {
+        let mut obstacle = String::new();
+        let joined = member.until(|cluster| {
+            let Some(conditions) = cluster.map(|cluster| cluster.conditions()) else {
+                return Some(Err(anyhow!("it was deleted")));
+            };
+            let unmet =
+                [ACCEPTED, JOINED, AVAILABLE].into_iter().find(|type_| !conditions.is_true(type_));
+            obstacle = match unmet.map(|type_| (type_, conditions.get(type_))) {
+                None => return Some(Ok(())),
+                Some((_, Some(condition))) => condition.message.clone(),
+                Some((ACCEPTED, None)) => "The hub has not acted; is `towline hub` running?".into(),
+                Some((_, None)) => "Its agent has not reported; see the agent's log.".into(),
+            };
+            None
+        });
+        let outcome = timeout_at(deadline, joined).await;
+        outcome.ok().with_context(|| {
+            format!("not available after {} s. {obstacle}", self.timeout.as_secs())
+        })?
+    }
+}
+
+fn describe(name: &str, member: &Member, acceptance: &Acceptance) -> String {
+    let mut facts = Vec::new();
+    if let Some(applicant) = &acceptance.applicant {
+        facts.push(("agent", applicant.user.clone()));
+        facts.push((
+            "asked by",
+            format!("{} ({})", applicant.requester, applicant.requester_groups.join(", ")),
+        ));
+        facts.push(("request", applicant.request.clone()));
+        facts.extend(applicant.cluster_uid.clone().map(|uid| ("cluster UID", uid)));
+        facts.extend(applicant.replaces.clone().map(|old| ("replaces", old)));
+    }
+    let metadata = &member.cluster.metadata;
+    for (title, map) in [("annotation", &metadata.annotations), ("label", &metadata.labels)] {
+        facts.extend(map.iter().flatten().map(|(key, value)| (title, format!("{key}={value}"))));
+    }
+    facts.extend(acceptance.passed_over.iter().map(|reason| ("warning", reason.clone())));
+    let headline =
+        if acceptance.applicant.is_some() { "asks to join" } else { "has a certificate already" };
+    facts.iter().fold(format!("{name} {headline}"), |text, (title, fact)| {
+        format!("{text}\n  {title:<12} {}", one_line(fact))
+    })
+}
+
+#[derive(clap::Args)]
+pub(crate) struct DenyArgs {
+    /// The clusters to deny. `accept` lets them back in
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<String>,
+}
+
+impl DenyArgs {
+    pub(crate) async fn run(self, hub: &Client) -> Result<()> {
+        let deny = async |name: &String| {
+            let member = Member::read(hub, name).await?;
+            member.deny().await?;
+            let confirmed =
+                tokio::time::timeout(Duration::from_secs(15), member.until_denied()).await;
+            ensure!(
+                confirmed.is_ok(),
+                "it is marked as denied, but keeps its rights until `towline hub` runs"
+            );
+            say!("{name} is denied. Its workloads stay as they are.")
+        };
+        conclude(&self.names, futures::future::join_all(self.names.iter().map(deny)).await)
+    }
+}
+
+/// One cluster's failure stops no other, and each is named.
+fn conclude(names: &[String], outcomes: Vec<Result<()>>) -> Result<()> {
+    let errors =
+        names.iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?)));
+    let failures: Vec<_> = errors
+        .filter(|(_, error)| !output::is_closed_pipe(error))
+        .map(|(name, error)| format!("{name}: {error:#}"))
+        .collect();
+    if !failures.is_empty() {
+        bail!(failures.join("\n"));
+    }
+    Ok(())
+}

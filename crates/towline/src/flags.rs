@@ -1,0 +1,61 @@
+//! Kinds of value that several flags take.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use jiff::SignedDuration;
+use towline_agent::Pairs;
+
+/// Ten years is as good as for ever, and safe to add to any instant.
+const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// As in Go: `30s`, `10m`, `1h30m`.
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
+    parsed
+        .and_then(|signed| signed.try_into().ok())
+        .ok_or_else(|| "expected a duration such as 30s, 10m or 1h30m".into())
+}
+
+/// A duration from one second up. A bare number is seconds, as in clusteradm's `--timeout`.
+pub(crate) fn period(text: &str) -> Result<Duration, String> {
+    match text.parse().map(Duration::from_secs).or_else(|_| duration(text))? {
+        period if period < Duration::from_secs(1) => Err("it must be at least 1s".into()),
+        period => Ok(period.min(LONGEST_WAIT)),
+    }
+}
+
+/// The values of `gates`, each given with its default.
+pub(crate) fn feature_gates<const N: usize>(
+    given: Vec<Pairs>,
+    mut gates: [(&str, bool); N],
+    always_on: &[&str],
+) -> anyhow::Result<[bool; N]> {
+    for (name, value) in Pairs::from_iter(given).0 {
+        let is_on = value
+            .parse()
+            .ok()
+            .with_context(|| format!("feature gate {name} must be true or false"))?;
+        match gates.iter_mut().find(|gate| gate.0 == name) {
+            Some(gate) => gate.1 = is_on,
+            None if !always_on.contains(&&*name) => bail!("there is no feature gate {name}"),
+            None if !is_on => tracing::warn!("feature gate {name} is always on"),
+            None => {}
+        }
+    }
+    Ok(gates.map(|gate| gate.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_in_go() {
+        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
+        assert_eq!(duration("876000h"), Ok(Duration::from_secs(876_000 * 3600)));
+        assert_eq!(duration("0"), Ok(Duration::ZERO));
+        assert_eq!(period("300"), Ok(Duration::from_secs(300)));
+        assert!(duration("-1s").is_err() && duration("10").is_err() && period("10ms").is_err());
+    }
+}

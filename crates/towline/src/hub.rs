@@ -1,0 +1,69 @@
+use anyhow::{Result, ensure};
+use towline_agent::Pairs;
+use towline_api::names;
+use towline_connect::Access;
+use towline_hub::{Controllers, Options};
+
+use crate::{flags, signals::until_stopped};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Don't install CRDs, roles and admission policies; wait for them to be in force
+    #[arg(long)]
+    no_install: bool,
+    /// Which of registration and work-ttl to run: `*` is all, NAME adds one and -NAME leaves one out
+    #[arg(long, default_value = "*", value_name = "LIST", allow_hyphen_values = true)]
+    controllers: Controllers,
+    /// Users whose clusters are accepted with no person's approval
+    #[arg(
+        long,
+        alias = "cluster-auto-approval-users",
+        value_delimiter = ',',
+        value_name = "USER,..."
+    )]
+    auto_approved_csr_users: Vec<String>,
+    /// Labels that a cluster may change on itself, besides those under agent.open-cluster-management.io/
+    #[arg(long, value_delimiter = ',', value_name = "KEY,...")]
+    agent_label_keys: Vec<String>,
+    /// Labels for the namespace and roles of every cluster
+    #[arg(long, value_name = "KEY=VALUE,...")]
+    labels: Vec<Pairs>,
+    /// NilExecutorValidating (default false)
+    #[arg(long, value_name = "NAME=BOOL,...")]
+    feature_gates: Vec<Pairs>,
+}
+
+/// OCM's gates for what Towline always does.
+const ALWAYS_ON: [&str; 4] = [
+    "CleanUpCompletedManifestWork",
+    "DefaultClusterSet",
+    "ManagedClusterAutoApproval",
+    "ResourceCleanup",
+];
+
+impl Args {
+    pub(crate) async fn run(self, access: Access) -> Result<()> {
+        let Pairs(labels) = self.labels.into_iter().collect();
+        for key in self.agent_label_keys.iter().chain(labels.keys()) {
+            ensure!(names::is_qualified_name(key), "{key:?} is not a valid label key");
+        }
+        for value in labels.values() {
+            ensure!(names::is_label_value(value), "{value:?} is not a valid label value");
+        }
+        let [guard_default_executor] = flags::feature_gates(
+            self.feature_gates,
+            [("NilExecutorValidating", false)],
+            &ALWAYS_ON,
+        )?;
+        let options = Options {
+            guard_default_executor,
+            install: !self.no_install,
+            controllers: self.controllers,
+            auto_approved_users: self.auto_approved_csr_users,
+            agent_label_keys: self.agent_label_keys,
+            labels,
+        };
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting the hub on {}", access.route);
+        until_stopped(towline_hub::run(access.link().client(), options)).await.map(drop)
+    }
+}

@@ -1,0 +1,42 @@
+//! The command line, and nothing else.
+
+mod accept;
+mod agent;
+mod cli;
+mod flags;
+mod get;
+mod hub;
+mod logs;
+mod output;
+mod remove;
+#[cfg(feature = "sandbox")]
+mod sandbox;
+mod signals;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    // The work is waiting on servers, which one thread does with the least memory.
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(cli.run());
+            // A name lookup that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ =
+                writeln!(std::io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,157 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Subcommand;
+use towline_connect::Kubeconfig;
+use towline_sandbox::fleet::{self, Folder, MAX_CLUSTERS, Running};
+
+use crate::{
+    get::Kind,
+    output::{note, say, table},
+    signals::until_stopped,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// The sandbox's folder [default: ~/.local/state/towline/sandbox]
+    #[arg(long, global = true, env = "TOWLINE_SANDBOX", value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a hub and clusters that join it through a proxy, or start them again
+    Up {
+        /// How many clusters [default: as many as before, or 2]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_CLUSTERS)))]
+        clusters: Option<u8>,
+    },
+    /// Show its processes, clusters and works. Fails unless all of it runs
+    Status,
+    /// End all its processes. Its data stays for the next `up`
+    Down {
+        /// Delete its folder too
+        #[arg(long)]
+        delete: bool,
+    },
+    #[command(hide = true)]
+    Supervise,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result<()> {
+        let (folder, towline) = (Folder::new(self.dir.as_deref())?, std::env::current_exe()?);
+        let dir = self.dir.map(|_| format!(" --dir {}", quoted(folder.path()))).unwrap_or_default();
+        match self.command {
+            Command::Up { clusters } => {
+                let Some(started) = until_stopped(fleet::up(&folder, clusters, &towline, |text| {
+                    note(&format!("{text} ..."))
+                }))
+                .await?
+                else {
+                    fleet::down(&folder).await?;
+                    bail!("interrupted; nothing of the sandbox is left running");
+                };
+                started?;
+                say!("\n{}", fleet_tables(&folder).await?)?;
+                say!(
+                    "\n{}",
+                    next_steps(
+                        &folder,
+                        &running(&folder)?,
+                        &format!("{} sandbox down{dir}", quoted(&towline))
+                    )
+                )
+            }
+            Command::Status => status(&folder).await,
+            Command::Down { delete } => down(&folder, delete).await,
+            Command::Supervise => {
+                until_stopped(fleet::supervise(&folder, &towline)).await?.unwrap_or(Ok(()))
+            }
+        }
+    }
+}
+
+fn running(folder: &Folder) -> Result<Running> {
+    let path = folder.path().display();
+    ensure!(folder.holds_sandbox(), "there is no sandbox in {path}; start one with `sandbox up`");
+    ensure!(
+        folder.is_running()?,
+        "the sandbox in {path} is down; start it again with `sandbox up`"
+    );
+    folder
+        .running()
+        .filter(|running| running.is_ready)
+        .with_context(|| format!("the sandbox in {path} is starting"))
+}
+
+async fn status(folder: &Folder) -> Result<()> {
+    let running = running(folder)?;
+    say!(
+        "The sandbox in {} is up, with its proxy at {}.\n",
+        folder.path().display(),
+        running.proxy
+    )?;
+    let rows = running.processes.iter().map(|process| {
+        let (state, pid) =
+            process.pid.map_or(("restarting", "-".into()), |pid| ("running", pid.to_string()));
+        vec![process.name.clone(), state.into(), pid, process.restarts.to_string()]
+    });
+    say!("{}\n", table(&["PROCESS", "STATE", "PID", "RESTARTS"], rows))?;
+    say!("{}", fleet_tables(folder).await?)?;
+    ensure!(
+        running.processes.iter().all(|process| process.pid.is_some()),
+        "not every process runs; see {}",
+        folder.logs().display()
+    );
+    Ok(())
+}
+
+async fn down(folder: &Folder, delete: bool) -> Result<()> {
+    let (was_running, path) = (fleet::down(folder).await?, folder.path().display());
+    match (folder.holds_sandbox(), delete, was_running) {
+        (false, _, _) => say!("There is no sandbox in {path}."),
+        (true, true, _) => {
+            folder.delete().and_then(|()| say!("The sandbox is down, and {path} is deleted."))
+        }
+        (true, false, true) => {
+            say!("The sandbox is down. Its data stays in {path}; --delete removes it.")
+        }
+        (true, false, false) => say!("The sandbox in {path} was not running."),
+    }
+}
+
+async fn fleet_tables(folder: &Folder) -> Result<String> {
+    let hub = Kubeconfig::read(&folder.kubeconfig("hub"))?.access(None)?.link().client();
+    let (clusters, works) =
+        tokio::try_join!(Kind::Clusters.list(&hub, ""), Kind::Works.list(&hub, ""))?;
+    Ok(format!("{}\n\n{}", Kind::Clusters.table(clusters), Kind::Works.table(works)))
+}
+
+fn next_steps(folder: &Folder, running: &Running, down: &str) -> String {
+    let programs = quoted(running.kubectl.parent().unwrap_or(&running.kubectl));
+    let [hub, member] = ["hub", "member1"].map(|name| quoted(&folder.kubeconfig(name)));
+    let (example, logs, proxy) = (quoted(&folder.example()), folder.logs(), &running.proxy);
+    format!(
+        "The clusters reach the hub only through the proxy at {proxy}.\n\
+         They have no nodes, so pods are created but don't start; the hub runs no workload controllers.\n\
+         Logs are in {}.\n\n\
+         Try:\n  \
+           export KUBECONFIG={hub}\n  \
+           export PATH={programs}:\"$PATH\"   # kubectl is here\n  \
+           kubectl get managedclusters\n  \
+           kubectl apply -f {example}\n  \
+           kubectl --kubeconfig {member} get configmaps,deployments\n\n\
+         To stop:\n  {down}",
+        logs.display()
+    )
+}
+
+/// As one word for a shell.
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
