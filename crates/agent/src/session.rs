@@ -14,7 +14,7 @@ use tokio::{sync::watch, time::Instant};
 use towline_api::{
     Condition,
     cluster::{ACCEPTED, ManagedCluster},
-    names::REMOVAL_ANNOTATION,
+    names::{HOLDER_ANNOTATION, REMOVAL_ANNOTATION},
     work::ManifestWork,
 };
 use towline_connect::{Link, RequestError};
@@ -97,6 +97,8 @@ impl<'a> Session<'a> {
 
     /// Dropping a part closes its watches, which the hub would let run on after a denial.
     pub(crate) async fn run(&self) -> Infallible {
+        let user = self.identity.borrow().user();
+        let is_member = |cluster: Option<&ManagedCluster>| is_member(cluster, &user);
         let membership = async {
             loop {
                 self.until(is_member).await;
@@ -106,7 +108,19 @@ impl<'a> Session<'a> {
                     never = addon::run(self) => return never,
                     () = self.until(|cluster| !is_member(cluster)) => {}
                 }
-                tracing::warn!(cluster = self.name, "the hub has denied or deleted this cluster");
+                match self
+                    .cluster()
+                    .as_ref()
+                    .and_then(|cluster| cluster.annotations().get(HOLDER_ANNOTATION))
+                {
+                    Some(other) if !other.is_empty() && *other != user => {
+                        tracing::warn!("the hub has given this cluster's name to {other}")
+                    }
+                    _ => tracing::warn!(
+                        cluster = self.name,
+                        "the hub has denied or deleted this cluster"
+                    ),
+                }
             }
         };
         let delivery = async {
@@ -117,7 +131,7 @@ impl<'a> Session<'a> {
                 }
                 tokio::select! {
                     never = work::run(self) => return never,
-                    () = self.until(|cluster| cluster.is_some_and(|c| !c.spec.hub_accepts_client)) => {}
+                    () = self.until(|cluster| cluster.is_some_and(|c| shuts_out(c, &user))) => {}
                 }
             }
         };
@@ -142,8 +156,13 @@ impl<'a> Session<'a> {
     }
 }
 
-pub(crate) fn is_member(cluster: Option<&ManagedCluster>) -> bool {
-    cluster.is_some_and(|cluster| {
-        cluster.spec.hub_accepts_client && cluster.conditions().is_true(ACCEPTED)
-    })
+pub(crate) fn is_member(cluster: Option<&ManagedCluster>, user: &str) -> bool {
+    cluster
+        .is_some_and(|cluster| !shuts_out(cluster, user) && cluster.conditions().is_true(ACCEPTED))
+}
+
+/// The cluster is denied, or its name has gone to another agent.
+fn shuts_out(cluster: &ManagedCluster, user: &str) -> bool {
+    !cluster.spec.hub_accepts_client
+        || cluster.annotations().get(HOLDER_ANNOTATION).is_some_and(|holder| holder != user)
 }

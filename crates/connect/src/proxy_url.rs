@@ -11,7 +11,7 @@ pub struct ProxyUrl {
     written: String,
     pub(crate) scheme: Scheme,
     pub(crate) endpoint: Endpoint,
-    pub(crate) login: Option<Login>,
+    pub(crate) login: Option<Box<Login>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,10 +58,10 @@ impl FromStr for ProxyUrl {
         let login = (!login.is_empty()).then(|| {
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
             let decode = |text| percent_decode_str(text).collect();
-            Login { user: decode(user), password: decode(password) }
+            Box::new(Login { user: decode(user), password: decode(password) })
         });
         let too_long = |login: &Login| login.user.len().max(login.password.len()) > 255;
-        if scheme == Scheme::Socks5 && login.as_ref().is_some_and(too_long) {
+        if scheme == Scheme::Socks5 && login.as_deref().is_some_and(too_long) {
             return Err(UrlError::LongLogin);
         }
         let endpoint = Endpoint::parse(authority, default_port)?;

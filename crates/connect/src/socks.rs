@@ -25,7 +25,7 @@ pub(crate) async fn open(
     proxy: &ProxyUrl,
     server: &Endpoint,
 ) -> Result<(), LinkError> {
-    let outcome = exchange(stream, proxy.login.as_ref(), server).await;
+    let outcome = exchange(stream, proxy.login.as_deref(), server).await;
     let (proxy, server, answer) = (proxy.clone(), server.clone(), "SOCKS5");
     Err(match outcome {
         Ok(Outcome::Open) => return Ok(()),

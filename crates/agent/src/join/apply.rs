@@ -83,7 +83,9 @@ impl Membership<'_> {
         let link = towline_connect::Link::new(identity.route.clone(), identity.credentials());
         let key = Key::global(&identity.cluster);
         let clusters = Cache::<ManagedCluster>::of(&link.client(), Scope::named(&key));
-        clusters.until(&key, |cluster| is_member(cluster.as_deref()).then_some(())).await;
+        clusters
+            .until(&key, |cluster| is_member(cluster.as_deref(), &identity.user()).then_some(()))
+            .await;
         identity
     }
 

@@ -13,10 +13,7 @@ use super::{
     identity::Stored,
     renew,
 };
-use crate::{
-    enrol,
-    session::{Session, is_member},
-};
+use crate::{enrol, session::Session};
 
 enum Update {
     /// The same agent at the same hub. The session goes on.
@@ -143,7 +140,8 @@ impl Membership<'_> {
     /// Never less than the time between two heartbeats.
     fn patience(&self, session: &Session<'_>) -> Duration {
         let cluster = session.cluster().filter(|_| session.clusters.live_since().is_some());
-        let between_beats = cluster.filter(|c| is_member(Some(c))).map(|c| c.lease_duration() * 2);
+        let between_beats =
+            cluster.filter(|c| c.spec.hub_accepts_client).map(|c| c.lease_duration() * 2);
         self.options.hub_timeout.max(between_beats.unwrap_or_default())
     }
 

@@ -100,16 +100,18 @@ async fn announce(session: &Session<'_>, cluster: Option<&ManagedCluster>) -> Re
         })?;
     }
     // One by one, since the hub may allow some keys and refuse others.
-    let mut refused = Vec::new();
+    let mut refused = None;
     for label in &labels {
-        if let Err(error) =
-            update(session, |cluster| edit(cluster, "labels", std::slice::from_ref(label))).await
-        {
-            refused.push(format!("cannot change cluster label {}: {error}", label.0));
+        let updated =
+            update(session, |cluster| edit(cluster, "labels", std::slice::from_ref(label))).await;
+        if let Err(error) = updated {
+            let problem = format!("cannot change cluster label {}: {error}", label.0);
+            match (error.code(), options.sync_metadata) {
+                (Some(403), true) => refused = Some(problem),
+                (Some(403), false) => tracing::warn!("{problem}"),
+                _ => return Err(problem),
+            }
         }
-    }
-    if !refused.is_empty() {
-        return Err(refused.join("; "));
     }
     if is_first || options.sync_metadata {
         session
@@ -118,7 +120,7 @@ async fn announce(session: &Session<'_>, cluster: Option<&ManagedCluster>) -> Re
             .await
             .map_err(|failure| failure.to_string())?;
     }
-    Ok(())
+    refused.map_or(Ok(()), Err)
 }
 
 type Edit = (String, Option<String>);

@@ -176,7 +176,10 @@ fn plugin(exec: &Exec, files: &Files) -> Result<ExecPlugin, Invalid> {
             "Never" => Interactive::Never,
             "Always" => Interactive::Always,
             _ => {
-                return Err(("exec.interactiveMode", "must be Never, IfAvailable or Always".into()));
+                return Err((
+                    "exec.interactiveMode",
+                    "must be Never, IfAvailable or Always".into(),
+                ));
             }
         },
     })

@@ -1,0 +1,201 @@
+use towline_control::Scope;
+
+use crate::support::*;
+
+const LABEL: &str = "feature.open-cluster-management.io/addon-probe";
+
+/// Plays the add-on's manager.
+async fn register(cluster: &Cluster<'_>, namespace: &str, registration: Value) {
+    let path = cluster.there("probe");
+    cluster
+        .hub
+        .objects(ADDON)
+        .create_if_absent(&ADDON.object(&path, json!({"spec": {}})))
+        .await
+        .unwrap();
+    cluster
+        .hub
+        .patch_status(
+            ADDON,
+            &path,
+            json!({"namespace": namespace, "registrations": [registration]}),
+        )
+        .await;
+}
+
+async fn pending(cluster: &Cluster<'_>) -> Vec<Value> {
+    let labels = format!(
+        "open-cluster-management.io/cluster-name={},open-cluster-management.io/addon-name=probe",
+        cluster.name
+    );
+    let mut all = cluster.hub.list(CSR, Scope::labels(labels)).await;
+    all.retain(|request| request["status"]["conditions"].is_null());
+    all
+}
+
+async fn approve_next(cluster: &Cluster<'_>) {
+    cluster
+        .hub
+        .approve(
+            &until("a request", async || pending(cluster).await, |all| all.len() == 1).await[0],
+        )
+        .await;
+}
+
+async fn until_user(cluster: &Cluster<'_>, path: &str, user: &str) -> Secret {
+    let read = async || {
+        let secret = Secret::of(&cluster.local.until_present(SECRET, path).await);
+        (Api::new(&secret.access()).whoami().await.unwrap_or_default(), secret)
+    };
+    until(user, read, |(name, _)| name == user).await.1
+}
+
+#[tokio::test]
+async fn credentials_inherit_the_route_follow_changes_and_go_with_the_addon() {
+    let mut cluster = Cluster::joined("extended", &[]).await;
+    let path = "extended-late/probe-hub-kubeconfig";
+    register(&cluster, "extended-late", json!({"type": "kubeClient"})).await;
+    approve_next(&cluster).await;
+    let failed = cluster
+        .hub
+        .until_condition(ADDON, "extended/probe", "ClusterCertificateRotated", "False")
+        .await;
+    assert_says(text(&failed["message"]), "\"extended-late\" not found");
+    cluster.local.create(NAMESPACE, "extended-late", json!({})).await;
+    let first = until_user(
+        &cluster,
+        path,
+        "system:open-cluster-management:cluster:extended:addon:probe:agent:probe",
+    )
+    .await;
+    assert_eq!(first.access().route, cluster.way.route);
+    assert_eq!(
+        cluster.hub.get(ADDON, "extended/probe").await["status"]["registrations"][0]["kubeClient"]
+            ["driver"],
+        "csr"
+    );
+
+    let way = cluster.way.another(&hub().plane, "https", true).await;
+    cluster.offer(&way.route, &hub().token.expose());
+    let moved = Secret::of(
+        &cluster
+            .local
+            .until(SECRET, path, |secret| Secret::of(secret).access().route == way.route)
+            .await,
+    );
+    assert_eq!(moved.text("tls.crt"), first.text("tls.crt"));
+
+    register(
+        &cluster,
+        "extended",
+        json!({"type": "kubeClient", "kubeClient": {"subject": {"user": "probe-2"}}}),
+    )
+    .await;
+    approve_next(&cluster).await;
+    until_user(&cluster, "extended/probe-hub-kubeconfig", "probe-2").await;
+    cluster.local.until_gone(SECRET, path).await;
+
+    cluster.agent = None;
+    cluster.hub.delete(ADDON, "extended/probe").await;
+    cluster.start(&[]);
+    cluster.local.until_gone(SECRET, "extended/probe-hub-kubeconfig").await;
+}
+
+#[tokio::test]
+async fn a_certificate_is_renewed_and_a_token_takes_its_place_under_the_other_driver() {
+    let mut cluster = Cluster::on(brief_hub(), member(), "rotated").await;
+    let path = cluster.here("probe-hub-kubeconfig");
+    cluster.join(&[]).await;
+    register(&cluster, "rotated", json!({"type": "kubeClient"})).await;
+    approve_next(&cluster).await;
+    let first = cluster.local.until_present(SECRET, &path).await;
+    approve_next(&cluster).await;
+    cluster
+        .local
+        .until(SECRET, &path, |secret| secret["data"]["tls.key"] != first["data"]["tls.key"])
+        .await;
+
+    cluster.start(&["--addon-kubeclient-registration-auth=token"]);
+    let user = "system:serviceaccount:rotated:probe-agent";
+    cluster
+        .hub
+        .until(ADDON, "rotated/probe", |addon| {
+            addon["status"]["registrations"][0]["kubeClient"]["subject"]["user"] == user
+        })
+        .await;
+    let agents = json!({"kind": "Group", "name": "system:open-cluster-management:rotated"});
+    cluster
+        .hub
+        .grant(
+            "rotated-tokens",
+            agents,
+            json!([rule(&[""], &["serviceaccounts/token"], &["create"])]),
+        )
+        .await;
+    let mut tokens = Vec::new();
+    for _ in 0..2 {
+        cluster.hub.delete(ACCOUNT, "rotated/probe-agent").await;
+        let message = format!(
+            "Ready (UID: {})",
+            uid(&cluster.hub.create(ACCOUNT, "rotated/probe-agent", json!({})).await)
+        );
+        let ready = json!({"type": "TokenInfrastructureReady", "status": "True", "reason": "Ready", "message": message, "lastTransitionTime": "2020-01-01T00:00:00Z"});
+        cluster.hub.patch_status(ADDON, "rotated/probe", json!({"conditions": [ready]})).await;
+        cluster
+            .local
+            .until(SECRET, &path, |s| {
+                s["data"]["token"].is_string() && !tokens.contains(&Secret::of(s))
+            })
+            .await;
+        tokens.push(until_user(&cluster, &path, user).await);
+    }
+    assert_eq!(tokens[1].0.keys().collect::<Vec<_>>(), ["cluster-name", "kubeconfig", "token"]);
+}
+
+#[tokio::test]
+async fn requests_stop_at_ten_that_wait() {
+    let cluster = Cluster::joined("asking-much", &[]).await;
+    let custom = |user: usize| json!({"type": "customSigner", "customSigner": {"signerName": "example.com/signer", "subject": {"user": user.to_string()}}});
+    for count in 1..=10 {
+        register(&cluster, "asking-much", custom(count)).await;
+        until("a request", async || pending(&cluster).await.len(), |pending| *pending == count)
+            .await;
+    }
+    register(&cluster, "asking-much", custom(11)).await;
+    let stopped = cluster
+        .hub
+        .until_condition(ADDON, "asking-much/probe", "ClusterCertificateRotated", "False")
+        .await;
+    assert_says(text(&stopped["message"]), "10 earlier requests");
+    let first = pending(&cluster).await.remove(0);
+    assert_eq!(first["spec"]["signerName"], "example.com/signer");
+    cluster.hub.approve(&first).await;
+    until("an eleventh request", async || cluster.requests().await.len(), |all| *all == 12).await;
+}
+
+#[tokio::test]
+async fn an_addons_lease_sets_its_condition_and_the_clusters_label() {
+    let mut cluster = Cluster::joined("watched", &[]).await;
+    let labelled = async |value: Value| {
+        hub().api().until(CLUSTER, "watched", |c| c["metadata"]["labels"][LABEL] == value).await
+    };
+    register(&cluster, "watched", json!({"type": "kubeClient"})).await;
+    let missing = cluster.hub.until_condition(ADDON, "watched/probe", "Available", "Unknown").await;
+    assert_eq!(missing["reason"], "ManagedClusterAddOnLeaseNotFound");
+    cluster.local.create(LEASE, "watched/probe", json!({})).await;
+    labelled(json!("unhealthy")).await;
+    let renew = async |ago: i64| {
+        let time = format!("{:.6}", jiff::Timestamp::now() - jiff::SignedDuration::from_secs(ago));
+        member().api().patch(LEASE, "watched/probe", json!({"spec": {"renewTime": time}})).await
+    };
+    renew(0).await;
+    labelled(json!("available")).await;
+    renew(298).await;
+    labelled(json!("unhealthy")).await;
+
+    cluster.agent = None;
+    cluster.set_lease_seconds(1).await;
+    labelled(json!("unreachable")).await;
+    cluster.hub.delete(ADDON, "watched/probe").await;
+    labelled(Value::Null).await;
+}

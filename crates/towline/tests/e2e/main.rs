@@ -1,0 +1,28 @@
+//! Towline's own binary against real API servers, through real proxies. The tests share control
+//! planes, and keep apart by their names.
+
+#![expect(clippy::unwrap_used, reason = "a helper's failure is its test's failure")]
+
+mod addons;
+mod admission;
+mod chaos;
+mod cli;
+mod credentials;
+mod delivery;
+mod drift;
+mod executors;
+mod feedback;
+mod identity;
+mod joining;
+mod leaving;
+mod liveness;
+mod ocm;
+mod ownership;
+mod proxies;
+mod routes;
+mod sandbox;
+mod sets;
+mod strategies;
+mod support;
+mod system;
+mod transport;

@@ -1,0 +1,182 @@
+//! Towline with Open Cluster Management's own `registration` and `work` programs, from the folder
+//! that `OCM_BIN` names.
+
+use std::path::Path;
+
+use towline_connect::StoredUser;
+use towline_sandbox::{Process, Program, Role};
+
+use crate::support::*;
+
+fn ocm(program: &str, command: &str, logs: &Path, kubeconfig: &Path, namespace: &str) -> Program {
+    let path = Path::new(&std::env::var_os("OCM_BIN").unwrap()).join(program);
+    let listen = format!("127.0.0.1:{}", towline_sandbox::free_port(None).unwrap());
+    let program = Program::new(&format!("ocm-{program}-{command}"), path, logs)
+        .args([command, "--disable-leader-election"]);
+    program.flag("kubeconfig", kubeconfig).flag("namespace", namespace).flag("listen", listen)
+}
+
+/// Starts OCM's two agents for a cluster. The second needs the first one's identity.
+async fn start_agents(cluster: &Cluster<'_>, plane: &Plane, join: impl Future) -> [Process; 2] {
+    let files = cluster.folder.join("hub-kubeconfig");
+    std::fs::create_dir_all(&files).unwrap();
+    let agent = |program| {
+        let agent = ocm(program, "agent", &cluster.folder, &plane.kubeconfig, &cluster.namespace);
+        agent
+            .flag("spoke-cluster-name", &cluster.name)
+            .flag("agent-id", "klusterlet")
+            .flag("hub-kubeconfig-dir", &files)
+    };
+    let registration = agent("registration")
+        .flag("bootstrap-kubeconfig", cluster.folder.join("bootstrap.kubeconfig"));
+    let registration =
+        world().group.start(registration.flag("hub-kubeconfig", files.join("kubeconfig"))).unwrap();
+    join.await;
+    until(
+        "the identity's files",
+        async || files.join("tls.key").exists() && files.join("kubeconfig").exists(),
+        |done| *done,
+    )
+    .await;
+    [
+        registration,
+        world()
+            .group
+            .start(agent("work").flag("workload-source-config", files.join("kubeconfig")))
+            .unwrap(),
+    ]
+}
+
+async fn with_agent_crds(name: &str) -> Plane {
+    let plane = Plane::start(name, Role::Member, YEAR).await;
+    towline_control::install::crds(&plane.api().0, &towline_api::agent_crds()).await.unwrap();
+    plane
+}
+
+/// Outside a pod, OCM's agent keeps its Secret in this namespace and no other.
+async fn in_ocms_namespace<'a>(hub: &'a Hub, plane: &Plane, name: &str) -> Cluster<'a> {
+    let mut cluster = Cluster::on(hub, plane, name).await;
+    cluster.namespace = "open-cluster-management-agent".into();
+    cluster.local.create(NAMESPACE, &cluster.namespace, json!({})).await;
+    cluster
+}
+
+async fn until_renewed(cluster: &Cluster<'_>) {
+    let first = cluster.identity().await;
+    until(
+        "a renewal",
+        async || cluster.identity().await,
+        |now| now.text("tls.crt") != first.text("tls.crt"),
+    )
+    .await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(ocm), ignore = "needs OCM_BIN")]
+async fn ocms_agent_joins_our_hub_renews_and_takes_work() {
+    // OCM counts the five minutes that a signer backdates, so it finds these certificates due at once.
+    let (hub, plane) =
+        tokio::join!(Hub::start("hub-for-ocm", "70s"), with_agent_crds("plane-for-ocm"));
+    let cluster = in_ocms_namespace(&hub, &plane, "theirs").await;
+    let _agents = start_agents(&cluster, &plane, cluster.accept()).await;
+    cluster.prove_delivery("1").await;
+    until_renewed(&cluster).await;
+    cluster.prove_delivery("2").await;
+    cluster.withdraw("proof").await;
+    assert!(cluster.local.get(CONFIG_MAP, &cluster.here("proof")).await.is_null());
+
+    let kept = cluster.prove_delivery("kept").await;
+    hub.towline(&["remove", "theirs", "--keep-workloads", "--yes"]).await.ok();
+    assert_eq!(uid(&cluster.local.get(CONFIG_MAP, &cluster.here("proof")).await), uid(&kept));
+    assert_eq!(cluster.way.direct_connections(), 0);
+}
+
+#[tokio::test]
+#[cfg_attr(not(ocm), ignore = "needs OCM_BIN")]
+async fn our_agent_joins_ocms_hub_renews_and_takes_work() {
+    let hub = Hub::bare("ocm-hub", "20s").await;
+    let api = hub.api();
+    towline_control::install::crds(&api.0, &towline_api::hub_crds()).await.unwrap();
+    let asking = rule(
+        &["certificates.k8s.io", "cluster.open-cluster-management.io"],
+        &["*"],
+        &["create", "get", "list", "watch"],
+    );
+    api.grant("bootstrap", json!({"kind": "User", "name": hub.token.user()}), json!([asking]))
+        .await;
+    let _controller = world()
+        .group
+        .start(ocm(
+            "registration",
+            "controller",
+            &hub.plane.folder,
+            &hub.plane.kubeconfig,
+            "default",
+        ))
+        .unwrap();
+
+    let mut cluster = Cluster::on(&hub, member(), "ours").await;
+    cluster.join(&[]).await;
+    cluster.prove_delivery("1").await;
+    until_renewed(&cluster).await;
+    cluster.prove_delivery("2").await;
+    cluster.hub.delete(CLUSTER, "ours").await;
+    cluster.local.until_gone(CONFIG_MAP, "ours/proof").await;
+    assert_eq!(cluster.way.direct_connections(), 0);
+}
+
+#[tokio::test]
+#[cfg_attr(not(ocm), ignore = "needs OCM_BIN")]
+async fn our_agent_takes_over_from_ocms_and_hands_back() {
+    let plane = with_agent_crds("plane-for-takeover").await;
+    let mut cluster = in_ocms_namespace(hub(), &plane, "switching").await;
+    write(
+        cluster.folder.join("bootstrap.kubeconfig"),
+        cluster.way.route.named_kubeconfig("bootstrap", &StoredUser::Token(&hub().token.expose())),
+    );
+    let theirs = start_agents(&cluster, &plane, cluster.accept()).await;
+    let manifests = |value| {
+        [
+            deployment("switching/app", "one"),
+            config_map("switching/app", value),
+            config_map("switching/dropped", "1"),
+        ]
+    };
+    let options = configured(
+        CONFIG_MAP,
+        "switching/app",
+        json!({"updateStrategy": {"type": "ServerSideApply"}}),
+    );
+    cluster.deliver("w", &manifests("1"), options.clone()).await;
+    let record = cluster.record("w");
+    cluster
+        .local
+        .until(RECORD, &record, |record| items(&record["status"]["appliedResources"]).len() == 3)
+        .await;
+    let local = cluster.local.clone();
+    let uids = async || {
+        let objects = [
+            local.get(DEPLOYMENT, "switching/app").await,
+            local.get(CONFIG_MAP, "switching/app").await,
+            local.get(RECORD, &record).await,
+        ];
+        objects.map(|object| uid(&object).to_owned())
+    };
+    let (before, identity) = (uids().await, cluster.identity().await);
+
+    drop(theirs);
+    cluster.start(&[]);
+    cluster.deliver("w", &manifests("2")[..2], options.clone()).await;
+    cluster.local.until_gone(CONFIG_MAP, "switching/dropped").await;
+    assert_eq!(uids().await, before);
+
+    cluster.agent = None;
+    std::fs::remove_dir_all(cluster.folder.join("hub-kubeconfig")).unwrap();
+    let _theirs = start_agents(&cluster, &plane, async {}).await;
+    cluster.deliver("w", &manifests("3")[..2], options).await;
+    assert_eq!(cluster.local.get(CONFIG_MAP, "switching/app").await["data"]["key"], "3");
+    assert_eq!((uids().await, cluster.requests().await.len()), (before, 1));
+    assert_eq!(cluster.identity().await.text("tls.crt"), identity.text("tls.crt"));
+    cluster.withdraw("w").await;
+    assert!(cluster.local.get(DEPLOYMENT, "switching/app").await.is_null());
+}

@@ -1,0 +1,135 @@
+//! `towline sandbox`, as a newcomer runs it.
+
+use std::{fs, os::unix::fs::symlink, path::Path, process::Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use towline_connect::Kubeconfig;
+use towline_sandbox::fleet::Folder;
+
+use crate::support::*;
+
+fn sandbox(folder: &Path, args: &[&str]) -> tokio::process::Command {
+    let mut sandbox = command(TOWLINE);
+    sandbox.arg("sandbox").args(args).arg("--dir").arg(folder);
+    sandbox
+}
+
+/// Takes the sandbox down even if its test fails.
+struct Guard<'a>(&'a Path);
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        let _ = sandbox(self.0, &["down"]).as_std_mut().output();
+    }
+}
+
+/// The command lines that name the folder.
+async fn processes(folder: &Path) -> Vec<String> {
+    let all = run(command("ps").args(["-A", "-ww", "-o", "args="])).await.ok();
+    all.lines().filter(|line| line.contains(folder.to_str().unwrap())).map(str::to_owned).collect()
+}
+
+fn signal(id: u32, signal: Signal) {
+    kill_process(Pid::from_raw(id.try_into().unwrap()).unwrap(), signal).unwrap();
+}
+
+#[tokio::test]
+async fn a_fleet_comes_up_is_kept_running_goes_down_and_comes_back_with_its_data() {
+    let folder = world().folder.join("a sandbox");
+    let _guard = Guard(&folder);
+    let said = run(&mut sandbox(&folder, &["up"])).await.ok();
+    ["member2", "pods are created but don't start", "export KUBECONFIG='"]
+        .into_iter()
+        .for_each(|part| assert_says(&said, part));
+    let api = |name: &str| {
+        Api::new(
+            &Kubeconfig::read(&folder.join(format!("{name}.kubeconfig")))
+                .unwrap()
+                .access(None)
+                .unwrap(),
+        )
+    };
+    let sample = api("member2").get(DEPLOYMENT, "default/hello").await;
+    let route = Secret::of(
+        &api("member1").get(SECRET, "open-cluster-management-agent/hub-kubeconfig-secret").await,
+    )
+    .access()
+    .route;
+    assert!(route.proxy.is_some() && route.server.endpoint().host.ends_with(".invalid"));
+
+    let agent = || {
+        Folder::new(Some(&folder))
+            .unwrap()
+            .running()
+            .unwrap()
+            .processes
+            .into_iter()
+            .find(|p| p.name == "member1-agent")
+            .unwrap()
+    };
+    signal(agent().pid.unwrap(), Signal::KILL);
+    kubectl(
+        &folder.join("hub.kubeconfig"),
+        &["apply", "-f", folder.join("example.yaml").to_str().unwrap()],
+    )
+    .await
+    .ok();
+    api("member1").until_present(CONFIG_MAP, "default/greeting").await;
+    assert_eq!(agent().restarts, 1);
+    assert_says(run(&mut sandbox(&folder, &["status"])).await.ok(), "greeting");
+    run(&mut sandbox(&folder, &["up"])).await.ok();
+
+    run(&mut sandbox(&folder, &["down"])).await.ok();
+    assert_eq!(processes(&folder).await, [""; 0]);
+    run(&mut sandbox(&folder, &["status"])).await.fails_with("is down");
+    assert_says(run(&mut sandbox(&folder, &["up"])).await.ok(), "greeting");
+    assert_eq!(uid(&api("member2").get(DEPLOYMENT, "default/hello").await), uid(&sample));
+    run(&mut sandbox(&folder, &["down", "--delete"])).await.ok();
+    assert!(!folder.exists());
+}
+
+#[tokio::test]
+async fn an_interrupted_start_leaves_no_process() {
+    let folder = world().folder.join("interrupted");
+    let _guard = Guard(&folder);
+    for interruption in [Signal::INT, Signal::KILL] {
+        let mut up =
+            sandbox(&folder, &["up", "--clusters=1"]).stderr(Stdio::null()).spawn().unwrap();
+        until(
+            "an API server",
+            async || processes(&folder).await,
+            |all| all.iter().any(|line| line.contains("kube-apiserver")),
+        )
+        .await;
+        signal(up.id().unwrap(), interruption);
+        assert!(!up.wait().await.unwrap().success());
+        if interruption == Signal::KILL {
+            run(&mut sandbox(&folder, &["down"])).await.ok();
+        }
+        assert_eq!(processes(&folder).await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_failed_start_says_why_and_leaves_no_process() {
+    let (assets, folder) = (scratch("broken-assets"), world().folder.join("failing"));
+    let _guard = Guard(&folder);
+    let up = async |folder: &Path| {
+        run(sandbox(folder, &["up"]).env("KUBEBUILDER_ASSETS", &assets)).await
+    };
+    up(&folder).await.fails_with("lacks etcd, kube-apiserver");
+    for (name, program) in [
+        ("etcd", "etcd"),
+        ("kubectl", "kubectl"),
+        ("kube-apiserver", "kubectl"),
+        ("kube-controller-manager", "kubectl"),
+    ] {
+        symlink(world().assets.program(program), assets.join(name)).unwrap();
+    }
+    up(&folder).await.fails_with("unknown flag: --bind-address");
+    assert_eq!(processes(&folder).await, [""; 0]);
+
+    up(&assets).await.fails_with("neither empty nor a sandbox");
+    run(&mut sandbox(&assets, &["down", "--delete"])).await.ok();
+    assert_eq!(fs::read_dir(&assets).unwrap().count(), 4);
+}

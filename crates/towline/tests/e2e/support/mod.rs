@@ -1,0 +1,17 @@
+mod api;
+mod cluster;
+mod manifests;
+mod run;
+mod waiting;
+mod world;
+
+pub(crate) use std::time::Duration;
+
+pub(crate) use api::*;
+pub(crate) use cluster::*;
+pub(crate) use manifests::*;
+pub(crate) use run::*;
+pub(crate) use serde_json::{Value, json};
+pub(crate) use towline_control::json::items;
+pub(crate) use waiting::*;
+pub(crate) use world::*;

@@ -1,0 +1,71 @@
+//! Commands, run to their end.
+
+use std::{ffi::OsStr, path::Path, process::Stdio};
+
+use tokio::process::Command;
+
+use super::{LIMIT, assert_says, world};
+
+pub(crate) const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
+
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) code: Option<i32>,
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+impl Ran {
+    /// Its output.
+    #[track_caller]
+    pub(crate) fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}{}", self.out, self.err);
+        self.out
+    }
+
+    /// Its error.
+    #[track_caller]
+    pub(crate) fn fails_with(self, part: &str) -> String {
+        assert_eq!(self.code, Some(1), "{self:?}");
+        assert_says(&self.err, part);
+        self.err
+    }
+}
+
+/// With nothing of the caller's cluster or proxy in its environment.
+pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for name in [
+        "KUBECONFIG",
+        "KUBERNETES_SERVICE_HOST",
+        "HTTPS_PROXY",
+        "HTTP_PROXY",
+        "NO_PROXY",
+        "TOWLINE_SANDBOX",
+    ] {
+        command.env_remove(name).env_remove(name.to_lowercase());
+    }
+    command.stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+pub(crate) async fn run(command: &mut Command) -> Ran {
+    let output = tokio::time::timeout(LIMIT * 2, command.output()).await.unwrap().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
+}
+
+pub(crate) async fn towline(kubeconfig: &Path, args: &[&str]) -> Ran {
+    run(command(TOWLINE).args(args).arg("--kubeconfig").arg(kubeconfig)).await
+}
+
+pub(crate) async fn kubectl(kubeconfig: &Path, args: &[&str]) -> Ran {
+    let mut kubectl = command(world().assets.program("kubectl"));
+    run(kubectl
+        .arg("--kubeconfig")
+        .arg(kubeconfig)
+        .arg("--cache-dir")
+        .arg(world().folder.join("kubectl"))
+        .args(args))
+    .await
+}

@@ -1,0 +1,219 @@
+//! The control planes that tests run on. They end with the test process.
+
+use std::{
+    fs::{self, File},
+    ops::Deref,
+    path::{Path, PathBuf},
+    sync::{LazyLock, Mutex},
+};
+
+use serde_json::{Value, json};
+use towline_control::lock;
+use towline_sandbox::{
+    Assets, BootstrapToken, ControlPlane, Etcd, Group, Process, Program, Role, free_port,
+};
+
+use super::{Api, Ran, TOWLINE, towline, until};
+
+pub(crate) struct World {
+    /// Holds every process's log until the next run.
+    pub(crate) folder: PathBuf,
+    pub(crate) assets: Assets,
+    pub(crate) group: Group,
+    _lock: File,
+}
+
+pub(crate) fn world() -> &'static World {
+    static WORLD: LazyLock<World> = LazyLock::new(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("e2e");
+        let lock = File::create(folder.with_extension("lock")).unwrap();
+        lock.lock().unwrap();
+        let _ = fs::remove_dir_all(&folder);
+        fs::create_dir_all(&folder).unwrap();
+        World {
+            folder,
+            assets: apart(async || Assets::locate(|_| {}).await.unwrap()),
+            group: Group::new(None).unwrap(),
+            _lock: lock,
+        }
+    });
+    &WORLD
+}
+
+/// Runs on a runtime of its own, for what outlives the test that needs it first.
+fn apart<T: Send>(work: impl AsyncFnOnce() -> T + Send) -> T {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    std::thread::scope(|scope| scope.spawn(|| runtime().block_on(work())).join().unwrap())
+}
+
+/// A new folder for one test's files.
+pub(crate) fn scratch(name: &str) -> PathBuf {
+    let folder = world().folder.join(name);
+    fs::create_dir(&folder).unwrap();
+    folder
+}
+
+pub(crate) fn write(path: PathBuf, contents: impl AsRef<[u8]>) -> PathBuf {
+    let draft = path.with_extension("draft");
+    fs::write(&draft, contents).and_then(|()| fs::rename(&draft, &path)).unwrap();
+    path
+}
+
+/// A control plane with its own etcd.
+pub(crate) struct Plane {
+    plane: ControlPlane,
+    pub(crate) folder: PathBuf,
+    pub(crate) etcd: Etcd,
+    programs: [Program; 3],
+    processes: Mutex<Vec<Process>>,
+}
+
+impl Deref for Plane {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        &self.plane
+    }
+}
+
+impl Plane {
+    pub(crate) async fn start(name: &str, role: Role, certificate_lifetime: &str) -> Self {
+        let (folder, assets, port) = (scratch(name), &world().assets, || free_port(None).unwrap());
+        let etcd = Etcd::prepare(&folder.join("etcd"), port(), port()).unwrap();
+        let plane = ControlPlane::prepare(&folder, name, role, port()).unwrap();
+        let agents = ["system:open-cluster-management:managed-clusters", "system:serviceaccounts"];
+        let rules = json!([{"level": "Metadata", "userGroups": agents}]);
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"], "rules": rules});
+        let programs = [
+            etcd.program(assets, &folder),
+            (plane.api_server(assets, &etcd, &folder))
+                .flag("audit-policy-file", write(folder.join("audit.json"), policy.to_string()))
+                .flag("audit-log-path", folder.join("audit.log")),
+            plane
+                .controller_manager(assets, &folder)
+                .flag("cluster-signing-duration", certificate_lifetime),
+        ];
+        let started = Self { plane, folder, etcd, programs, processes: Mutex::default() };
+        started.resume().await;
+        started
+    }
+
+    pub(crate) fn stop(&self) {
+        lock(&self.processes).clear();
+    }
+
+    pub(crate) async fn resume(&self) {
+        let start = |index: usize| {
+            lock(&self.processes).push(world().group.start(self.programs[index].clone()).unwrap())
+        };
+        [0, 1].into_iter().for_each(start);
+        let client = self.api().0;
+        until("the API server", async || ControlPlane::check_ready(&client).await, Result::is_ok)
+            .await
+            .unwrap();
+        start(2);
+    }
+
+    pub(crate) fn api(&self) -> Api {
+        Api::new(&self.access)
+    }
+
+    /// Each request so far, as `verb resource`, of the users whose names start with `user`.
+    pub(crate) fn requests_of(&self, user: &str) -> Vec<String> {
+        let (log, needle) = (
+            fs::read_to_string(self.folder.join("audit.log")).unwrap(),
+            format!("\"username\":\"{user}"),
+        );
+        let events = log
+            .lines()
+            .filter(|line| line.contains(&needle))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        events
+            .map(|event| {
+                format!(
+                    "{} {}",
+                    super::text(&event["verb"]),
+                    super::text(&event["objectRef"]["resource"])
+                )
+            })
+            .collect()
+    }
+}
+
+pub(crate) struct Hub {
+    pub(crate) plane: Plane,
+    pub(crate) token: BootstrapToken,
+    /// Clusters that ask with it are accepted at once.
+    pub(crate) trusted_token: BootstrapToken,
+    pub(crate) controller: Mutex<Option<Process>>,
+}
+
+impl Hub {
+    /// With no controller yet.
+    pub(crate) async fn bare(name: &str, certificate_lifetime: &str) -> Self {
+        let plane = Plane::start(name, Role::Hub, certificate_lifetime).await;
+        let [token, trusted_token] = [(); 2].map(|()| BootstrapToken::generate().unwrap());
+        for token in [&token, &trusted_token] {
+            token.install(&plane.api().0).await.unwrap();
+        }
+        Self { plane, token, trusted_token, controller: Mutex::default() }
+    }
+
+    pub(crate) async fn start(name: &str, certificate_lifetime: &str) -> Self {
+        let hub = Self::bare(name, certificate_lifetime).await;
+        hub.run_controller(&[]);
+        hub.until_logged("the hub is running").await;
+        hub
+    }
+
+    pub(crate) fn run_controller(&self, args: &[&str]) {
+        let program = Program::new("hub", TOWLINE, &self.plane.folder)
+            .args(["hub", "--agent-label-keys=zone"])
+            .args(args);
+        let program = program
+            .flag("kubeconfig", &self.plane.kubeconfig)
+            .flag("auto-approved-csr-users", self.trusted_token.user());
+        let mut controller = lock(&self.controller);
+        *controller = None;
+        *controller = Some(world().group.start(program).unwrap());
+    }
+
+    pub(crate) async fn until_logged(&self, part: &str) {
+        until(
+            part,
+            async || lock(&self.controller).as_ref().unwrap().log(),
+            |log| log.contains(part),
+        )
+        .await;
+    }
+
+    pub(crate) fn api(&self) -> Api {
+        self.plane.api()
+    }
+
+    pub(crate) async fn towline(&self, args: &[&str]) -> Ran {
+        towline(&self.plane.kubeconfig, args).await
+    }
+}
+
+pub(crate) const YEAR: &str = "8760h";
+
+pub(crate) fn hub() -> &'static Hub {
+    static HUB: LazyLock<Hub> =
+        LazyLock::new(|| apart(async || Hub::start("shared-hub", YEAR).await));
+    &HUB
+}
+
+/// A second hub, whose certificates last 20 s.
+pub(crate) fn brief_hub() -> &'static Hub {
+    static HUB: LazyLock<Hub> =
+        LazyLock::new(|| apart(async || Hub::start("brief-hub", "20s").await));
+    &HUB
+}
+
+/// The cluster that all agents run on, each under its own name and in its own namespace.
+pub(crate) fn member() -> &'static Plane {
+    static MEMBER: LazyLock<Plane> =
+        LazyLock::new(|| apart(async || Plane::start("shared-member", Role::Member, YEAR).await));
+    &MEMBER
+}
