@@ -23,7 +23,7 @@ use towline_control::{install, persist};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("bootstrap {0}")]
-    Bootstrap(#[from] KubeconfigError),
+    Bootstrap(KubeconfigError),
     #[error("{0}")]
     Options(String),
 }
@@ -31,7 +31,7 @@ pub enum Error {
 /// Runs the agent on the cluster behind `local` until the future is dropped.
 pub async fn run(local: Client, options: Options) -> Result<Infallible, Error> {
     let options = options.checked().map_err(Error::Options)?;
-    join::check_before_start(&local, &options).await?;
+    join::check_before_start(&local, &options).await.map_err(Error::Bootstrap)?;
     persist(|| install::namespace(&local, &options.namespace)).await;
     let crds = towline_api::agent_crds();
     persist(|| install::crds(&local, &crds)).await;

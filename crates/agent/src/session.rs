@@ -29,7 +29,7 @@ pub(crate) struct Session<'a> {
     pub(crate) local: &'a Client,
     pub(crate) link: Link,
     pub(crate) hub: Client,
-    /// Its route and certificate can change; its names and its hub cannot.
+    /// Only its certificate can change.
     pub(crate) identity: watch::Sender<Identity>,
     /// The agent's own notes, which outlive it.
     pub(crate) notes: &'a Watched,
@@ -79,6 +79,14 @@ impl<'a> Session<'a> {
         self.clusters.get(&Key::global(&self.name))
     }
 
+    pub(crate) fn is_member(&self, cluster: Option<&ManagedCluster>) -> bool {
+        is_member(cluster, &self.identity.borrow().user())
+    }
+
+    pub(crate) fn is_shut_out(&self, cluster: Option<&ManagedCluster>) -> bool {
+        cluster.is_some_and(|cluster| shuts_out(cluster, &self.identity.borrow().user()))
+    }
+
     /// Waits until our ManagedCluster, or its absence, passes `test`.
     pub(crate) async fn until(&self, test: impl Fn(Option<&ManagedCluster>) -> bool) {
         self.clusters
@@ -98,7 +106,7 @@ impl<'a> Session<'a> {
     /// Dropping a part closes its watches, which the hub would let run on after a denial.
     pub(crate) async fn run(&self) -> Infallible {
         let user = self.identity.borrow().user();
-        let is_member = |cluster: Option<&ManagedCluster>| is_member(cluster, &user);
+        let is_member = |cluster: Option<&ManagedCluster>| self.is_member(cluster);
         let membership = async {
             loop {
                 self.until(is_member).await;
@@ -124,16 +132,11 @@ impl<'a> Session<'a> {
             }
         };
         let delivery = async {
-            loop {
-                tokio::select! {
-                    () = self.until(is_member) => {}
-                    () = self.until_only_work_remains() => {}
-                }
-                tokio::select! {
-                    never = work::run(self) => return never,
-                    () = self.until(|cluster| cluster.is_some_and(|c| shuts_out(c, &user))) => {}
-                }
+            tokio::select! {
+                () = self.until(is_member) => {}
+                () = self.until_only_work_remains() => {}
             }
+            work::run(self).await
         };
         tokio::select! {
             never = membership => never,

@@ -54,7 +54,7 @@ impl Condition {
             type_: type_.to_owned(),
             status: status.into(),
             reason: reason.to_owned(),
-            message: message.as_ref().chars().take(MAX_MESSAGE_CHARS).collect(),
+            message: abridge(message.as_ref(), MAX_MESSAGE_CHARS),
             last_transition_time: Time::default(),
             observed_generation: None,
         }
@@ -103,6 +103,20 @@ impl Conditions {
     }
 }
 
+/// Leaves out the middle of a long message: the API server quotes a value, and then gives its verdict.
+pub fn abridge(message: &str, max_chars: usize) -> String {
+    let (length, half) = (message.chars().count(), max_chars.saturating_sub(5) / 2);
+    if length <= max_chars {
+        return message.to_owned();
+    }
+    message
+        .chars()
+        .take(half)
+        .chain(" ... ".chars())
+        .chain(message.chars().skip(length - half))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,8 +136,8 @@ mod tests {
     }
 
     #[test]
-    fn a_long_message_is_cut_between_characters() {
-        let condition = Condition::new("Ready", false, "Failed", "é".repeat(40_000));
-        assert_eq!(condition.message, "é".repeat(MAX_MESSAGE_CHARS));
+    fn a_long_message_keeps_both_ends() {
+        assert_eq!(abridge(&format!("ab{}yz", "é".repeat(40_000)), 11), "abé ... éyz");
+        assert_eq!(abridge("short", 11), "short");
     }
 }

@@ -18,7 +18,7 @@ mod time;
 pub mod work;
 pub mod work_status;
 
-pub use condition::{Condition, ConditionStatus, Conditions};
+pub use condition::{Condition, ConditionStatus, Conditions, abridge};
 pub use crds::{agent_crds, all_crds, hub_crds};
 pub use quantity::{Amount, Quantity, QuantityError};
 pub use time::Time;

@@ -16,6 +16,8 @@ pub const CLUSTER_UID_ANNOTATION: &str = "towline.dev/cluster-uid";
 /// On a ManagedCluster whose name has changed hands: the only user that may act for it, or ""
 /// while nobody may.
 pub const HOLDER_ANNOTATION: &str = "towline.dev/agent";
+/// On a ManagedCluster that its agent has created again: the user that it has a certificate for.
+pub const RETURNING_ANNOTATION: &str = "towline.dev/returning-agent";
 /// On a ManagedCluster that is removed on purpose: how, as a comma-separated list of options.
 pub const REMOVAL_ANNOTATION: &str = "towline.dev/removal";
 

@@ -141,8 +141,9 @@ impl RequestError {
 }
 
 fn describe(status: &kube::core::Status) -> String {
-    // A gateway's error page lands here whole.
-    let message: String = status.message.trim().chars().take(2000).collect();
+    // A gateway's error page lands here whole, with a sentence from kube as its reason.
+    let limit = if status.reason.contains(' ') { 500 } else { usize::MAX };
+    let message: String = status.message.trim().chars().take(limit).collect();
     match status.code {
         401 => "the server rejected our credentials (401 Unauthorized)".to_owned(),
         403 => format!("the server denied access (403 Forbidden): {message}"),
@@ -193,5 +194,10 @@ fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn 
 }
 
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    chain(error).last().unwrap_or(error).to_string()
+    let cause = chain(error).last().unwrap_or(error);
+    // rustls words this one for programmers, and h2 passes it on as text.
+    match cause.to_string() {
+        text if text.contains("close_notify") => "the other side closed it".into(),
+        text => text,
+    }
 }

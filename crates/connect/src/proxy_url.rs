@@ -8,7 +8,7 @@ use crate::{Endpoint, UrlError};
 #[derive(Clone, PartialEq, Eq)]
 pub struct ProxyUrl {
     /// As the user wrote it, for the kubeconfigs that we derive.
-    written: String,
+    written: Box<str>,
     pub(crate) scheme: Scheme,
     pub(crate) endpoint: Endpoint,
     pub(crate) login: Option<Box<Login>>,
@@ -65,7 +65,7 @@ impl FromStr for ProxyUrl {
             return Err(UrlError::LongLogin);
         }
         let endpoint = Endpoint::parse(authority, default_port)?;
-        Ok(Self { written: format!("{name}://{rest}"), scheme, endpoint, login })
+        Ok(Self { written: format!("{name}://{rest}").into(), scheme, endpoint, login })
     }
 }
 

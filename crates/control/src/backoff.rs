@@ -46,7 +46,7 @@ impl Backoff {
     /// Logs why we wait, then waits.
     pub async fn wait_after(&mut self, failure: impl Display) {
         if self.is_news(&failure) {
-            tracing::warn!("{failure}; will keep trying");
+            tracing::warn!("{failure} (will keep trying)");
         }
         sleep(self.next_wait()).await;
     }

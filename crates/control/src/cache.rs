@@ -11,8 +11,9 @@ use towline_connect::RequestError;
 use tracing::Instrument;
 
 use crate::{
-    Key, Objects, follow, json, lock,
-    objects::TOO_DEEP,
+    Key, Objects,
+    decode::OUTLINE,
+    follow, json, lock,
     store::{Change, Entry, Store},
 };
 
@@ -76,6 +77,7 @@ pub(crate) struct Shared<T> {
     pub(crate) store: Mutex<Store<T>>,
     pub(crate) health: watch::Sender<Health>,
     pub(crate) synced: watch::Sender<bool>,
+    pub(crate) suspended: watch::Sender<bool>,
     changes: watch::Sender<()>,
     project: fn(Value) -> Option<T>,
     listeners: Mutex<Vec<Listener<T>>>,
@@ -99,6 +101,7 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
             store: Mutex::new(Store::new()),
             health: watch::Sender::new(Health::Starting),
             synced: watch::Sender::new(false),
+            suspended: watch::Sender::new(false),
             changes: watch::Sender::new(()),
             project,
             listeners: Mutex::default(),
@@ -121,6 +124,11 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         let mut health = self.health();
         let settled = health.wait_for(|health| !matches!(health, Health::Starting)).await;
         settled.is_ok_and(|health| matches!(*health, Health::Live { .. }))
+    }
+
+    /// Closes the watch and keeps the contents, or lists and watches again.
+    pub fn suspend(&self, suspended: bool) {
+        self.shared.suspended.send_replace(suspended);
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
@@ -206,7 +214,7 @@ impl<T> Shared<T> {
         let version = json::metadata(&object, "resourceVersion").parse().unwrap_or(0);
         // Often half of an object, and never needed from a cache.
         json::map_at(&mut object, &["metadata"]).remove("managedFields");
-        let value = if object[TOO_DEEP] == true { None } else { (self.project)(object) };
+        let value = if object[OUTLINE] == true { None } else { (self.project)(object) };
         if value.is_none() {
             let kind = self.objects.plural();
             tracing::warn!(

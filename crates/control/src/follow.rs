@@ -11,10 +11,13 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep};
 use towline_connect::RequestError;
 
-use crate::{Backoff, Health, cache::Shared, json, lock, objects::parse_item};
+use crate::{Backoff, Health, cache::Shared, decode, json, lock};
 
 /// A watch that lasts this long has worked, and the next one may follow at once.
 const STEADY: Duration = Duration::from_secs(1);
+
+/// A cut that mends at once, or a role that arrives a moment late, is not worth a log line.
+const QUIET_FAILURES: u64 = 2;
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -32,15 +35,33 @@ enum Interruption {
 }
 
 pub(crate) async fn run<T: PartialEq>(cache: Arc<Shared<T>>) {
+    let mut suspended = cache.suspended.subscribe();
+    while suspended.wait_for(|suspended| !suspended).await.is_ok() {
+        tokio::select! {
+            () = follow(&cache) => {}
+            _ = suspended.wait_for(|suspended| *suspended) => {}
+        }
+        cache
+            .health
+            .send_replace(Health::Failing(RequestError::Other("the watch is suspended".into())));
+    }
+}
+
+async fn follow<T: PartialEq>(cache: &Shared<T>) {
     let kind = cache.objects.plural();
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut failures) = (Backoff::default(), 0);
     let mut version = None;
+    // When the view was unbroken from, and when a cut ended it.
+    let mut before_cut: Option<(Instant, Instant)> = None;
     loop {
         let started = Instant::now();
         let outcome = match &mut version {
-            Some(version) => watch(&cache, version).await,
-            None => match list(&cache).await {
+            Some(version) => watch(cache, version, before_cut.take()).await,
+            None => match list(cache).await {
                 Ok(listed) => {
+                    if failures > QUIET_FAILURES {
+                        tracing::info!("watching {kind} again");
+                    }
                     version = Some(listed);
                     continue;
                 }
@@ -48,17 +69,26 @@ pub(crate) async fn run<T: PartialEq>(cache: Arc<Shared<T>>) {
             },
         };
         if started.elapsed() > STEADY && !matches!(outcome, Err(Interruption::Lost(_))) {
-            backoff = Backoff::default();
+            (backoff, failures) = (Backoff::default(), 0);
         }
-        if matches!(outcome, Err(Interruption::Lost(_))) {
-            version = None;
+        match (&outcome, &*cache.health.borrow()) {
+            (Err(Interruption::Lost(_)), _) => version = None,
+            (Err(Interruption::Cut(_)), Health::Live { since }) => {
+                before_cut = Some((*since, Instant::now()))
+            }
+            _ => {}
         }
         match outcome {
             Err(Interruption::Cut(error) | Interruption::Lost(error))
                 if error.code() != Some(410) =>
             {
                 cache.health.send_replace(Health::Failing(error.clone()));
-                backoff.wait_after(format!("cannot watch {kind}: {error}")).await;
+                failures += 1;
+                if failures > QUIET_FAILURES {
+                    backoff.wait_after(format!("cannot watch {kind}: {error}")).await;
+                } else {
+                    sleep(backoff.next_wait()).await;
+                }
             }
             _ => sleep(backoff.next_wait()).await,
         }
@@ -75,15 +105,19 @@ async fn list<T: PartialEq>(cache: &Shared<T>) -> Result<String, RequestError> {
     Ok(version)
 }
 
-async fn watch<T: PartialEq>(cache: &Shared<T>, version: &mut String) -> Result<(), Interruption> {
+async fn watch<T: PartialEq>(
+    cache: &Shared<T>,
+    version: &mut String,
+    before_cut: Option<(Instant, Instant)>,
+) -> Result<(), Interruption> {
     let events = cache.objects.watch(&cache.scope, version).await.map_err(Interruption::Lost)?;
     cache.health.send_if_modified(|health| {
-        if matches!(health, Health::Failing(_)) {
-            tracing::info!("watching {} again", cache.objects.plural());
-        }
         let is_new = !matches!(health, Health::Live { .. });
         if is_new {
-            *health = Health::Live { since: Instant::now() };
+            // A watch that resumes at once has missed nothing.
+            let unbroken = before_cut.filter(|(_, cut)| cut.elapsed() < STEADY);
+            *health =
+                Health::Live { since: unbroken.map_or_else(Instant::now, |(since, _)| since) };
         }
         is_new
     });
@@ -105,7 +139,7 @@ fn observe<T: PartialEq>(cache: &Shared<T>, event: &Event<'_>) -> Result<String,
     if event.type_ == "ERROR" {
         return Err(RequestError::Status(serde_json::from_str(event.object.get())?));
     }
-    let object = parse_item(event.object)?;
+    let object = decode::object_or_outline(event.object.get())?;
     let version = json::metadata(&object, "resourceVersion").to_owned();
     if event.type_ != "BOOKMARK" {
         let (key, entry) = cache.entry(object);

@@ -31,7 +31,7 @@ pub async fn crds(client: &Client, crds: &[CustomResourceDefinition]) -> Result<
             .as_ref()
             .map(|live| json::annotation(live, CRD_DIGEST))
         {
-            None => objects.create_if_absent(&wanted).await.step(&step)?,
+            None => objects.create_if_absent(&wanted).await.map(drop).step(&step)?,
             Some(None) => tracing::info!("leaving CRD {key} as it is: Towline did not install it"),
             Some(digest) if digest == json::annotation(&wanted, CRD_DIGEST) => {}
             Some(_) => drop(objects.apply(&wanted, FIELD_MANAGER, true).await.step(&step)?),

@@ -3,6 +3,7 @@
 
 mod backoff;
 mod cache;
+mod decode;
 mod failure;
 mod follow;
 pub mod install;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use towline_connect::RequestError;
 
-use crate::{Key, Scope, json};
+use crate::{Key, Scope, decode, json};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const PAGE_SIZE: &str = "500";
@@ -59,7 +59,7 @@ impl Objects {
     }
 
     pub async fn get_as<K: DeserializeOwned>(&self, key: &Key) -> Result<Option<K>, RequestError> {
-        Ok(self.get(key).await?.map(serde_json::from_value).transpose()?)
+        Ok(self.get(key).await?.map(decode::typed).transpose()?)
     }
 
     pub async fn create(&self, object: &impl Serialize) -> Result<Value, RequestError> {
@@ -92,11 +92,11 @@ impl Objects {
         build(Method::POST, &path, &[("dryRun", "All")], JSON, serde_json::to_vec(object)?)
     }
 
-    /// Creates the object unless one of its name exists.
-    pub async fn create_if_absent(&self, object: &impl Serialize) -> Result<(), RequestError> {
+    /// Creates the object unless one of its name exists, and says whether it did.
+    pub async fn create_if_absent(&self, object: &impl Serialize) -> Result<bool, RequestError> {
         match self.create(object).await {
-            Err(error) if !error.is_conflict() => Err(error),
-            _ => Ok(()),
+            Err(error) if error.is_conflict() => Ok(false),
+            created => created.map(|_| true),
         }
     }
 
@@ -165,7 +165,7 @@ impl Objects {
             let request = self.read(scope, &[("limit", PAGE_SIZE), ("continue", &next)], "List")?;
             let page: Page = serde_json::from_str(&self.client.request_text(request).await?)?;
             for item in page.items.into_iter().flatten() {
-                each(parse_item(&item)?);
+                each(decode::object_or_outline(item.get())?);
             }
             let field = |name: &str| page.metadata[name].as_str().unwrap_or_default().to_owned();
             next = field("continue");
@@ -181,7 +181,7 @@ impl Objects {
         scope: &Scope,
     ) -> Result<Vec<K>, RequestError> {
         let mut found = Vec::new();
-        self.list(scope, |object| found.extend(serde_json::from_value(object).ok())).await?;
+        self.list(scope, |object| found.extend(decode::typed(object).ok())).await?;
         Ok(found)
     }
 
@@ -238,11 +238,13 @@ impl Objects {
         content_type: &str,
         body: &Value,
     ) -> Result<Value, RequestError> {
-        self.send(build(method, path, query, content_type, serde_json::to_vec(body)?)?).await
+        let request = build(method, path, query, content_type, serde_json::to_vec(body)?)?;
+        // The write has happened, whatever the answer holds.
+        Ok(decode::object_or_outline(&self.client.request_text(request).await?)?)
     }
 
     async fn send(&self, request: Request<Vec<u8>>) -> Result<Value, RequestError> {
-        Ok(serde_json::from_str(&self.client.request_text(request).await?)?)
+        Ok(decode::object(&self.client.request_text(request).await?)?)
     }
 
     fn root(&self) -> Result<String, RequestError> {
@@ -264,28 +266,6 @@ impl Objects {
         Ok(format!("{}/{}", self.collection(&key.namespace)?, segment(&key.name)?))
     }
 }
-
-/// An object nested too deeply to parse is reduced to its metadata, so that it fails alone.
-pub(crate) fn parse_item(item: &RawValue) -> serde_json::Result<Value> {
-    #[derive(Serialize, Deserialize)]
-    struct Outline {
-        metadata: Identity,
-    }
-    #[derive(Serialize, Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Identity {
-        namespace: Option<String>,
-        name: Option<String>,
-        resource_version: Option<String>,
-    }
-    serde_json::from_str(item.get()).or_else(|_| {
-        let Outline { metadata } = serde_json::from_str(item.get())?;
-        Ok(json!({ "metadata": metadata, TOO_DEEP: true }))
-    })
-}
-
-/// Marks what [`parse_item`] has reduced.
-pub(crate) const TOO_DEEP: &str = "towline.dev/too-deep";
 
 /// The server unescapes a path before it routes it, so some names cannot be sent at all.
 fn segment(text: &str) -> Result<impl std::fmt::Display, RequestError> {
@@ -336,13 +316,5 @@ mod tests {
         for name in ["", "..", "a/status", "a%2Fb"] {
             assert!(segment(name).is_err(), "{name}");
         }
-    }
-
-    #[test]
-    fn a_deeply_nested_object_keeps_its_name() {
-        let text =
-            format!(r#"{{"metadata":{{"name":"a"}},"x":{}{}}}"#, "[".repeat(500), "]".repeat(500));
-        let outline = parse_item(&RawValue::from_string(text).unwrap()).unwrap();
-        assert_eq!((Key::of_json(&outline), &outline[TOO_DEEP]), (Key::global("a"), &json!(true)));
     }
 }

@@ -7,7 +7,7 @@ use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
 use crate::{
-    Error, Found, Location,
+    Budget, Error, Found, Location,
     location::{Comparison, Steps},
     scanner::Scanner,
 };
@@ -58,7 +58,8 @@ impl<'a> Item<'a> {
 }
 
 /// The places that jq's `del(expression)` would remove.
-pub fn select(expression: &str, document: &Value) -> Result<Vec<Location>, Error> {
+pub fn select(expression: &str, document: &Value, budget: &Budget) -> Result<Vec<Location>, Error> {
+    let mut steps = budget.open(expression)?;
     let filter = Scanner::read(expression, pipe)?;
     let location = |item| match item {
         Item::At(found) if found.location.is_empty() => {
@@ -68,7 +69,7 @@ pub fn select(expression: &str, document: &Value) -> Result<Vec<Location>, Error
         Item::Computed(Value::Null) => None,
         Item::Computed(_) => Some(Err(Error::Evaluation("it gives a value, not a path".into()))),
     };
-    run(&filter, &Item::At(Found::root(document)), &mut Steps::default())?
+    run(&filter, &Item::At(Found::root(document)), &mut steps)?
         .into_iter()
         .filter_map(location)
         .collect()
@@ -202,11 +203,7 @@ fn run<'a>(
                 usize::try_from(*index).ok().or_else(from_end).and_then(|index| place.index(index)),
             )
         }
-        Filter::Each => {
-            let children = place.children();
-            steps.spend_on(&children)?;
-            children.into_iter().map(Item::At).collect()
-        }
+        Filter::Each => place.children(steps)?.into_iter().map(Item::At).collect(),
         Filter::Descend if matches!(input, Item::Computed(_)) => Vec::new(),
         Filter::Descend => place.descend(steps)?.into_iter().map(Item::At).collect(),
         Filter::Pipe(stages) => stages.iter().try_fold(vec![input.clone()], |items, stage| {
@@ -280,7 +277,7 @@ mod tests {
             Segment::Key(key) => format!("/{key}"),
             Segment::Index(index) => format!("/{index}"),
         };
-        Ok(select(expression, &document)?
+        Ok(select(expression, &document, &Budget::default())?
             .iter()
             .map(|location| location.iter().map(segment).collect())
             .collect())

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use crate::{
-    Error, Found,
+    Budget, Error, Found,
     location::{Comparison, Steps},
     scanner::Scanner,
 };
@@ -25,8 +25,16 @@ enum Operand {
 }
 
 /// What `path` selects. A missing key selects nothing; an index past the end is an error.
-pub fn select<'a>(path: &str, document: &'a Value) -> Result<Vec<Found<'a>>, Error> {
-    follow(&Scanner::read(path, steps)?, Found::root(document), &mut Steps::default())
+pub fn select<'a>(
+    path: &str,
+    document: &'a Value,
+    budget: &Budget,
+) -> Result<Vec<Found<'a>>, Error> {
+    if path.trim_start().starts_with('{') {
+        return Err(Error::Syntax("leave out the braces around the path".into()));
+    }
+    let mut spent = budget.open(path)?;
+    follow(&Scanner::read(path, steps)?, Found::root(document), &mut spent)
 }
 
 fn steps(scanner: &mut Scanner<'_>) -> Result<Vec<Step>, Error> {
@@ -118,9 +126,12 @@ fn take<'a>(step: &Step, inputs: &[Found<'a>], steps: &mut Steps) -> Result<Vec<
         return Ok(outputs);
     }
     for input in inputs.iter().filter(|input| !input.value.is_null()) {
+        if matches!(step, Step::Slice { .. } | Step::Filter(..)) {
+            steps.spend_on_children(input)?;
+        }
         let mut found = match step {
             Step::Field(name) => input.key(name).into_iter().collect(),
-            Step::Wildcard | Step::Union(_) => input.children(),
+            Step::Wildcard | Step::Union(_) => input.children(steps)?,
             Step::Descend => {
                 let has_children =
                     |found: &Found<'_>| found.value.is_object() || found.value.is_array();
@@ -231,26 +242,41 @@ mod tests {
             (".missing.deeper[0]", json!([])),
         ] {
             let document = document();
-            let found: Value =
-                select(path, &document).unwrap().iter().map(|f| f.value.clone()).collect();
+            let found: Value = select(path, &document, &Budget::default())
+                .unwrap()
+                .iter()
+                .map(|f| f.value.clone())
+                .collect();
             assert_eq!(found, expected, "{path}");
         }
     }
 
     #[test]
     fn limits_are_named() {
-        let error = |path: &str| select(path, &document()).unwrap_err();
+        let error = |path: &str| select(path, &document(), &Budget::default()).unwrap_err();
         assert_eq!(error(&".a".repeat(5000)), Error::TooLong);
         assert_eq!(error(&"[?(@".repeat(100)), Error::TooDeep);
         let deep = (0..40).fold(json!(1), |inner, _| json!([inner]));
-        assert!(matches!(select(&"[0,0]".repeat(40), &deep), Err(Error::TooCostly(_))));
+        assert!(matches!(
+            select(&"[0,0]".repeat(40), &deep, &Budget::default()),
+            Err(Error::TooCostly(_))
+        ));
+    }
+
+    #[test]
+    fn long_keys_and_many_expressions_are_charged_for() {
+        let (document, budget) =
+            (json!({"k".repeat(500_000): vec![0; 100_000]}), Budget::default());
+        assert!(matches!(select(".*[*]", &document, &budget), Err(Error::TooCostly(_))));
+        let refusal = (0..2000).find_map(|_| select(".*", &document, &budget).err());
+        assert!(refusal.unwrap().to_string().contains("all expressions together"));
     }
 
     proptest! {
         #[test]
         fn a_result_is_where_it_says(path in r#"(\.list|\.n|\.|\*|\[|\]|\?\(|\)|@|==|:|,|-1|0|9223372036854775807|"|\\|é){0,10}"#) {
             let document = document();
-            for found in select(&path, &document).unwrap_or_default() {
+            for found in select(&path, &document, &Budget::default()).unwrap_or_default() {
                 let at = found.location.iter().fold(&document, |value, segment| match segment {
                     crate::Segment::Key(key) => &value[key],
                     crate::Segment::Index(index) => &value[index],

@@ -8,7 +8,7 @@ mod location;
 mod metering;
 mod scanner;
 
-pub use location::{Found, Location, Segment};
+pub use location::{Budget, Found, Location, Segment};
 
 pub const MAX_EXPRESSION_BYTES: usize = 8192;
 const MAX_NESTING: usize = 64;

@@ -1,12 +1,13 @@
 //! Places within a JSON document.
 
-use std::cmp::Ordering;
+use std::{cell::Cell, cmp::Ordering};
 
 use serde_json::Value;
 
 use crate::Error;
 
 const MAX_STEPS: usize = 1_000_000;
+const MAX_GROUP_STEPS: usize = 10_000_000;
 
 pub type Location = Vec<Segment>;
 
@@ -47,12 +48,13 @@ impl<'a> Found<'a> {
         Some(self.child(Segment::Index(index), self.value.as_array()?.get(index)?))
     }
 
-    pub(crate) fn children(&self) -> Vec<Self> {
-        match self.value {
+    pub(crate) fn children(&self, steps: &mut Steps) -> Result<Vec<Self>, Error> {
+        steps.spend_on_children(self)?;
+        Ok(match self.value {
             Value::Object(fields) => fields.keys().filter_map(|key| self.key(key)).collect(),
             Value::Array(items) => (0..items.len()).filter_map(|index| self.index(index)).collect(),
             _ => Vec::new(),
-        }
+        })
     }
 
     /// This value and all below it, each before its children.
@@ -60,10 +62,18 @@ impl<'a> Found<'a> {
         let (mut all, mut stack) = (Vec::new(), vec![self]);
         while let Some(found) = stack.pop() {
             steps.spend_on([&found])?;
-            stack.extend(found.children().into_iter().rev());
+            stack.extend(found.children(steps)?.into_iter().rev());
             all.push(found);
         }
         Ok(all)
+    }
+
+    fn size(&self) -> usize {
+        let size = |segment: &Segment| match segment {
+            Segment::Key(key) => 1 + key.len() / 64,
+            Segment::Index(_) => 1,
+        };
+        1 + self.location.iter().map(size).sum::<usize>()
     }
 
     fn child(&self, segment: Segment, value: &'a Value) -> Self {
@@ -71,18 +81,48 @@ impl<'a> Found<'a> {
     }
 }
 
-/// Counts the work of one evaluation.
+/// The steps that a group of JSONPath and jq expressions may take together.
 #[derive(Default)]
-pub(crate) struct Steps(usize);
+pub struct Budget(Cell<usize>);
 
-impl Steps {
+impl Budget {
+    /// Starts on an expression, which costs a step for each of its bytes.
+    pub(crate) fn open(&self, source: &str) -> Result<Steps<'_>, Error> {
+        crate::check_length(source)?;
+        let mut steps = Steps { own: 0, budget: self };
+        steps.spend(source.len()).map(|()| steps)
+    }
+}
+
+/// Counts the work of one evaluation.
+pub(crate) struct Steps<'a> {
+    own: usize,
+    budget: &'a Budget,
+}
+
+impl Steps<'_> {
     pub(crate) fn spend(&mut self, steps: usize) -> Result<(), Error> {
-        self.0 = self.0.saturating_add(steps);
-        if self.0 > MAX_STEPS {
-            Err(Error::TooCostly(format!("{MAX_STEPS} steps")))
-        } else {
-            Ok(())
+        self.own = self.own.saturating_add(steps);
+        if self.own > MAX_STEPS {
+            return Err(Error::TooCostly(format!("{MAX_STEPS} steps")));
         }
+        self.budget.0.update(|spent| spent.saturating_add(steps));
+        match self.budget.0.get() > MAX_GROUP_STEPS {
+            true => Err(Error::TooCostly(format!(
+                "{MAX_GROUP_STEPS} steps for all expressions together"
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    /// Before they are made: each child holds a copy of its parent's location.
+    pub(crate) fn spend_on_children(&mut self, parent: &Found<'_>) -> Result<(), Error> {
+        let count = parent
+            .value
+            .as_array()
+            .map(Vec::len)
+            .or(parent.value.as_object().map(|fields| fields.len()));
+        self.spend(count.unwrap_or(0).saturating_mul(parent.size()))
     }
 
     /// A result costs what its location takes to hold.
@@ -90,13 +130,7 @@ impl Steps {
         &mut self,
         all: impl IntoIterator<Item = &'a Found<'b>>,
     ) -> Result<(), Error> {
-        let size = |segment: &Segment| match segment {
-            Segment::Key(key) => 1 + key.len() / 64,
-            Segment::Index(_) => 1,
-        };
-        self.spend(
-            all.into_iter().map(|found| 1 + found.location.iter().map(size).sum::<usize>()).sum(),
-        )
+        self.spend(all.into_iter().map(Found::size).sum())
     }
 }
 

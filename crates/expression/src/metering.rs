@@ -26,11 +26,16 @@ const AT_MOST: &str = "@atMost";
 
 /// Functions whose work is not linear in their input, with the most that each operand may be, the
 /// receiver first: a number's value, or a length.
-const AMPLIFIERS: [(&str, &[i64]); 7] = [
+const AMPLIFIERS: [(&str, &[i64]); 12] = [
     ("range", &[100_000, 100_000]),
     ("replace", &[65_536, 65_536, 256]),
     ("join", &[65_536, 256]),
     ("format", &[2048]),
+    ("indexOf", &[65_536, 1024]),
+    ("lastIndexOf", &[65_536, 1024]),
+    ("matches", &[65_536, 1024]),
+    ("find", &[65_536, 1024]),
+    ("findAll", &[65_536, 1024]),
     ("distinct", &[2048]),
     ("equivalent", &[2048, 2048, 2048]),
     ("intersects", &[2048, 2048, 2048]),

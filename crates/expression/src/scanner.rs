@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Error, MAX_NESTING, check_length, location::Comparison};
+use crate::{Error, MAX_NESTING, location::Comparison};
 
 pub(crate) struct Scanner<'a> {
     rest: &'a str,
@@ -15,7 +15,6 @@ impl<'a> Scanner<'a> {
         source: &'a str,
         parse: impl FnOnce(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        check_length(source)?;
         let mut scanner = Self { rest: source, depth: 0 };
         let parsed = parse(&mut scanner)?;
         if scanner.rest.trim().is_empty() { Ok(parsed) } else { Err(scanner.expected("the end")) }

@@ -179,6 +179,6 @@ impl BootstrapToken {
                 "auth-extra-groups": BOOTSTRAP_GROUP,
             },
         });
-        Objects::of::<Secret>(hub).create_if_absent(&secret).await
+        Objects::of::<Secret>(hub).create_if_absent(&secret).await.map(drop)
     }
 }

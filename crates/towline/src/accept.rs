@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// Give a name that is in use to another cluster. The old one loses all access
     #[arg(long)]
     replace: bool,
-    /// Where several agents ask for one name, the one to accept
+    /// Where several ask for one name, the agent or request to accept
     #[arg(long, value_delimiter = ',', value_name = "AGENT,...")]
     requesters: Vec<String>,
     /// Show who asks, and change nothing
@@ -47,9 +47,48 @@ impl Args {
     }
 
     async fn accept(&self, hub: &Client, name: &str, deadline: Instant) -> Result<()> {
+        let mut reviewed = self.review(hub, name, deadline, |_| true).await?;
+        loop {
+            let (member, acceptance) = reviewed;
+            say!("{}", describe(name, &member, &acceptance))?;
+            if self.dry_run {
+                return Ok(());
+            }
+            // The conditions of a name that has joined before say nothing of the new agent.
+            let is_rejoin = self.wait
+                && acceptance.applicant.is_some()
+                && member.cluster.conditions().is_true(JOINED);
+            let heartbeat = if is_rejoin { Some(member.next_heartbeat().await) } else { None };
+            member.accept(&acceptance).await?;
+            say!("{name} is accepted.")?;
+            if !self.wait {
+                return Ok(());
+            }
+            if let Some(heartbeat) = heartbeat {
+                timeout_at(deadline, heartbeat)
+                    .await
+                    .ok()
+                    .context("its agent has sent no heartbeat; see the agent's log")?;
+            }
+            // A cluster whose certificate has run out may ask only now.
+            reviewed = tokio::select! {
+                joined = self.await_join(&member, deadline) => return joined.and_then(|()| say!("{name} has joined and is available.")),
+                Ok(later) = self.review(hub, name, deadline, |a| a.applicant.is_some()), if acceptance.applicant.is_none() => later,
+            };
+        }
+    }
+
+    /// With `--wait`, looks until there is something that `is_enough`.
+    async fn review(
+        &self,
+        hub: &Client,
+        name: &str,
+        deadline: Instant,
+        is_enough: fn(&Acceptance) -> bool,
+    ) -> Result<(Member, Acceptance)> {
         let choice = Choice { replace: self.replace, requesters: self.requesters.clone() };
         let mut has_said = false;
-        let (member, acceptance) = loop {
+        loop {
             let reviewed = async {
                 let member = Member::read(hub, name).await?;
                 member.review(&choice).await.map(|acceptance| (member, acceptance))
@@ -59,22 +98,12 @@ impl Args {
                     if !std::mem::replace(&mut has_said, true) {
                         note(&format!("Waiting for {name} to ask to join"));
                     }
-                    sleep(Duration::from_millis(250)).await;
                 }
-                reviewed => break reviewed?,
+                Ok((_, acceptance)) if !is_enough(&acceptance) => {}
+                reviewed => return Ok(reviewed?),
             }
-        };
-        say!("{}", describe(name, &member, &acceptance))?;
-        if self.dry_run {
-            return Ok(());
+            sleep(Duration::from_millis(250)).await;
         }
-        member.accept(&acceptance).await?;
-        say!("{name} is accepted.")?;
-        if self.wait {
-            self.await_join(&member, deadline).await?;
-            say!("{name} has joined and is available.")?;
-        }
-        Ok(())
     }
 
     async fn await_join(&self, member: &Member, deadline: Instant) -> Result<()> {

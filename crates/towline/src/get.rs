@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::{Client, ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 use towline_api::{
-    Amount, Conditions,
+    Amount, Condition, Conditions,
     cluster::{self, ManagedCluster},
     cluster_set::SET_LABEL,
     work::ManifestWork,
@@ -24,6 +24,9 @@ pub(crate) struct Args {
     /// Only this cluster, or its works
     #[arg(long, short = 'n', visible_alias = "namespace", value_name = "NAME")]
     cluster: Option<String>,
+    /// Every cluster's works, which is the default
+    #[arg(long, short = 'A', conflicts_with = "cluster")]
+    all_namespaces: bool,
     /// json and yaml print a Kubernetes list
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]
     output: Format,
@@ -63,7 +66,11 @@ impl Args {
             Format::Json => say!("{:#}", list(items)),
             Format::Yaml => say!("{}", towline_connect::to_yaml(&list(items))?.trim_end()),
             Format::Table if items.is_empty() => {
-                note(&format!("There are no {}.", self.kind.plural()));
+                let place = self
+                    .cluster
+                    .map(|name| format!(" for a cluster named {name:?}"))
+                    .unwrap_or_default();
+                note(&format!("There are no {}{place}.", self.kind.plural()));
                 Ok(())
             }
             Format::Table => say!("{}", self.kind.table(items)),
@@ -171,10 +178,16 @@ fn work_row(work: &ManifestWork, now: Timestamp) -> Vec<String> {
         .get(work_status::DELETING)
         .map_or("Waits for the agent to remove it.", |c| &c.message);
     let warning = conditions.iter().find(|condition| condition.type_.starts_with("towline.dev/"));
+    let manifests = work.status.iter().flat_map(|status| &status.resource_status.manifests);
+    let is_broken = |c: &&Condition| {
+        ["StatusFeedbackSyncFailed", "ConditionRuleExpressionError", "ConditionRuleInvalid"]
+            .contains(&&*c.reason)
+    };
+    let broken_rule = manifests.flat_map(|manifest| manifest.conditions.iter()).find(is_broken);
     let note = (work.metadata.deletion_timestamp.as_ref().map(|_| format!("Deleting: {deleting}")))
         .or((!is_seen).then(|| "The agent has not reported on this version.".to_owned()))
         .or(first_unmet(&conditions, &[work_status::APPLIED, work_status::AVAILABLE]))
-        .or(warning.map(|condition| condition.message.clone()));
+        .or(warning.or(broken_rule).map(|condition| shortened(&condition.message)));
     vec![
         work.namespace().unwrap_or_default(),
         work.name_any(),
@@ -195,7 +208,11 @@ fn first_unmet(conditions: &Conditions, types: &[&str]) -> Option<String> {
         .iter()
         .filter(|type_| !conditions.is_true(type_))
         .find_map(|type_| conditions.get(type_));
-    unmet.map(|condition| condition.message.chars().take(300).collect())
+    unmet.map(|condition| shortened(&condition.message))
+}
+
+fn shortened(message: &str) -> String {
+    towline_api::abridge(message, 240)
 }
 
 fn age(metadata: &ObjectMeta, now: Timestamp) -> String {

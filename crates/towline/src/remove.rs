@@ -44,7 +44,7 @@ impl Args {
             force: self.force || earlier.force,
         };
         let works = member.works().await?;
-        let stay = removal.keep_workloads || removal.force;
+        let stay = removal.keep_workloads || removal.for_cluster(&member.cluster).force;
         if !self.yes {
             let fate = if stay { "stay on the cluster" } else { "are deleted from the cluster" };
             confirm(&format!("Remove {name}? The objects of its {} work(s) {fate}.", works.len()))?;
@@ -60,6 +60,11 @@ impl Args {
         say!("{name} is removed.")?;
         if stay && !works.is_empty() {
             say!("The objects of these works were left on the cluster:\n  {}", works.join("\n  "))?;
+            if removal.for_cluster(&member.cluster).force {
+                note(
+                    "If its agent joins again, it deletes those that the hub no longer wants, after its grace period.",
+                );
+            }
         }
         Ok(())
     }

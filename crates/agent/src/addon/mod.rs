@@ -33,15 +33,11 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
     };
     tokio::join!(keeper.addons.synced(), keeper.issuer.secrets.synced());
 
-    // Every kubeconfig follows the route, and every report waits for the hub to hear us again.
+    // Reports wait until the hub hears us again.
     let on_news = async {
-        let mut identities = session.identity.subscribe();
         loop {
             let was_heard = is_heard(session);
-            tokio::select! {
-                _ = identities.changed() => {}
-                () = session.until(|_| is_heard(session) != was_heard) => {}
-            }
+            session.until(|_| is_heard(session) != was_heard).await;
             keeper.addons.all().into_iter().for_each(|(key, _)| queue.add(key.name));
         }
     };

@@ -6,7 +6,7 @@ use kube::{Client, ResourceExt};
 use tokio::time::timeout;
 use towline_api::{
     cluster::ManagedCluster,
-    names::{self, HOLDER_ANNOTATION},
+    names::{self, HOLDER_ANNOTATION, RETURNING_ANNOTATION},
 };
 use towline_connect::Access;
 use towline_control::{Backoff, Cache, Failure, Health, Key, Objects, Scope, Step, json, persist};
@@ -49,11 +49,11 @@ impl Membership<'_> {
         let client = hub.link().client();
         let attempt = async || {
             let name = self.cluster_name(stored).await?;
-            let cluster = self.register(&client, &name).await?;
+            let cluster = self.register(&client, &name, None).await?;
             let agent = self.agent_name(stored, &cluster).await?;
             let (certificate, key) = tokio::select! {
                 issued = self.certificate(Purpose::Join, &client, (&name, &agent)) => issued?,
-                failure = until_unregistered(&client, &name) => return Err(failure),
+                failure = until_unregistered(&client, &name, self.is_reused(stored, &agent).then_some(&*agent)) => return Err(failure),
             };
             let (hub_hash, former_hubs) = stored.history_after_joining(&hub.route);
             Ok(Identity {
@@ -94,17 +94,21 @@ impl Membership<'_> {
         &self,
         hub: &Client,
         name: &str,
+        returning_as: Option<String>,
     ) -> Result<ManagedCluster, Failure> {
         let objects = Objects::of::<ManagedCluster>(hub);
         let step = format!("register cluster {name}");
         if let Some(cluster) = objects.get_as(&Key::global(name)).await.step(&step)? {
             return Ok(cluster);
         }
-        let created =
-            objects.create(&metadata::first_version(name, self.options)).await.step(&step)?;
+        let mut cluster = metadata::first_version(name, self.options);
+        cluster
+            .annotations_mut()
+            .extend(returning_as.map(|user| (RETURNING_ANNOTATION.to_owned(), user)));
+        let created = objects.create(&cluster).await.step(&step)?;
         tracing::info!(cluster = name, "created the ManagedCluster");
         self.notes
-            .write(&metadata::announced(json::metadata(&created, "uid"), self.options))
+            .write(&metadata::announced(json::metadata(&created, "uid"), self.options, Vec::new()))
             .await?;
         serde_json::from_value(created).step(step)
     }
@@ -121,6 +125,11 @@ impl Membership<'_> {
         Ok(name)
     }
 
+    /// Whether an earlier certificate may bear this agent name.
+    fn is_reused(&self, stored: &Stored, agent: &str) -> bool {
+        stored.agent.iter().chain(&self.options.agent_id).any(|name| name == agent)
+    }
+
     /// The name that we had, unless the hub has retired it. A new one is noted before it is used.
     async fn agent_name(
         &self,
@@ -132,7 +141,7 @@ impl Membership<'_> {
         let pending = notes
             .text("agent-name")
             .filter(|name| is_pending && identity::is_named(self.options, name));
-        if let Some(name) = pending.filter(|name| stored.agent.as_deref() != Some(name)) {
+        if let Some(name) = pending.filter(|name| !self.is_reused(stored, name)) {
             return Ok(name.to_owned());
         }
         let holder = cluster.annotations().get(HOLDER_ANNOTATION);
@@ -151,13 +160,22 @@ impl Membership<'_> {
     }
 }
 
-/// Notices what would leave a join waiting for ever: its ManagedCluster deleted, or its bootstrap
-/// credentials no longer valid.
-async fn until_unregistered(hub: &Client, name: &str) -> Failure {
+/// Notices what would leave a join waiting for ever: its ManagedCluster deleted, its bootstrap
+/// credentials no longer valid, or an agent name that turns out to be retired.
+async fn until_unregistered(hub: &Client, name: &str, reused_agent: Option<&str>) -> Failure {
     let key = Key::global(name);
     let clusters = Cache::<ManagedCluster>::of(hub, Scope::named(&key));
     let mut health = clusters.health();
+    let is_retired = |cluster: &ManagedCluster| {
+        let holder = cluster.annotations().get(HOLDER_ANNOTATION);
+        holder
+            .zip(reused_agent)
+            .is_some_and(|(holder, agent)| *holder != names::agent_user(name, agent))
+    };
     tokio::select! {
+        _ = clusters.until(&key, |cluster| cluster.filter(|cluster| is_retired(cluster))) => {
+            Failure::new("keep the agent's name", "the hub has retired it")
+        }
         () = clusters.until(&key, |cluster| cluster.is_none().then_some(())) => {
             tokio::time::sleep(RECREATE_AFTER).await;
             Failure::new("wait for approval", "the ManagedCluster was deleted")

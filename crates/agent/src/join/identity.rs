@@ -38,6 +38,11 @@ impl Identity {
         Credentials::certificate(self.certificate.pem(), self.key.pem())
     }
 
+    /// The same identity at the same hub, reached another way.
+    pub(super) fn by(&self, route: &Route) -> Self {
+        Self { route: route.clone(), ..self.clone() }
+    }
+
     pub(super) fn change(&self) -> Change {
         let has_moved = self.hub_hash != hub_hash(&self.route);
         Change {

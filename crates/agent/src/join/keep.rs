@@ -15,13 +15,9 @@ use super::{
 };
 use crate::{enrol, session::Session};
 
-enum Update {
-    /// The same agent at the same hub. The session goes on.
-    Route(Box<Route>),
-    Certificate(Box<Identity>),
-    /// Needs a new session.
-    Joined(Box<Identity>),
-}
+/// An API server that is starting can turn a good certificate down for a moment.
+const SECOND_OPINION_AFTER: Duration = Duration::from_secs(2);
+const RECHECK_NEW_HUB: Duration = Duration::from_secs(15);
 
 /// Why the present identity, as it is, won't do.
 enum Trouble<'a> {
@@ -40,56 +36,60 @@ impl Membership<'_> {
         loop {
             let hubs = bootstraps.borrow_and_update().clone();
             let identity = session.identity.borrow().clone();
-            let update = tokio::select! {
+            let renewed = tokio::select! {
                 Ok(()) = bootstraps.changed() => continue,
-                renewed = self.renewed(session, &identity) => Update::Certificate(renewed.into()),
-                update = self.remedy(session, &identity, &hubs) => update,
+                renewed = self.renewed(session, &identity) => renewed,
+                // Even a new route to the same hub may end at a standby with another history, so
+                // nothing that the session knows is kept.
+                next = self.remedy(session, &identity, &hubs) => return next,
             };
-            let next = match &update {
-                Update::Joined(next) => return (**next).clone(),
-                Update::Certificate(next) => (**next).clone(),
-                Update::Route(route) => Identity { route: (**route).clone(), ..identity },
-            };
-            self.save(&next).await;
-            session.link.switch(next.route.clone(), next.credentials());
-            match update {
-                Update::Route(route) => tracing::info!("moved to the route {route}"),
-                _ => renew::announce(session, Ok(&next)),
-            }
-            session.identity.send_replace(next);
+            self.save(&renewed).await;
+            session.link.switch(renewed.route.clone(), renewed.credentials());
+            renew::announce(session, Ok(&renewed));
+            session.identity.send_replace(renewed);
         }
     }
 
-    async fn remedy(&self, session: &Session<'_>, identity: &Identity, hubs: &[Access]) -> Update {
+    async fn remedy(
+        &self,
+        session: &Session<'_>,
+        identity: &Identity,
+        hubs: &[Access],
+    ) -> Identity {
         loop {
             let trouble = tokio::select! {
                 trouble = route_change(identity, hubs) => trouble,
                 reason = self.unusable(session, identity, hubs) => Trouble::Unusable(reason),
                 reason = self.hub_lost(session, identity) => Trouble::HubLost(reason),
             };
-            let joined = match trouble {
-                Trouble::NewRoute(hub) => return Update::Route(hub.route.clone().into()),
+            match trouble {
+                Trouble::NewRoute(hub) => return identity.by(&hub.route),
                 Trouble::NewHub(hub) => {
                     tracing::warn!(
                         "{} is another hub; joining it, and staying with the old one until then",
                         hub.route
                     );
-                    self.move_to(hub, identity).await
+                    tokio::select! {
+                        joined = self.move_to(hub, identity) => return joined,
+                        () = until_ours(&hub.route, identity) => return identity.by(&hub.route),
+                    }
                 }
                 Trouble::Unusable(reason) => {
                     tracing::warn!("this cluster has to join again: {reason}");
-                    self.join_any(hubs, &identity.into()).await
+                    // A Secret is deleted to be rid of an identity, and its name goes with it.
+                    let mut stored = Stored::from(identity);
+                    stored.agent = Stored::read(&self.store.contents()).agent;
+                    return self.join_any(hubs, &stored).await;
                 }
                 Trouble::HubLost(reason) => {
                     tracing::warn!("looking for a hub to join, since the present one {reason}");
                     let mut heartbeats = session.last_heartbeat.subscribe();
                     tokio::select! {
-                        update = self.fail_over(identity, hubs) => return update,
-                        _ = heartbeats.changed() => continue,
+                        next = self.fail_over(identity, hubs) => return next,
+                        _ = heartbeats.changed() => {}
                     }
                 }
-            };
-            return Update::Joined(joined.into());
+            }
         }
     }
 
@@ -116,8 +116,7 @@ impl Membership<'_> {
         let rejected = async {
             loop {
                 session.until_refused(401).await;
-                // An API server that is starting can turn a good certificate down for a moment.
-                sleep(Duration::from_secs(2)).await;
+                sleep(SECOND_OPINION_AFTER).await;
                 if matches!(hubs::identify(&identity.route, identity).await, Ok(Hub::Another)) {
                     return;
                 }
@@ -145,22 +144,30 @@ impl Membership<'_> {
         self.options.hub_timeout.max(between_beats.unwrap_or_default())
     }
 
-    async fn fail_over(&self, identity: &Identity, hubs: &[Access]) -> Update {
+    async fn fail_over(&self, identity: &Identity, hubs: &[Access]) -> Identity {
         let hubs: Vec<&Access> = hubs.iter().collect();
         loop {
             let hub = persist(|| hubs::first_usable(&hubs, &identity.cluster)).await;
             let attempt = async {
                 match hubs::identify(&hub.route, identity).await {
-                    Ok(Hub::Ours) if hub.route != identity.route => {
-                        Update::Route(hub.route.clone().into())
-                    }
-                    Ok(Hub::Another) => Update::Joined(self.move_to(hub, identity).await.into()),
+                    Ok(Hub::Ours) if hub.route != identity.route => identity.by(&hub.route),
+                    Ok(Hub::Another) => self.move_to(hub, identity).await,
                     _ => pending().await,
                 }
             };
-            if let Ok(update) = tokio::time::timeout(super::apply::CHOOSE_AGAIN, attempt).await {
-                return update;
+            if let Ok(next) = tokio::time::timeout(super::apply::CHOOSE_AGAIN, attempt).await {
+                return next;
             }
+        }
+    }
+}
+
+/// Returns if a hub that rejected our certificate comes to take it after all.
+async fn until_ours(route: &Route, identity: &Identity) {
+    loop {
+        sleep(RECHECK_NEW_HUB).await;
+        if matches!(hubs::identify(route, identity).await, Ok(Hub::Ours)) {
+            return;
         }
     }
 }
@@ -178,7 +185,7 @@ async fn route_change<'a>(identity: &Identity, hubs: &'a [Access]) -> Trouble<'a
     if candidates.is_empty() || candidates.iter().any(|hub| hub.route == identity.route) {
         return pending().await;
     }
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut was_rejected) = (Backoff::default(), false);
     loop {
         let (mut another, mut failures) = (None, Vec::new());
         for hub in &candidates {
@@ -188,8 +195,14 @@ async fn route_change<'a>(identity: &Identity, hubs: &'a [Access]) -> Trouble<'a
                 Err(failure) => failures.push(failure.to_string()),
             }
         }
-        match another {
-            Some(hub) => return Trouble::NewHub(hub),
+        // While one of them cannot be asked, it may be our own hub under a new URL.
+        match another.filter(|_| failures.is_empty()) {
+            Some(hub) if was_rejected => return Trouble::NewHub(hub),
+            Some(_) => {
+                was_rejected = true;
+                sleep(SECOND_OPINION_AFTER).await;
+            }
+
             None => {
                 backoff
                     .wait_after(format!("staying on {}: {}", identity.route, failures.join("; ")))

@@ -52,12 +52,13 @@ impl Membership<'_> {
                 .request(&key)
                 .map_err(|error| Failure::new("make a certificate request", error))?;
             let objects = Objects::of::<CertificateSigningRequest>(hub);
-            objects.create_if_absent(&request).await.step("ask the hub for a certificate")?;
+            let mut was_pending =
+                objects.create_if_absent(&request).await.step("ask the hub for a certificate")?;
             if let Purpose::Join = purpose {
                 tracing::info!(request = %name, "waiting for approval; on the hub, run: towline accept {cluster}");
             }
             let requests = Cache::<CertificateSigningRequest>::of(hub, Scope::named(&name));
-            let mut was_pending = false;
+
             let settled = |request: Option<Arc<_>>| match request
                 .map(|r| enrol::answer(&r, &key, Timestamp::now()))
             {

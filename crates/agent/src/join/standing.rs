@@ -40,7 +40,10 @@ impl Membership<'_> {
             let Some(access) = access.as_ref().filter(|_| is_shut_out) else {
                 continue;
             };
-            let news = match self.register(&access.link().client(), &identity.cluster).await {
+            let news = match self
+                .register(&access.link().client(), &identity.cluster, Some(identity.user()))
+                .await
+            {
                 Err(failure) => format!("the hub refuses this cluster, and we {failure}"),
                 Ok(cluster) if cluster.metadata.deletion_timestamp.is_some() => {
                     "the cluster is being deleted".into()

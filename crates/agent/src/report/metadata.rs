@@ -35,13 +35,14 @@ pub(crate) fn first_version(name: &str, options: &Options) -> ManagedCluster {
     cluster
 }
 
-/// The note that our keys are on the object with this UID.
-pub(crate) fn announced(uid: &str, options: &Options) -> Change {
-    let keys = |map: &BTreeMap<String, String>| map.keys().cloned().collect();
+/// The note that our keys are on the object with this UID, with `labels` that are yet to be removed.
+pub(crate) fn announced(uid: &str, options: &Options, mut labels: Vec<String>) -> Change {
+    labels.extend(options.labels.keys().cloned());
+
     let note = Announced {
         uid: uid.to_owned(),
-        annotations: keys(&options.annotations),
-        labels: keys(&options.labels),
+        annotations: options.annotations.keys().cloned().collect(),
+        labels,
     };
     Change::data([(NOTE, Some(json!(note).to_string().into()))])
 }
@@ -100,14 +101,17 @@ async fn announce(session: &Session<'_>, cluster: Option<&ManagedCluster>) -> Re
         })?;
     }
     // One by one, since the hub may allow some keys and refuse others.
-    let mut refused = None;
+    let (mut refused, mut still_ours) = (None, Vec::new());
     for label in &labels {
         let updated =
             update(session, |cluster| edit(cluster, "labels", std::slice::from_ref(label))).await;
         if let Err(error) = updated {
             let problem = format!("cannot change cluster label {}: {error}", label.0);
             match (error.code(), options.sync_metadata) {
-                (Some(403), true) => refused = Some(problem),
+                (Some(403), true) => {
+                    still_ours.extend(label.1.is_none().then(|| label.0.clone()));
+                    refused = Some(problem);
+                }
                 (Some(403), false) => tracing::warn!("{problem}"),
                 _ => return Err(problem),
             }
@@ -116,7 +120,7 @@ async fn announce(session: &Session<'_>, cluster: Option<&ManagedCluster>) -> Re
     if is_first || options.sync_metadata {
         session
             .notes
-            .write(&announced(&uid, options))
+            .write(&announced(&uid, options, still_ours))
             .await
             .map_err(|failure| failure.to_string())?;
     }

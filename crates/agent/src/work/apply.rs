@@ -27,7 +27,8 @@ pub(super) struct Job {
 }
 
 pub(super) struct Written {
-    pub(super) object: Value,
+    /// Nothing for a finished object that has gone in the meantime.
+    pub(super) object: Option<Value>,
     pub(super) baseline: Option<String>,
 }
 
@@ -42,9 +43,7 @@ impl Job {
         let outcome = self.converge().await;
         self.live.iter().for_each(|object| self.watch.absorb(object));
         match outcome {
-            Ok(()) => {
-                Ok(Written { object: self.live.unwrap_or_default(), baseline: self.baseline })
-            }
+            Ok(()) => Ok(Written { object: self.live, baseline: self.baseline }),
             Err(error) => Err(Box::new(Refused { error, object: self.live })),
         }
     }

@@ -24,6 +24,9 @@ pub(super) enum Write {
 impl Desired {
     /// `baseline` is the fingerprint of what the server made of this manifest the last time.
     pub(super) fn next_write(&self, live: Option<&Value>, baseline: Option<&str>) -> Option<Write> {
+        if self.is_frozen {
+            return self.missing_marks(live?);
+        }
         let Some(live) = live else {
             return Some(match &self.strategy {
                 Strategy::ServerSide(..) => self.server_side(self.body.clone())?,
@@ -65,6 +68,11 @@ impl Desired {
         fields::difference(written, &compared).map(|_| self.fingerprint(written, &compared))
     }
 
+    /// Whether `live` is just what the server made of the manifest, which was something else.
+    pub(super) fn is_reworded_as(&self, live: &Value, baseline: Option<&str>) -> bool {
+        baseline.is_some() && self.baseline(live).as_deref() == baseline
+    }
+
     fn compared(&self, live: &Value) -> Option<Value> {
         match &self.strategy {
             Strategy::Update => Some(self.body.clone()),
@@ -101,6 +109,7 @@ impl Desired {
             && self.api_version == "v1"
             && ["ConfigMap", "Secret"].contains(&&*self.kind)
             && !is_token
+            && ["data", "binaryData"].iter().any(|field| !self.body[field].is_null())
         {
             (before["data"], before["binaryData"]) = (json!(0), json!(0));
         }
@@ -150,7 +159,9 @@ mod tests {
             problem: None,
             options: ManifestOptions { orphan, ..ManifestOptions::default() },
         };
-        Desired::new(&target, &Owner::new(work, &format!("{work}-uid"))).ok().unwrap()
+        Desired::new(&target, &Owner::new(work, &format!("{work}-uid")), &Default::default())
+            .ok()
+            .unwrap()
     }
 
     fn written(desired: &Desired, live: Option<&Value>) -> Value {
@@ -198,6 +209,27 @@ mod tests {
             (None, None)
         );
         assert!(first.owner.owns(&live) && first.owner.shares(&live));
+    }
+
+    #[test]
+    fn an_ignored_key_of_string_data_keeps_the_clusters_value() {
+        let manifest = json!({"kind": "Secret", "stringData": {"password": "first"}});
+        let strategy = json!({"type": "ServerSideApply", "serverSideApply": {"ignoreFields": [{"jsonPointers": ["/stringData/password"]}]}});
+        let options = ManifestOptions {
+            strategy: serde_json::from_value(strategy).unwrap(),
+            ..ManifestOptions::default()
+        };
+        let target = Target {
+            meta: ResourceMeta { kind: "Secret".into(), ..ResourceMeta::default() },
+            manifest,
+            problem: None,
+            options,
+        };
+        let wanted =
+            Desired::new(&target, &Owner::new("w", "1"), &Default::default()).ok().unwrap();
+        let mut live = wanted.body.clone();
+        live["data"]["password"] = json!("cm90YXRlZA==");
+        assert_eq!(wanted.drift(&live, None), None);
     }
 
     #[test]

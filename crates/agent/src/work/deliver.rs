@@ -5,18 +5,19 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use towline_api::{
-    work::{ManifestWork, WORK_FINALIZER},
+    work::{ManifestWork, ResourceIdentifier, WORK_FINALIZER},
     work_status::AppliedManifestWork,
 };
 use towline_control::{Failure, Next, Step};
+use towline_expression::Budget;
 
 use super::{
-    Delivery, Trackers, WorkId,
+    Delivery, Trackers, WorkId, advice,
     live::Source,
-    object::{Pass, Settled},
     record::{self, Entries, Notes},
     status::{self, Earlier},
     target::{Problem, Target},
+    visit::{Pass, Visit},
 };
 
 /// Objects of one rank that are written at a time.
@@ -60,27 +61,39 @@ impl Delivery<'_> {
             recorded: &recorded,
             notes: &notes,
             earlier: Earlier::new(&old),
+            budget: Budget::default(),
         };
-        let settled = settle_all(&pass, trackers).await;
+        let visits = visit_all(&pass, trackers).await;
+        // An object whose namesake cannot be made in another namespace may be the victim of a typo.
+        let unmade: Vec<_> = visits
+            .iter()
+            .filter(|visit| visit.may_be_misplaced())
+            .map(|visit| &visit.target.meta)
+            .collect();
+        let is_in_doubt = |object: &ResourceIdentifier| {
+            unmade
+                .iter()
+                .any(|meta| (&meta.resource, &meta.name) == (&object.resource, &object.name))
+        };
+        let (mut doubted, dropped): (Entries, Entries) =
+            dropped.into_iter().partition(|(object, _)| is_in_doubt(object));
+        entries.append(&mut doubted);
+        let advice =
+            advice::unused_options(&work.spec, &targets, entries.keys().chain(dropped.keys()));
         let mut left = self.release_all(id, &owner, Some(&work), dropped, trackers).await;
-        trackers.retain(|object, _| {
-            left.entries.contains_key(object)
-                || targets.iter().any(|target| target.meta.name == object.name)
-        });
+        trackers
+            .retain(|object, _| left.entries.contains_key(object) || entries.contains_key(object));
 
-        let mut next = left.next();
-        let (mut reports, mut notes, mut is_early) = (Vec::new(), Notes::default(), false);
-        for (target, settled) in targets.iter().zip(settled) {
-            next = next.min(settled.next);
-            is_early |= settled.is_early;
-            entries.extend(settled.entry.map(|entry| (target.id(), entry)));
-            notes
-                .baselines
-                .extend(settled.baseline.map(|baseline| (Notes::key(&target.id()), baseline)));
-            notes
-                .completions
-                .extend(settled.completion.map(|digest| (Notes::key(&target.id()), digest)));
-            reports.push(settled.report);
+        let (mut reports, mut next, mut is_early) = (Vec::new(), left.next(), false);
+        let mut notes = notes.about(entries.keys());
+        for visit in visits {
+            let object = visit.target.id();
+            (next, is_early) = (next.min(visit.next), is_early || visit.is_early);
+            notes.baselines.extend(visit.baseline.map(|baseline| (Notes::key(&object), baseline)));
+            notes.completions.extend(visit.completion.map(|digest| (Notes::key(&object), digest)));
+            entries.extend(visit.entry.map(|entry| (object.clone(), entry)));
+            trackers.extend(is_tracked(visit.target).then_some((object, visit.tracker)));
+            reports.push(visit.report);
         }
         entries.append(&mut left.entries);
         let record = self.record_notes(&record, notes).await?;
@@ -89,7 +102,7 @@ impl Delivery<'_> {
         // A write to a hub that is away would only hold up the next repair.
         if !is_early && self.works.live_since().is_some() {
             let mut status =
-                status::build(&old, &reports, work.metadata.generation, Timestamp::now());
+                status::build(&old, &reports, &advice, work.metadata.generation, Timestamp::now());
             left.report_failures(&old.conditions, &mut status.conditions, work.metadata.generation);
             self.works.patch_status(&work, Some(&old), &status).await.step("update its status")?;
         }
@@ -111,30 +124,23 @@ impl Delivery<'_> {
     }
 }
 
-/// Rank by rank. The results are in the order of the spec.
-async fn settle_all(pass: &Pass<'_>, trackers: &mut Trackers) -> Vec<Settled> {
+/// An invalid manifest may name the same object as a sound one, and needs no tracker.
+fn is_tracked(target: &Target<'_>) -> bool {
+    !matches!(target.problem, Some(Problem::Invalid(_)))
+}
+
+/// Rank by rank. The results are in the order of the spec, each with its object's tracker.
+async fn visit_all<'a>(pass: &'a Pass<'a>, trackers: &mut Trackers) -> Vec<Visit<'a>> {
     let mut order: Vec<&Target<'_>> = pass.targets.iter().collect();
     order.sort_by_key(|target| target.rank());
     let mut all = Vec::new();
     for rank in order.chunk_by(|a, b| a.rank() == b.rank()) {
-        // A manifest that is invalid may name the same object as a sound one, and needs no tracker.
-        let is_tracked = |target: &Target<'_>| !matches!(target.problem, Some(Problem::Invalid(_)));
-        let taken = rank.iter().map(|&t| {
-            (t, is_tracked(t).then(|| trackers.remove(&t.id())).flatten().unwrap_or_default())
+        let visits = stream::iter(rank).map(|&target| {
+            let tracker = is_tracked(target).then(|| trackers.remove(&target.id())).flatten();
+            Visit::make(pass, target, tracker.unwrap_or_default())
         });
-        let settle = async |(target, mut tracker)| {
-            (target, pass.settle(target, &mut tracker).await, tracker)
-        };
-        let done: Vec<_> = stream::iter(taken.collect::<Vec<_>>())
-            .map(settle)
-            .buffer_unordered(WIDTH)
-            .collect()
-            .await;
-        for (target, settled, tracker) in done {
-            trackers.extend(is_tracked(target).then(|| (target.id(), tracker)));
-            all.push(settled);
-        }
+        all.extend(visits.buffer_unordered(WIDTH).collect::<Vec<_>>().await);
     }
-    all.sort_by_key(|settled| settled.report.meta.ordinal);
+    all.sort_by_key(|visit| visit.target.meta.ordinal);
     all
 }

@@ -5,6 +5,8 @@ use serde_json::{Map, Value, json};
 use towline_api::work::{ServerSideApply, UpdateStrategyType};
 use towline_control::json::{self, map_at};
 
+use towline_expression::Budget;
+
 use super::{fields, ignore::Ignored, target::Target};
 
 /// What our watches select by.
@@ -84,6 +86,8 @@ pub(super) struct Desired {
     pub(super) digest: String,
     pub(super) owner: Owner,
     pub(super) orphan: bool,
+    /// The object has run to its end, and gets nothing but our marks.
+    pub(super) is_frozen: bool,
 }
 
 pub(super) struct Invalid {
@@ -92,7 +96,11 @@ pub(super) struct Invalid {
 }
 
 impl Desired {
-    pub(super) fn new(target: &Target<'_>, owner: &Owner) -> Result<Self, Invalid> {
+    pub(super) fn new(
+        target: &Target<'_>,
+        owner: &Owner,
+        budget: &Budget,
+    ) -> Result<Self, Invalid> {
         let mut body = target.manifest.clone();
         let mut take = |field: &str| map_at(&mut body, &[]).remove(field).unwrap_or_default();
         let (api_version, given, _, _) =
@@ -120,8 +128,17 @@ impl Desired {
         }
         body["metadata"] = metadata;
         strip_empty_timestamps(&mut body);
+        let mut as_written = None;
         match (target.meta.group.as_str(), target.meta.kind.as_str()) {
-            ("", "Secret") => fold_string_data(&mut body)?,
+            ("", "Secret") => {
+                let plain = body.get("stringData").cloned();
+                fold_string_data(&mut body)?;
+                as_written = plain.map(|plain| {
+                    let mut both = body.clone();
+                    both["stringData"] = plain;
+                    both
+                });
+            }
             // A controller fills the rules in.
             ("rbac.authorization.k8s.io", "ClusterRole") if !body["aggregationRule"].is_null() => {
                 map_at(&mut body, &[]).remove("rules");
@@ -132,10 +149,19 @@ impl Desired {
         let strategy = match target.options.strategy.type_ {
             UpdateStrategyType::ServerSideApply => {
                 let config = target.options.strategy.server_side_apply.clone().unwrap_or_default();
-                let ignored = Ignored::find(&config.ignore_fields, &body).map_err(|message| {
-                    Invalid { reason: "AppliedManifestSSAIgnoreFieldError", message }
+                let ignored = Ignored::find(
+                    &config.ignore_fields,
+                    as_written.as_ref().unwrap_or(&body),
+                    budget,
+                )
+                .map_err(|message| Invalid {
+                    reason: "AppliedManifestSSAIgnoreFieldError",
+                    message,
                 })?;
-                Strategy::ServerSide(config, ignored)
+                Strategy::ServerSide(
+                    config,
+                    if as_written.is_some() { ignored.in_stored_secret() } else { ignored },
+                )
             }
             UpdateStrategyType::Update => Strategy::Update,
             UpdateStrategyType::CreateOnly | UpdateStrategyType::ReadOnly => Strategy::CreateOnly,
@@ -165,6 +191,7 @@ impl Desired {
             digest,
             owner: owner.clone(),
             orphan: target.options.orphan,
+            is_frozen: false,
         })
     }
 

@@ -94,6 +94,16 @@ impl Rights {
         if meta.group != "rbac.authorization.k8s.io" || target.is_read_only() {
             return Ok(());
         }
+        // The write would take the ignored fields from the cluster, and the check below cannot see them.
+        if target
+            .options
+            .strategy
+            .server_side_apply
+            .as_ref()
+            .is_some_and(|config| !config.ignore_fields.is_empty())
+        {
+            return Err("a work with an executor may not use ignoreFields on RBAC objects".into());
+        }
         // Only the server can tell whether a role grants more than its author has.
         let mut object = target.manifest.clone();
         let metadata = json::map_at(&mut object, &["metadata"]);

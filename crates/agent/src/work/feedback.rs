@@ -6,7 +6,7 @@ use towline_api::{
     work::{FeedbackPath, FeedbackRule, FeedbackType},
     work_status::{FeedbackValue, FieldValue, ResourceMeta, ValueType},
 };
-use towline_expression::jsonpath;
+use towline_expression::{Budget, jsonpath};
 
 pub(super) const SYNCED: &str = "StatusFeedbackSynced";
 /// The most that the CRD lets `jsonRaw` hold.
@@ -20,6 +20,7 @@ pub(super) fn read(
     meta: &ResourceMeta,
     object: &Value,
     raw_json: bool,
+    budget: &Budget,
 ) -> (Vec<FeedbackValue>, Condition) {
     let (mut values, mut problems) = (Vec::<FeedbackValue>::new(), Vec::new());
     for rule in rules {
@@ -31,7 +32,7 @@ pub(super) fn read(
             }),
         };
         for path in paths {
-            match value(&path, meta, object, raw_json) {
+            match value(&path, meta, object, raw_json, budget) {
                 // The hub refuses a status with one name twice.
                 Ok(Some(_)) if values.iter().any(|value| value.name == path.name) => {
                     problems.push(format!("{}: the name is used twice", path.name))
@@ -44,7 +45,7 @@ pub(super) fn read(
         }
     }
     let condition = match (rules, problems.is_empty()) {
-        ([], _) => Condition::new(SYNCED, true, "NoStatusFeedbackSynced", ""),
+        ([], _) => nothing_asked(),
         (_, true) => Condition::new(SYNCED, true, "StatusFeedbackSynced", ""),
         (_, false) => {
             Condition::new(SYNCED, false, "StatusFeedbackSyncFailed", problems.join("; "))
@@ -53,11 +54,16 @@ pub(super) fn read(
     (values, condition)
 }
 
+pub(super) fn nothing_asked() -> Condition {
+    Condition::new(SYNCED, true, "NoStatusFeedbackSynced", "")
+}
+
 fn value(
     path: &FeedbackPath,
     meta: &ResourceMeta,
     object: &Value,
     raw_json: bool,
+    budget: &Budget,
 ) -> Result<Option<FieldValue>, String> {
     if !path.version.is_empty() && path.version != meta.version {
         return Err(format!(
@@ -65,7 +71,7 @@ fn value(
             path.version, meta.version
         ));
     }
-    let found = jsonpath::select(&path.path, object).map_err(|error| error.to_string())?;
+    let found = jsonpath::select(&path.path, object, budget).map_err(|error| error.to_string())?;
     let empty =
         |type_| FieldValue { type_, integer: None, string: None, boolean: None, json_raw: None };
     let raw = |values: &[&Value], is_list: bool| {
@@ -154,8 +160,13 @@ mod tests {
         let rule =
             serde_json::from_value(json!({"type": "JSONPaths", "jsonPaths": paths})).unwrap();
         let read = |raw_json| {
-            let (values, condition) =
-                read(std::slice::from_ref(&rule), &ResourceMeta::default(), &object, raw_json);
+            let (values, condition) = read(
+                std::slice::from_ref(&rule),
+                &ResourceMeta::default(),
+                &object,
+                raw_json,
+                &Budget::default(),
+            );
             (
                 values.iter().map(|value| json!(value.field_value)).collect::<Value>(),
                 condition.message,

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
-use towline_control::json::items;
 
 /// Fields that tell the items of Kubernetes' lists apart.
 const IDENTIFYING: [&str; 5] = ["name", "port", "containerPort", "mountPath", "devicePath"];
@@ -24,6 +23,25 @@ pub(super) fn difference(live: &Value, wanted: &Value) -> Option<String> {
         }
         (Value::Null, _) => None,
         _ => (live != wanted).then(String::new),
+    }
+}
+
+/// The path of the first field that `wanted` sets and `live` lacks. Servers leave out zero values,
+/// so those don't count.
+pub(super) fn dropped(live: &Value, wanted: &Value) -> Option<String> {
+    match (wanted, live) {
+        (Value::Object(fields), Value::Object(_) | Value::Null) => fields
+            .iter()
+            .find_map(|(key, field)| Some(format!(".{key}{}", dropped(&live[key], field)?))),
+        (Value::Array(wanted), Value::Array(live)) if wanted.len() == live.len() => {
+            live.iter().zip(wanted).enumerate().find_map(|(index, (live, wanted))| {
+                Some(format!("[{index}]{}", dropped(live, wanted)?))
+            })
+        }
+        (_, Value::Null) => (![Value::Null, json!(false), json!(0), json!(""), json!([])]
+            .contains(wanted))
+        .then(String::new),
+        _ => None,
     }
 }
 
@@ -101,8 +119,10 @@ impl Merge {
         let was_set_whole = before.is_number();
         match (wanted, live) {
             (Value::Null, _) => live.clone(),
-            (Value::Array(_), Value::Array(_))
-                if self.keep_added_items && self.contains(live, wanted) =>
+            (Value::Array(list), Value::Array(live_list))
+                if self.keep_added_items
+                    && item_keys(list).is_none()
+                    && has_all(live_list, list) =>
             {
                 live.clone()
             }
@@ -129,15 +149,19 @@ impl Merge {
                         let merge = |(key, item): (&String, _)| {
                             deeper.apply(live.get(key).unwrap_or(&&Value::Null), item, &before[key])
                         };
-                        let added = live_keys
+                        let mut merged: Vec<_> = keys.iter().zip(list).map(merge).collect();
+                        let is_added = |key: &String| {
+                            self.keep_added_items && !keys.contains(key) && before[key].is_null()
+                        };
+                        for (index, (_, item)) in live_keys
                             .iter()
                             .zip(live_list)
-                            .filter(|(key, _)| self.keep_added_items && !keys.contains(key));
-                        keys.iter()
-                            .zip(list)
-                            .map(merge)
-                            .chain(added.map(|(_, item)| item.clone()))
-                            .collect()
+                            .enumerate()
+                            .filter(|(_, (key, _))| is_added(key))
+                        {
+                            merged.insert(index.min(merged.len()), item.clone());
+                        }
+                        merged.into()
                     }
                     _ if before.is_null() && difference(live, wanted).is_none() => live.clone(),
                     _ => wanted.clone(),
@@ -146,12 +170,13 @@ impl Merge {
             _ => wanted.clone(),
         }
     }
+}
 
-    fn contains(self, live: &Value, wanted: &Value) -> bool {
-        items(wanted)
-            .iter()
-            .all(|item| items(live).iter().any(|live| difference(live, item).is_none()))
-    }
+/// Only for lists of maps: nothing adds to a list of arguments.
+fn has_all(live: &[Value], wanted: &[Value]) -> bool {
+    wanted
+        .iter()
+        .all(|item| item.is_object() && live.iter().any(|live| difference(live, item).is_none()))
 }
 
 fn remove(fields: &mut Map<String, Value>, key: &str, shape: &Value) {
@@ -212,6 +237,13 @@ mod tests {
             merge.apply(&pod("old", &token), &pod("new", &[]), &shape(&pod("old", &[]))),
             pod("new", &token)
         );
+    }
+
+    #[test]
+    fn a_pod_still_loses_what_left_its_manifest() {
+        let old = json!({"args": ["a", "b"], "env": [{"name": "a"}, {"name": "b"}]});
+        let new = json!({"args": ["a"], "env": [{"name": "a"}]});
+        assert_eq!(Merge { keep_added_items: true, ..DEEP }.apply(&old, &new, &shape(&old)), new);
     }
 
     #[test]

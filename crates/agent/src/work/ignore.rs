@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use towline_api::work::{IgnoreCondition, IgnoreFields};
-use towline_expression::{Error, Found, Location, Segment, jq, jsonpath};
+use towline_expression::{Budget, Error, Found, Location, Segment, jq, jsonpath};
 
 use super::fields;
 
@@ -15,7 +15,11 @@ pub(super) struct Ignored {
 }
 
 impl Ignored {
-    pub(super) fn find(configs: &[IgnoreFields], manifest: &Value) -> Result<Self, String> {
+    pub(super) fn find(
+        configs: &[IgnoreFields],
+        manifest: &Value,
+        budget: &Budget,
+    ) -> Result<Self, String> {
         let mut ignored = Self::default();
         for config in configs {
             let locations = match config.condition {
@@ -28,7 +32,7 @@ impl Ignored {
                     .map_err(|error| format!("ignoreFields: {field} {expression:?}: {error}"))
             };
             for path in &config.json_paths {
-                let found = match jsonpath::select(path, manifest) {
+                let found = match jsonpath::select(path, manifest, budget) {
                     // The path is sound, and this manifest has nothing there.
                     Err(Error::Evaluation(_)) => Ok(Vec::new()),
                     found => found,
@@ -48,10 +52,23 @@ impl Ignored {
                 )?;
             }
             for expression in &config.jq_path_expressions {
-                add("jqPathExpressions", expression, jq::select(expression, manifest))?;
+                add("jqPathExpressions", expression, jq::select(expression, manifest, budget))?;
             }
         }
         Ok(ignored)
+    }
+
+    /// A Secret's `stringData` is stored as `data`.
+    pub(super) fn in_stored_secret(mut self) -> Self {
+        let firsts = self
+            .once_present
+            .iter_mut()
+            .chain(&mut self.until_changed)
+            .filter_map(|location| location.first_mut());
+        firsts
+            .filter(|first| **first == Segment::Key("stringData".into()))
+            .for_each(|first| *first = Segment::Key("data".into()));
+        self
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -155,8 +172,12 @@ mod tests {
             json!({"jsonPointers": ["/list/1/v", "/list/1/gone", "/missing"]}),
             json!({"jqPathExpressions": [".list[] | select(.name == \"b\")"]}),
         ] {
-            let ignored =
-                Ignored::find(&[serde_json::from_value(config).unwrap()], &manifest).unwrap();
+            let ignored = Ignored::find(
+                &[serde_json::from_value(config).unwrap()],
+                &manifest,
+                &Budget::default(),
+            )
+            .unwrap();
             let expected = json!({"list": [{"name": "a", "v": 1}, {"name": "b", "v": 2}]});
             assert_eq!(ignored.deferring_to(&live, &manifest, true), expected);
         }
@@ -168,7 +189,7 @@ mod tests {
             serde_json::from_value(json!({"condition": "OnSpokeChange", "jsonPointers": ["/n"]}))
                 .unwrap();
         let (manifest, live) = (json!({"n": 1}), json!({"n": 2}));
-        let ignored = Ignored::find(&[config], &manifest).unwrap();
+        let ignored = Ignored::find(&[config], &manifest, &Budget::default()).unwrap();
         assert_eq!(ignored.deferring_to(&live, &manifest, false), live);
         assert_eq!(ignored.deferring_to(&live, &manifest, true), manifest);
     }

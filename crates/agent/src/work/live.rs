@@ -8,6 +8,7 @@ use std::{
 
 use kube::Client;
 use serde_json::Value;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use towline_api::work_status::AppliedResource;
 use towline_connect::RequestError;
@@ -31,6 +32,8 @@ impl Source {
         (Self { group, version, plural, single: by_name.then(|| key.clone()) }, key)
     }
 }
+
+const FIRST_LIST_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// Which works to wake for which object.
 type Followers = Arc<Mutex<BTreeSet<(Key, WorkId)>>>;
@@ -145,7 +148,11 @@ impl Watch {
     }
 
     pub(super) async fn look(&self, key: &Key) -> Seen {
-        self.cache.is_current().await;
+        if timeout(FIRST_LIST_PATIENCE, self.cache.is_current()).await.is_err() {
+            return Seen::Unwatched(RequestError::Other(
+                "the first list is still under way".into(),
+            ));
+        }
         if let Health::Failing(error) = &*self.cache.health().borrow() {
             return Seen::Unwatched(error.clone());
         }

@@ -2,11 +2,14 @@
 //! removes them when they are no longer wanted.
 //!
 //! ```text
-//! ManifestWork ─► target ─► record ─► apply ─► status      `deliver`
+//! ManifestWork ─► target ─► record ─► visit ─► status      `deliver`
 //!              └► release what left, or everything         `release`, `evict`
 //! ```
 
+mod advice;
 mod apply;
+mod completion;
+mod converge;
 mod decide;
 mod deliver;
 mod desired;
@@ -14,16 +17,18 @@ mod evict;
 mod executor;
 mod feedback;
 mod fields;
+mod flight;
 mod ignore;
 mod kinds;
 mod live;
-mod object;
+
 mod record;
 mod release;
 mod rules;
 mod status;
 mod target;
 mod tracker;
+mod visit;
 mod wanted;
 
 use std::{
@@ -106,7 +111,19 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
         queue,
         works,
     };
-    delivery.run().await
+    // The hub would let an open watch run on. What we know stays, so drift is still repaired.
+    let obey_denial = async {
+        loop {
+            session.until(|cluster| session.is_shut_out(cluster)).await;
+            delivery.works.suspend(true);
+            session.until(|cluster| session.is_member(cluster)).await;
+            delivery.works.suspend(false);
+        }
+    };
+    tokio::select! {
+        never = delivery.run() => never,
+        never = obey_denial => never,
+    }
 }
 
 impl Delivery<'_> {

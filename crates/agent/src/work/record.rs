@@ -83,6 +83,15 @@ impl Notes {
         }
     }
 
+    /// The notes on these objects alone.
+    pub(super) fn about<'a>(&self, objects: impl Iterator<Item = &'a ResourceIdentifier>) -> Self {
+        let keys: Vec<_> = objects.map(Self::key).collect();
+        let pick = |map: &BTreeMap<String, String>| {
+            keys.iter().filter_map(|key| Some((key.clone(), map.get(key)?.clone()))).collect()
+        };
+        Self { baselines: pick(&self.baselines), completions: pick(&self.completions) }
+    }
+
     pub(super) fn key(object: &ResourceIdentifier) -> String {
         json::digest(&json!(object)).chars().take(12).collect()
     }

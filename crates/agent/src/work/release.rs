@@ -9,10 +9,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_api::{
     Condition, Conditions,
-    work::{ManifestWork, UpdateStrategyType, WORK_FINALIZER},
-    work_status::{
-        APPLIED, APPLIED_WORK_FINALIZER, AppliedManifestWork, AppliedResource, DELETING,
-    },
+    work::{ManifestWork, WORK_FINALIZER},
+    work_status::{APPLIED_WORK_FINALIZER, AppliedManifestWork, AppliedResource, DELETING},
 };
 use towline_connect::RequestError;
 use towline_control::{Failure, Key, Next, Objects, Step, json};
@@ -20,10 +18,12 @@ use towline_control::{Failure, Key, Next, Objects, Step, json};
 use super::{
     Delivery, Trackers, WorkId,
     desired::{MANAGED_LABEL, Owner},
+    flight::Flight,
     live::Source,
     record::{self, Entries},
     target,
     tracker::Tracker,
+    wanted::Claim,
 };
 
 const WIDTH: usize = 16;
@@ -32,14 +32,14 @@ const PRUNE_FAILED: &str = "towline.dev/PruneFailed";
 #[derive(Debug, PartialEq)]
 enum Release {
     Forget,
-    /// Take our marks off with this patch, and leave the object.
-    Disown(Value),
+    /// Take our marks off, and leave the object.
+    Disown,
     Delete,
     AwaitDeletion,
 }
 
 /// What keeps an object on the record.
-enum Hold {
+pub(super) enum Hold {
     Finalizers(String),
     /// A write of ours, or another work's first look at it. Neither takes long.
     Moment,
@@ -63,7 +63,9 @@ impl Left {
         let line = |(object, hold): &(String, Hold)| match hold {
             Hold::Finalizers(names) if names.is_empty() => format!("{object} is being deleted"),
             Hold::Finalizers(names) => format!("{object} waits for {names}"),
-            Hold::Moment => format!("{object} is still being written"),
+            Hold::Moment => {
+                format!("{object} waits for the server, or for another work to take it")
+            }
             Hold::Failure(error) => format!("{object} cannot be removed: {error}"),
         };
         let lines: Vec<_> =
@@ -100,6 +102,10 @@ impl Delivery<'_> {
             Some(record) => self.discard(id, &record, Some(work), trackers).await?,
             None => Left::default(),
         };
+        // A write to a hub that is away would only hold up a worker. Its return wakes us.
+        if self.works.live_since().is_none() {
+            return Ok(left.next());
+        }
         match left.describe(|_| true) {
             None => drop(
                 self.works
@@ -159,27 +165,20 @@ impl Delivery<'_> {
         entries: Entries,
         trackers: &mut Trackers,
     ) -> Left {
-        let release = async |entry: AppliedResource| {
-            let object = entry.identifier();
+        let releases = stream::iter(entries).map(|(object, entry)| {
             let orphan = work.is_some_and(|work| target::options(&work.spec, &object).orphan);
-            let hold = match trackers.get(&object).is_some_and(Tracker::is_writing) {
-                true => Some(Hold::Moment),
-                false => self
-                    .release(id, owner, &entry, orphan)
-                    .await
-                    .unwrap_or_else(|error| Some(Hold::Failure(error))),
-            };
-            hold.map(|hold| (entry, hold))
-        };
-        let held: Vec<_> =
-            stream::iter(entries.into_values()).map(release).buffered(WIDTH).collect().await;
+            let mut tracker = trackers.remove(&object).unwrap_or_default();
+            async move {
+                let hold = self.release(id, owner, &entry, orphan, &mut tracker).await;
+                hold.unwrap_or_else(|error| Some(Hold::Failure(error)))
+                    .map(|hold| (entry, hold, tracker))
+            }
+        });
+        let held: Vec<_> = releases.buffered(WIDTH).collect().await;
         let mut left = Left::default();
-        for (entry, hold) in held.into_iter().flatten() {
-            let since = trackers
-                .entry(entry.identifier())
-                .or_default()
-                .waiting_since
-                .get_or_insert_with(Instant::now);
+        for (entry, hold, mut tracker) in held.into_iter().flatten() {
+            let since = *tracker.waiting_since.get_or_insert_with(Instant::now);
+            trackers.insert(entry.identifier(), tracker);
             // A watch tells us when finalizers have finished, unless the object lacks our label.
             let longest = if matches!(hold, Hold::Finalizers(_)) {
                 self.options.resync
@@ -203,73 +202,88 @@ impl Delivery<'_> {
         owner: &Owner,
         entry: &AppliedResource,
         orphan: bool,
+        tracker: &mut Tracker,
     ) -> Result<Option<Hold>, RequestError> {
-        let key = Key::new(&entry.namespace, &entry.name);
-        let mut objects = Objects::new(self.local, &entry.group, &entry.version, &entry.resource);
-        let live = match objects.get(&key).await {
-            // The recorded version may no longer be served, while the object lives on in another.
-            Err(error) if error.is_not_found() => {
-                let Some(version) = self.kinds.version_of(&entry.group, &entry.resource).await?
-                else {
-                    return Ok(None);
-                };
-                objects = Objects::new(self.local, &entry.group, &version, &entry.resource);
-                objects.get(&key).await?
-            }
-            read => read?,
-        };
-        let Some(live) = live else { return Ok(None) };
-        let (is_awaited, is_watched) = self.interest_in(id, entry, &live);
-        let held = |object: &Value| {
-            let names: Vec<_> = json::items(&object["metadata"]["finalizers"])
-                .iter()
-                .filter_map(Value::as_str)
-                .collect();
-            Hold::Finalizers(names.join(", "))
-        };
-        match decide(&live, entry, owner, orphan || is_watched) {
-            Release::Forget => Ok(None),
-            Release::AwaitDeletion => Ok(Some(held(&live))),
-            Release::Disown(patch) => objects.merge(&key, &patch).await.map(|_| None),
-            Release::Delete if is_awaited => Ok(Some(Hold::Moment)),
-            Release::Delete => {
-                // The version too, so that a work that has just adopted the object keeps it.
-                let metadata = &live["metadata"];
-                let preconditions = json!({ "uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"] });
-                Ok(objects.delete(&key, preconditions).await?.as_ref().map(held))
-            }
+        if tracker.write.as_ref().is_some_and(|(write, _)| write.is_under_way()) {
+            return Ok(Some(Hold::Moment));
         }
+        tracker.write = None;
+        let mut removal = match tracker.removal.take() {
+            Some(removal) => removal,
+            None => {
+                let Some((objects, live)) = self.find(entry).await? else { return Ok(None) };
+                let claim = self.claim_on(id, entry, &live);
+                let patch = match (decide(&live, entry, owner, orphan), claim) {
+                    (Release::Forget, _) => return Ok(None),
+                    (Release::AwaitDeletion, _) => return Ok(Some(held_by_finalizers(&live))),
+                    (Release::Delete, Claim::Pending) => return Ok(Some(Hold::Moment)),
+                    (Release::Delete, Claim::Heir(heir)) => {
+                        Some(disown(&live, owner, heir.as_ref()))
+                    }
+                    (Release::Delete, Claim::None) => None,
+                    (Release::Disown, _) => Some(disown(&live, owner, None)),
+                };
+                Flight::launch(let_go(objects, live, patch), &self.queue, id)
+            }
+        };
+        let landed = removal.land().await;
+        tracker.removal = landed.is_none().then_some(removal);
+        Ok(landed.unwrap_or(Some(Hold::Moment)))
     }
 
-    /// Whether another work lists the object and has yet to try to take it; and whether the
-    /// object, being a former hub's, is one that the present hub lists in any way.
-    fn interest_in(&self, id: &WorkId, entry: &AppliedResource, live: &Value) -> (bool, bool) {
-        let listing = self
-            .wanted
-            .works_listing(live["kind"].as_str().unwrap_or_default(), &Key::of_json(live));
-        let is_former_hub = id.hub_hash != self.hub_hash;
-        let others = listing.iter().filter(|name| is_former_hub || **name != id.name);
-        let others = others.filter_map(|name| self.works.get(&Key::new(self.cluster, name)));
-        let others: Vec<_> =
-            others.filter(|work| work.metadata.deletion_timestamp.is_none()).collect();
-        let has_yet_to_try = |work: &Arc<ManifestWork>| {
-            let is_final = |c: &Condition| {
-                c.observed_generation == work.metadata.generation
-                    && c.status != towline_api::ConditionStatus::Unknown
-            };
-            target::options(&work.spec, &entry.identifier()).strategy.type_
-                != UpdateStrategyType::ReadOnly
-                && !work.conditions().get(APPLIED).is_some_and(is_final)
+    async fn find(
+        &self,
+        entry: &AppliedResource,
+    ) -> Result<Option<(Objects, Value)>, RequestError> {
+        let read = async |version: &str| {
+            let objects = Objects::new(self.local, &entry.group, version, &entry.resource);
+            let live = objects.get(&Key::new(&entry.namespace, &entry.name)).await?;
+            Ok::<_, RequestError>(live.map(|live| (objects, live)))
         };
-        (others.iter().any(has_yet_to_try), is_former_hub && !others.is_empty())
+        match read(&entry.version).await {
+            // The recorded version may no longer be served, while the object lives on in another.
+            Err(error) if error.is_not_found() => {
+                match self.kinds.version_of(&entry.group, &entry.resource).await? {
+                    Some(version) => read(&version).await,
+                    None => Ok(None),
+                }
+            }
+            found => found,
+        }
     }
+}
+
+/// Sends the patch, or with none, deletes the object.
+async fn let_go(objects: Objects, live: Value, patch: Option<Value>) -> Option<Hold> {
+    let (key, metadata) = (Key::of_json(&live), &live["metadata"]);
+    // The version too, so that a work that has just adopted the object keeps it.
+    let preconditions =
+        json!({ "uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"] });
+    let outcome = match patch {
+        Some(patch) => objects.merge(&key, &patch).await.map(|_| None),
+        None => objects.delete(&key, preconditions).await,
+    };
+    outcome.map_or_else(
+        |error| Some(Hold::Failure(error)),
+        |held| held.as_ref().map(held_by_finalizers),
+    )
+}
+
+fn held_by_finalizers(object: &Value) -> Hold {
+    let names = json::items(&object["metadata"]["finalizers"]).iter().filter_map(Value::as_str);
+    Hold::Finalizers(names.collect::<Vec<_>>().join(", "))
 }
 
 fn decide(live: &Value, entry: &AppliedResource, owner: &Owner, keep: bool) -> Release {
     let (is_shared, is_labelled) = (owner.shares(live), json::label(live, MANAGED_LABEL).is_some());
     let is_stamped = json::annotation(live, &owner.stamp_key).is_some();
     // Between a server-side apply and the patch that follows it, an object has only our label.
-    let is_half_marked = entry.uid.is_empty() && is_labelled && !is_stamped && !is_shared;
+    // The label alone proves nothing: Endpoints copy it from their Service.
+    let is_ours = |fields: &Value| {
+        fields["manager"].as_str().is_some_and(|name| name.starts_with("work-agent"))
+    };
+    let was_applied = json::items(&live["metadata"]["managedFields"]).iter().any(is_ours);
+    let is_half_marked = is_labelled && was_applied && !is_stamped && !is_shared;
     // An object that we made again has a new UID before the record does, and it has our stamp.
     let is_the_recorded_one =
         is_stamped || entry.uid.is_empty() || entry.uid == json::metadata(live, "uid");
@@ -282,15 +296,22 @@ fn decide(live: &Value, entry: &AppliedResource, owner: &Owner, keep: bool) -> R
     } else if !is_stamped && !owner.owns(live) {
         return Release::Forget;
     }
+    Release::Disown
+}
+
+/// The patch that takes our marks off, and makes `heir` an owner in our place.
+fn disown(live: &Value, owner: &Owner, heir: Option<&Owner>) -> Value {
+    let mut owners = owner.others(live);
+    owners.extend(heir.map(|heir| heir.reference.clone()));
     let mut metadata = json!({
         "resourceVersion": live["metadata"]["resourceVersion"],
-        "ownerReferences": owner.others(live),
+        "ownerReferences": owners,
         "annotations": { &owner.stamp_key: null },
     });
-    if !is_shared {
+    if !owner.shares(live) && heir.is_none() {
         metadata["labels"] = json!({ MANAGED_LABEL: null });
     }
-    Release::Disown(json!({ "metadata": metadata }))
+    json!({ "metadata": metadata })
 }
 
 #[cfg(test)]
@@ -313,7 +334,7 @@ mod tests {
                 .collect::<String>()
         };
         let owned = json!({"ownerReferences": [us.reference]});
-        let labelled = json!({"labels": {MANAGED_LABEL: "true"}});
+        let labelled = json!({"labels": {MANAGED_LABEL: "true"}, "managedFields": [{"manager": "work-agent"}]});
         for (metadata, uid, keep, expected) in [
             (owned.clone(), "uid", false, "Delete"),
             (owned.clone(), "", false, "Delete"),
@@ -346,9 +367,9 @@ mod tests {
             ),
             (json!({"ownerReferences": [them.reference]}), "uid", false, "Forget"),
             (json!({"annotations": {&us.stamp_key: ""}}), "uid", false, "Disown"),
-            (json!({}), "", false, "Forget"),
+            (json!({"labels": {MANAGED_LABEL: "true"}}), "", false, "Forget"),
             (labelled.clone(), "", false, "Delete"),
-            (labelled, "uid", false, "Forget"),
+            (labelled, "before a repair", false, "Delete"),
         ] {
             assert_eq!(outcome(metadata.clone(), uid, keep), expected, "{metadata} {uid:?} {keep}");
         }

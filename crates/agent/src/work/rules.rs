@@ -14,6 +14,9 @@ use super::feedback;
 /// Every reason of a rule's condition starts with it.
 pub(super) const REASON_PREFIX: &str = "ConditionRule";
 
+/// The interpreter's own limit is checked only between calls.
+const GIVE_UP_AFTER: std::time::Duration = std::time::Duration::from_secs(10);
+
 pub(super) async fn evaluate(
     rules: &[ConditionRule],
     meta: &ResourceMeta,
@@ -34,9 +37,10 @@ pub(super) async fn evaluate(
             all.iter().map(|rule| condition(rule, &object, Some(evaluator))).collect()
         })
     });
+    let late = |_| format!("the rules took over the limit of {} s", GIVE_UP_AFTER.as_secs());
+    let evaluated = tokio::time::timeout(GIVE_UP_AFTER, evaluated).await.map_err(late);
     evaluated
-        .await
-        .map_err(|error| error.to_string())
+        .and_then(|ended| ended.map_err(|error| error.to_string()))
         .and_then(|all| all.map_err(|error| error.to_string()))
         .unwrap_or_else(|error| {
             let broken = |rule: &ConditionRule| {

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use towline_api::{
     Condition, ConditionStatus, Conditions,
     work_status::{
-        APPLIED, AVAILABLE, FeedbackValue, ManifestStatus, ManifestWorkStatus, ResourceMeta,
+        APPLIED, AVAILABLE, COMPLETE, FeedbackValue, ManifestStatus, ManifestWorkStatus,
+        ResourceMeta,
     },
 };
 
@@ -19,6 +20,8 @@ pub(super) const CONTESTED: &str = "towline.dev/Contested";
 pub(super) const UNWATCHED: &str = "towline.dev/Unwatched";
 /// Part of the spec has no effect.
 pub(super) const IGNORED: &str = "towline.dev/Ignored";
+
+pub(super) const NO_EFFECT: &str = "NoEffect";
 
 /// What one pass learnt of one manifest.
 pub(super) struct Report {
@@ -92,6 +95,7 @@ impl<'a> Earlier<'a> {
 pub(super) fn build(
     old: &ManifestWorkStatus,
     reports: &[Report],
+    advice: &[String],
     generation: Option<i64>,
     now: Timestamp,
 ) -> ManifestWorkStatus {
@@ -109,8 +113,13 @@ pub(super) fn build(
         .extend(types.into_iter().filter_map(|type_| summarise_rule(type_, reports, &manifests)));
     for type_ in [CONTESTED, UNWATCHED, IGNORED] {
         let concerned = having(&manifests, type_, ConditionStatus::True);
-        let reason = concerned.first().map(|(_, condition)| &condition.reason);
-        current.extend(reason.map(|reason| Condition::new(type_, true, reason, list(&concerned))));
+        let mut messages = if type_ == IGNORED { advice.to_vec() } else { Vec::new() };
+        messages.extend((!concerned.is_empty()).then(|| list(&concerned)));
+        let reason = concerned.first().map_or(NO_EFFECT, |(_, condition)| &condition.reason);
+        current.extend(
+            (!messages.is_empty())
+                .then(|| Condition::new(type_, true, reason, messages.join("; "))),
+        );
     }
     let mut status = old.clone();
     let current = current.into_iter().map(|condition| condition.at_generation(generation));
@@ -248,12 +257,16 @@ fn summarise_rule(
         .filter(|(report, _)| report.rule_types.iter().any(|t| t == type_));
     let results: Vec<_> = ruled.map(|(_, manifest)| manifest.conditions.status(type_)).collect();
     results.iter().flatten().next()?;
+    // A manifest of an unknown kind matches no rule yet, and may be a Job still to run.
+    let is_unresolved =
+        type_ == COMPLETE && reports.iter().any(|report| report.meta.resource.is_empty());
     let decisive = ConditionStatus::from(type_ == "Progressing");
     let status = if results.contains(&Some(decisive)) {
         decisive
-    } else if results
-        .iter()
-        .any(|result| result.is_none_or(|status| status == ConditionStatus::Unknown))
+    } else if is_unresolved
+        || results
+            .iter()
+            .any(|result| result.is_none_or(|status| status == ConditionStatus::Unknown))
     {
         ConditionStatus::Unknown
     } else {
@@ -277,7 +290,8 @@ mod tests {
             synced: Condition::new(feedback::SYNCED, true, "NoStatusFeedbackSynced", ""),
             from_rules: vec![Condition::new(rule, holds, "ConditionRuleEvaluated", "")],
         });
-        let meta = ResourceMeta { name: name.into(), ..ResourceMeta::default() };
+        let meta =
+            ResourceMeta { name: name.into(), resource: "jobs".into(), ..ResourceMeta::default() };
         Report {
             meta,
             applied: applied(Ok(())),
@@ -308,9 +322,17 @@ mod tests {
                 report("b", rule, results[1]),
                 report("c", "Other", Some(false)),
             ];
-            let status = build(&ManifestWorkStatus::default(), &reports, Some(1), at(0));
+            let status = build(&ManifestWorkStatus::default(), &reports, &[], Some(1), at(0));
             assert_eq!(status.conditions.status(rule), expected, "{rule} {results:?}");
         }
+    }
+
+    #[test]
+    fn a_work_with_an_unresolved_manifest_is_not_complete() {
+        let mut reports = [report("a", "Complete", Some(true)), report("b", "Other", None)];
+        reports[1].meta.resource.clear();
+        let status = build(&ManifestWorkStatus::default(), &reports, &[], Some(1), at(0));
+        assert_eq!(status.conditions.status("Complete"), Some(ConditionStatus::Unknown));
     }
 
     #[test]
@@ -318,12 +340,13 @@ mod tests {
         let first = build(
             &ManifestWorkStatus::default(),
             &[report("a", "Ready", Some(true))],
+            &[],
             Some(1),
             at(0),
         );
-        assert_eq!(build(&first, &[report("a", "Ready", Some(true))], Some(1), at(9)), first);
-        assert_eq!(build(&first, &[report("a", "Ready", None)], Some(1), at(9)), first);
-        let next = build(&first, &[report("a", "Ready", None)], Some(2), at(9));
+        assert_eq!(build(&first, &[report("a", "Ready", Some(true))], &[], Some(1), at(9)), first);
+        assert_eq!(build(&first, &[report("a", "Ready", None)], &[], Some(1), at(9)), first);
+        let next = build(&first, &[report("a", "Ready", None)], &[], Some(2), at(9));
         assert_eq!(next.conditions.get("Ready"), None);
         let applied = next.resource_status.manifests[0].conditions.get(APPLIED).unwrap();
         assert_eq!(applied.last_transition_time.timestamp(), Some(at(9)));

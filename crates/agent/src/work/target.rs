@@ -155,14 +155,8 @@ pub(super) fn options<'a>(
     spec: &'a ManifestWorkSpec,
     id: &ResourceIdentifier,
 ) -> ManifestOptions<'a> {
-    let configs = || {
-        spec.manifest_configs.iter().filter(|config| {
-            let pattern = &config.resource_identifier;
-            (&pattern.group, &pattern.resource) == (&id.group, &id.resource)
-                && matches(&pattern.namespace, &id.namespace)
-                && matches(&pattern.name, &id.name)
-        })
-    };
+    let configs =
+        || spec.manifest_configs.iter().filter(|config| selects(&config.resource_identifier, id));
     ManifestOptions {
         strategy: configs().find_map(|config| config.update_strategy.clone()).unwrap_or_default(),
         feedback: configs()
@@ -181,6 +175,12 @@ pub(super) fn options<'a>(
             }
         }),
     }
+}
+
+pub(super) fn selects(pattern: &ResourceIdentifier, id: &ResourceIdentifier) -> bool {
+    (&pattern.group, &pattern.resource) == (&id.group, &id.resource)
+        && matches(&pattern.namespace, &id.namespace)
+        && matches(&pattern.name, &id.name)
 }
 
 /// `*` stands for any run of characters.

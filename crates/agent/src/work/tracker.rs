@@ -4,36 +4,52 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
+use towline_api::{Condition, work::ManifestWork};
 use towline_control::{Backoff, install::FIELD_MANAGER, json};
 
-use super::apply::{Refused, Written};
+use super::{
+    apply::{Refused, Written},
+    flight::Flight,
+    release::Hold,
+};
 
 /// Drift this soon after a repair looks like an answer to it.
 const ANSWER_WINDOW: Duration = Duration::from_secs(5);
 const FREE_ROUNDS: u32 = 10;
 const LONGEST_TRUCE: Duration = Duration::from_secs(300);
 
+/// One spec of one work. A work that is made again under its name starts at generation 1 too.
+#[derive(Clone, PartialEq)]
+pub(super) struct Revision(Option<String>, Option<i64>);
+
+impl Revision {
+    pub(super) fn of(work: &ManifestWork) -> Self {
+        Self(work.metadata.uid.clone(), work.metadata.generation)
+    }
+}
+
+/// A revision, and the version of the object.
+type Circumstances = (Revision, String);
+type Write = Flight<Result<Written, Box<Refused>>>;
+
 #[derive(Default)]
 pub(super) struct Tracker {
-    pub(super) flight: Option<Flight>,
+    pub(super) write: Option<(Write, Revision)>,
+    pub(super) removal: Option<Flight<Option<Hold>>>,
     pub(super) setback: Option<Setback>,
     pub(super) contest: Contest,
-    /// The executor's rights were found sufficient for this generation and these RBAC rules.
-    pub(super) permit: Option<(Option<i64>, u64)>,
-    /// Since when the object has waited for its kind, or for another work to take it over.
+    /// The executor's rights were found sufficient for this revision and these RBAC rules.
+    pub(super) permit: Option<(Revision, u64)>,
+    /// What the condition rules gave.
+    pub(super) verdicts: Option<(Circumstances, Vec<Condition>)>,
+    /// Since when the object has waited for its kind, or to be let go of.
     pub(super) waiting_since: Option<Instant>,
 }
 
-pub(super) struct Flight {
-    pub(super) task: AbortOnDropHandle<Result<Written, Box<Refused>>>,
-    pub(super) started: Instant,
-    pub(super) generation: Option<i64>,
-}
-
 pub(super) struct Setback {
-    /// The work's generation and the object's version. A change of either is worth a new try.
-    pub(super) circumstances: (Option<i64>, String),
+    /// A change of them is worth a new try.
+    pub(super) circumstances: Circumstances,
+    pub(super) code: Option<u16>,
     pub(super) message: String,
     pub(super) object: Option<serde_json::Value>,
     pub(super) retry_at: Instant,
@@ -42,16 +58,11 @@ pub(super) struct Setback {
 
 impl Tracker {
     pub(super) fn is_idle(&self) -> bool {
-        let Self { flight, setback, contest, permit, waiting_since } = self;
-        flight.is_none()
-            && setback.is_none()
-            && contest.last_repair.is_none()
-            && permit.is_none()
-            && waiting_since.is_none()
-    }
-
-    pub(super) fn is_writing(&self) -> bool {
-        self.flight.as_ref().is_some_and(|flight| !flight.task.is_finished())
+        matches!(
+            self,
+            Self { write: None, removal: None, setback: None, permit: None, verdicts: None, waiting_since: None, contest }
+                if contest.last_repair.is_none()
+        )
     }
 }
 
@@ -123,7 +134,7 @@ pub(super) fn describe_contest(object: Option<&serde_json::Value>, field: Option
     let what = match (object, field) {
         (None, _) => "deleting the object".to_owned(),
         (_, Some(field)) => format!("changing {field}"),
-        (_, None) => "removing Towline's label or owner reference".to_owned(),
+        (_, None) => "removing Towline's label, annotation or owner reference".to_owned(),
     };
     format!("{who} keeps {what}, so repairs are slowed down")
 }

@@ -126,9 +126,10 @@ impl Kubeconfig {
         let (origin, data) = (format!("in Secret {name}"), Arc::new(data));
         match data.get("kubeconfig") {
             Some(bytes) => Self::parse(origin, bytes, Files::SecretKeys(data.clone())),
-            None => {
-                Err(KubeconfigError { origin, problem: "the key kubeconfig is missing".into() })
-            }
+            None => Err(KubeconfigError {
+                origin,
+                problem: "the Secret, or its key kubeconfig, is missing".into(),
+            }),
         }
     }
 

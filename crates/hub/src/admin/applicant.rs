@@ -1,8 +1,10 @@
 //! Which of a cluster's pending requests `accept` may approve.
 
-use std::collections::BTreeMap;
-
-use towline_api::cluster::ManagedCluster;
+use kube::ResourceExt;
+use towline_api::{
+    cluster::ManagedCluster,
+    names::{self, RETURNING_ANNOTATION},
+};
 
 use super::Acceptance;
 use crate::registration::{
@@ -15,7 +17,7 @@ use crate::registration::{
 pub struct Choice {
     /// Give a name that is in use to another cluster.
     pub replace: bool,
-    /// Consider only these agents, by name or by whole user name.
+    /// Consider only these: by agent name, user name or request name.
     pub requesters: Vec<String>,
 }
 
@@ -39,7 +41,7 @@ pub enum Refusal {
     Leaving,
     #[error("no valid request to join is pending{}", passed_over.iter().map(|p| format!("\n  {p}")).collect::<String>())]
     NoRequest { passed_over: Vec<String> },
-    #[error("several agents ask for this name; choose one with --requesters:\n  {}", .0.join("\n  "))]
+    #[error("there are several requests for this name; give one's name to --requesters:\n  {}", .0.join("\n  "))]
     Several(Vec<String>),
     #[error(
         "the name is in use, and {0} is not known to be the same cluster. \
@@ -58,27 +60,31 @@ pub(super) fn choose(
         return Err(Refusal::Leaving);
     }
     let mut passed_over = Vec::new();
-    let mut by_user: BTreeMap<&String, Vec<&Request>> = BTreeMap::new();
+    let mut candidates = Vec::new();
     for request in requests.iter().filter(|r| r.state == State::Pending && !r.is_renewal()) {
         match eligible(request, holder, choice) {
-            Ok(user) => by_user.entry(user).or_default().push(request),
+            Ok(user) => candidates.push((user, request)),
             Err(reason) => {
                 passed_over.push(format!("request {} is left pending: {reason}", request.name))
             }
         }
     }
-    if by_user.len() > 1 {
-        return Err(Refusal::Several(by_user.values().flatten().map(|r| describe(r)).collect()));
+    // Even under one user name: whoever can list requests can copy its subject.
+    if candidates.len() > 1 {
+        return Err(Refusal::Several(
+            candidates.iter().map(|(_, request)| describe(request)).collect(),
+        ));
     }
     let is_taken = holder.is_taken(cluster);
-    // Anyone can ask under an agent's user name, so one approval is for one request.
-    let newest = by_user
-        .pop_first()
-        .and_then(|(user, all)| Some((user, all.into_iter().max_by_key(|r| r.created)?)));
-    let Some((user, request)) = newest else {
-        let has_certificate = is_taken || !holder.user.is_empty();
+    let Some((user, request)) = candidates.pop() else {
+        // Accepting with no approval serves only those who have a certificate for the name.
+        let says_so = holder.sole_user().is_none()
+            && cluster.annotations().contains_key(RETURNING_ANNOTATION);
+        let has_certificate = is_taken || !holder.user.is_empty() || says_so;
         return match has_certificate && !choice.replace && choice.requesters.is_empty() {
-            true => Ok(Acceptance { applicant: None, passed_over, request: None }),
+            true => {
+                Ok(Acceptance { applicant: None, passed_over, request: None, takes_over: false })
+            }
             false => Err(Refusal::NoRequest { passed_over }),
         };
     };
@@ -97,7 +103,12 @@ pub(super) fn choose(
         cluster_uid: request.cluster_uid.clone(),
         replaces: Some(holder.user.clone()).filter(|old| !old.is_empty() && old != user),
     };
-    Ok(Acceptance { applicant: Some(applicant), passed_over, request: Some(request.clone()) })
+    Ok(Acceptance {
+        applicant: Some(applicant),
+        passed_over,
+        request: Some(request.clone()),
+        takes_over: is_taken && *user != holder.user,
+    })
 }
 
 fn eligible<'a>(
@@ -106,10 +117,17 @@ fn eligible<'a>(
     choice: &Choice,
 ) -> Result<&'a String, String> {
     let user = request.user.as_ref().map_err(String::clone)?;
-    let is_chosen = |name: &String| name == user || user.ends_with(&format!(":{name}"));
+    let is_chosen = |name: &String| {
+        name == user || *name == request.name || user.ends_with(&format!(":{name}"))
+    };
     let is_other_cluster = matches!((&holder.cluster_uid, &request.cluster_uid), (Some(known), Some(stated)) if known != stated);
     if !choice.requesters.is_empty() && !choice.requesters.iter().any(is_chosen) {
         Err("it is not in --requesters".into())
+    } else if request.requester.name.starts_with(&names::cluster_group("")) {
+        Err(format!(
+            "it was sent by {:?}, another cluster's agent or add-on",
+            request.requester.name
+        ))
     } else if holder.retired.contains(user) || (*user == holder.user && is_other_cluster) {
         Err(format!(
             "an old certificate for {user:?} would keep working; start the agent with another --agent-id"
@@ -153,6 +171,15 @@ mod tests {
         assert_eq!(outcome(false, &both[..1], &Choice::default()), Ok(Some("c-a".into())));
         assert_eq!(outcome(false, &both, &Choice::default()), Err("Several".into()));
         assert_eq!(outcome(false, &both, &only_b), Ok(Some("c-b".into())));
+    }
+
+    #[test]
+    fn a_copied_subject_is_never_approved_in_the_originals_place() {
+        let mut both = [request("a", None, State::Pending), request("a", None, State::Pending)];
+        both[1].name = "copy".into();
+        assert_eq!(outcome(false, &both, &Choice::default()), Err("Several".into()));
+        both[1].requester.name = names::agent_user("other", "b");
+        assert_eq!(outcome(false, &both, &Choice::default()), Ok(Some("c-a".into())));
     }
 
     #[test]

@@ -4,7 +4,7 @@ mod applicant;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::{
@@ -18,7 +18,7 @@ pub use crate::registration::removal::Removal;
 use crate::registration::{
     holder::Holder,
     removal::{self, DELETING},
-    request::Request,
+    request::{Request, TAKEOVER_REASON},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +53,8 @@ pub struct Acceptance {
     /// Requests that are left pending, each with the reason.
     pub passed_over: Vec<String>,
     request: Option<Request>,
+    /// The name is in use under another user.
+    takes_over: bool,
 }
 
 impl Member {
@@ -76,9 +78,22 @@ impl Member {
     /// Approves before it accepts, so that a former holder of the name gains nothing.
     pub async fn accept(&self, acceptance: &Acceptance) -> Result<(), Error> {
         if let Some(request) = &acceptance.request {
-            request.approve(&self.client, "TowlineAccept", "Approved with towline accept.").await?;
+            let reason = if acceptance.takes_over { TAKEOVER_REASON } else { "TowlineAccept" };
+            request.approve(&self.client, reason, "Approved with towline accept.").await?;
         }
         self.set_accepted(true).await
+    }
+
+    /// Starts to listen, and gives a future that ends at the cluster's next heartbeat.
+    pub async fn next_heartbeat(&self) -> impl Future<Output = ()> + use<> {
+        let key = Key::new(&self.cluster.name_any(), names::CLUSTER_LEASE);
+        let leases =
+            Cache::start(Objects::of::<Lease>(&self.client), Scope::named(&key), |lease| {
+                Some(lease["spec"].clone())
+            });
+        leases.is_current().await;
+        let known = leases.get(&key);
+        async move { leases.until(&key, |lease| (lease != known).then_some(())).await }
     }
 
     pub async fn deny(&self) -> Result<(), Error> {

@@ -9,6 +9,7 @@ use std::{
 
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding};
 use kube::{Client, ResourceExt};
+use serde_json::json;
 use towline_api::{
     Condition,
     cluster::{ACCEPTED, ManagedCluster},
@@ -136,7 +137,7 @@ impl<'a> Access<'a> {
         if let Some(message) = refusal {
             return self.refuse(cluster, message).await.map(|()| Next::After(LOOK_AGAIN));
         }
-        let is_new = self.cluster_bindings.cache.is_absent(&Key::global(&roles::role_name(name)));
+        let is_new = self.duty_bindings.cache.is_absent(&Duty::Work.binding_key(name));
         let holder = self.approval.holder(name, is_new).await?;
         let duty =
             |duty| self.duty_bindings.ensure(roles::duty_binding(name, duty, &holder), self.labels);
@@ -190,8 +191,7 @@ impl<'a> Access<'a> {
 
     async fn leave(&self, name: &str, cluster: &Arc<ManagedCluster>) -> Result<Next, Failure> {
         let removal = Removal::of(cluster);
-        let remaining =
-            self.clear(name, removal.unwrap_or_default(), cluster.spec.hub_accepts_client).await;
+        let remaining = self.clear(name, removal.unwrap_or_default().for_cluster(cluster)).await;
         let cluster =
             set_conditions(self.clusters, cluster, [removal::condition(&remaining)]).await?;
         if !remaining?.is_empty() {
@@ -201,6 +201,11 @@ impl<'a> Access<'a> {
             self.approval.retire(name).await?;
         }
         let step = format!("release cluster {name}");
+        if removal.is_some_and(|removal| removal.force) {
+            let released =
+                self.clusters.patch(&cluster, json!({ "metadata": { "finalizers": null } })).await;
+            return released.step(step).map(|_| Next::Idle);
+        }
         let cluster =
             self.clusters.set_finalizer(&cluster, CONTENTS_FINALIZER, false).await.step(&step)?;
         self.clusters.set_finalizer(&cluster, ACCESS_FINALIZER, false).await.step(&step)?;
@@ -225,7 +230,7 @@ impl<'a> Access<'a> {
             let saw_it_go = lock(&self.vanished).contains(name);
             if !saw_it_go {
                 self.withdraw(name, false).await?;
-            } else if !self.clear(name, Removal::default(), true).await?.is_empty() {
+            } else if !self.clear(name, Removal::default()).await?.is_empty() {
                 return Ok(Next::After(LOOK_AGAIN_SOON));
             }
         }
@@ -234,13 +239,8 @@ impl<'a> Access<'a> {
     }
 
     /// Takes the next step of emptying the cluster's namespace and withdrawing its rights.
-    async fn clear(
-        &self,
-        name: &str,
-        removal: Removal,
-        accepted: bool,
-    ) -> Result<Remaining, Failure> {
-        self.withdraw(name, accepted && !removal.force).await?;
+    async fn clear(&self, name: &str, removal: Removal) -> Result<Remaining, Failure> {
+        self.withdraw(name, !removal.force).await?;
         let remaining = match self.namespaces.is_ours(name) {
             true => removal::advance(self.client, name, removal).await?,
             false => Remaining::default(),

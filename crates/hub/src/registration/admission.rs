@@ -9,7 +9,7 @@ use serde_json::json;
 use towline_api::{
     cluster::ManagedCluster,
     cluster_set::{DEFAULT_SET, ManagedClusterSetBinding, SET_LABEL},
-    names::{AGENT_PREFIX, RESERVED_NAMES, RESERVED_PREFIX},
+    names::{AGENT_PREFIX, REMOVAL_ANNOTATION, RESERVED_NAMES, RESERVED_PREFIX},
 };
 use towline_control::Failure;
 
@@ -115,6 +115,13 @@ fn clusters(agent_label_keys: &[String]) -> Policy {
         forbidden(
             "oldObject != null || object.?spec.?leaseDurationSeconds.orValue(60) <= 60 || variables.mayAccept",
             "only someone who may accept a cluster may give it a lease of over 60 seconds",
+        ),
+        forbidden(
+            &format!(
+                "oldObject != null || !has(object.metadata.finalizers) && !has(object.metadata.ownerReferences) && \
+                 !('{REMOVAL_ANNOTATION}' in variables.annotations) || variables.mayAccept"
+            ),
+            "only someone who may accept a cluster may create it with finalizers, owners or a mark for removal",
         ),
         forbidden(
             &format!(

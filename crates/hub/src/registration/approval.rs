@@ -209,6 +209,9 @@ fn automatic<'a>(
     if let Some(request) = requests.iter().find(holders_own) {
         return is_trusted(request).then_some(Automatic::Accept);
     }
+    if !holder.user.is_empty() {
+        return None;
+    }
     let is_new =
         |request: &Request| request.user.as_ref().is_ok_and(|user| !holder.retired.contains(user));
     let waiting =

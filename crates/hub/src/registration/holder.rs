@@ -4,10 +4,11 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
 use serde_json::Value;
 use towline_api::{
     cluster::{JOINED, ManagedCluster},
-    names::CLUSTER_NAME_LABEL,
+    names::{CLUSTER_NAME_LABEL, RETURNING_ANNOTATION},
 };
 use towline_control::{Key, json};
 
@@ -24,8 +25,8 @@ pub(crate) struct Holder {
     pub(crate) cluster_uid: Option<String>,
     /// Agents that had the name before. They can never have it again.
     pub(crate) retired: BTreeSet<String>,
-    /// The name was removed on purpose at some time.
-    removed: bool,
+    /// Certificates that are not on record may exist, and must give no access.
+    exclusive: bool,
     cluster: String,
     /// Of the stored record.
     version: Option<String>,
@@ -46,7 +47,7 @@ impl Holder {
             user: field("agent"),
             cluster_uid: Some(field("cluster-uid")).filter(|uid| !uid.is_empty()),
             retired: field("retired-agents").lines().map(str::to_owned).collect(),
-            removed: field("removed") == "true",
+            exclusive: field("exclusive") == "true",
             cluster: json::label(&record, CLUSTER_NAME_LABEL)?.to_owned(),
             version: Some(json::metadata(&record, "resourceVersion").to_owned()),
         })
@@ -60,7 +61,7 @@ impl Holder {
             ("agent", self.user.clone()),
             ("cluster-uid", self.cluster_uid.clone().unwrap_or_default()),
             ("retired-agents", self.retired.iter().map(|user| format!("{user}\n")).collect()),
-            ("removed", self.removed.to_string()),
+            ("exclusive", self.exclusive.to_string()),
         ];
         ConfigMap {
             metadata,
@@ -86,6 +87,7 @@ impl Holder {
                 self.retire_user();
                 self.user.clone_from(user);
             }
+            self.exclusive |= request.takes_over;
             if *user == self.user && self.cluster_uid.is_none() {
                 self.cluster_uid.clone_from(&request.cluster_uid);
             }
@@ -95,7 +97,7 @@ impl Holder {
 
     pub(super) fn removed(mut self) -> Self {
         self.retire_user();
-        Self { removed: true, ..self }
+        Self { exclusive: true, ..self }
     }
 
     fn retire_user(&mut self) {
@@ -109,13 +111,14 @@ impl Holder {
 
     /// The only user that may act for the cluster, if any other has ever held a certificate for it.
     pub(crate) fn sole_user(&self) -> Option<&str> {
-        (self.removed || !self.retired.is_empty()).then_some(&self.user)
+        (self.exclusive || !self.retired.is_empty()).then_some(&self.user)
     }
 
     /// Whether some cluster is using the name now.
     pub(crate) fn is_taken(&self, cluster: &ManagedCluster) -> bool {
-        cluster.conditions().is_true(JOINED)
-            || (!self.user.is_empty() && cluster.spec.hub_accepts_client)
+        let is_claimed = cluster.spec.hub_accepts_client
+            || cluster.annotations().contains_key(RETURNING_ANNOTATION);
+        cluster.conditions().is_true(JOINED) || (!self.user.is_empty() && is_claimed)
     }
 }
 
@@ -146,6 +149,15 @@ mod tests {
         renewal.requester.name = agent_user("c", "old");
         assert_eq!(Holder::default().after([&renewal]).user, agent_user("c", "old"));
         assert_eq!(Holder::default().removed().after([&renewal]).sole_user(), Some(""));
+    }
+
+    #[test]
+    fn a_takeover_shuts_out_a_holder_that_is_not_on_record() {
+        let takeover = Request { takes_over: true, ..request("new", None, State::Approved) };
+        assert_eq!(
+            Holder::default().after([&takeover]).sole_user(),
+            Some(&*agent_user("c", "new"))
+        );
     }
 
     #[test]

@@ -24,6 +24,7 @@ use super::{WORKERS, by_name, by_namespace, roles, set_conditions, wake};
 
 const MISSED_BEATS: u32 = 5;
 const SKIP_CLOCK_CHECK: &str = "registration.open-cluster-management.io/skip-clock-sync-check";
+const STALL: Duration = Duration::from_secs(3);
 const WHILE_CUT_OFF: Duration = Duration::from_secs(1);
 
 pub(super) struct Liveness<'a> {
@@ -31,6 +32,8 @@ pub(super) struct Liveness<'a> {
     /// Each lease's `renewTime`, as written.
     leases: Cache<String>,
     beats: Arc<Mutex<HashMap<String, Beat>>>,
+    /// When the API server last kept us waiting, as it then did the agents.
+    last_stall: Mutex<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +59,7 @@ impl<'a> Liveness<'a> {
                 lock(&record).insert(key.namespace.clone(), Beat { seen: Instant::now(), skew });
             }
         });
-        Self { clusters, leases, beats }
+        Self { clusters, leases, beats, last_stall: Mutex::new(Instant::now()) }
     }
 
     pub(super) async fn run(&self) -> Infallible {
@@ -83,7 +86,8 @@ impl<'a> Liveness<'a> {
             return Ok(Next::After(WHILE_CUT_OFF));
         };
         let grace = cluster.lease_duration() * MISSED_BEATS;
-        let left = grace.saturating_sub(beat.seen.max(watching_since).elapsed());
+        let left = grace
+            .saturating_sub(beat.seen.max(watching_since).max(*lock(&self.last_stall)).elapsed());
         if !left.is_zero() {
             let trusted =
                 cluster.annotations().get(SKIP_CLOCK_CHECK).is_some_and(|value| value == "true");
@@ -96,7 +100,13 @@ impl<'a> Liveness<'a> {
         }
         // Our watch may be the one that is behind.
         let known = self.leases.get(&key);
-        let lease = self.leases.objects().get(&key).await.step("read the lease")?;
+        let asked = Instant::now();
+        let lease = self.leases.objects().get(&key).await;
+        if asked.elapsed() > STALL {
+            *lock(&self.last_stall) = Instant::now();
+            return Ok(Next::After(grace));
+        }
+        let lease = lease.step("read the lease")?;
         if lease.and_then(|lease| self.leases.absorb(lease)) != known {
             return Ok(Next::After(WHILE_CUT_OFF));
         }

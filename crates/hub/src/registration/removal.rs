@@ -34,6 +34,11 @@ impl Removal {
         })
     }
 
+    /// An agent that is not accepted has no right to release anything, so it is not waited for.
+    pub fn for_cluster(self, cluster: &ManagedCluster) -> Self {
+        Self { force: self.force || !cluster.spec.hub_accepts_client, ..self }
+    }
+
     pub(crate) fn annotation(self) -> String {
         let options =
             [(true, "remove"), (self.keep_workloads, "keep-workloads"), (self.force, "force")];

@@ -11,6 +11,9 @@ use towline_api::names::{
 };
 use towline_control::{Failure, Key, Objects, Scope, Step};
 
+/// On an approval: someone else has a certificate for the name, whether or not we know who.
+pub(crate) const TAKEOVER_REASON: &str = "TowlineReplace";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Request {
     pub(crate) name: String,
@@ -24,6 +27,7 @@ pub(crate) struct Request {
     /// As the asking cluster states it.
     pub(crate) cluster_uid: Option<String>,
     pub(crate) state: State,
+    pub(crate) takes_over: bool,
 }
 
 /// Who sent the request, as the API server authenticated them.
@@ -79,6 +83,9 @@ impl Request {
                 (false, true) => State::Approved,
                 (false, false) => State::Pending,
             },
+            takes_over: conditions
+                .clone()
+                .any(|condition| condition.reason.as_deref() == Some(TAKEOVER_REASON)),
             requester: Requester {
                 name: csr.spec.username.unwrap_or_default(),
                 groups: csr.spec.groups.unwrap_or_default(),
@@ -142,6 +149,7 @@ pub(crate) mod tests {
             uid: String::new(),
             cluster: "c".into(),
             created: 0,
+            takes_over: false,
             requester: Requester { name: "system:bootstrap:abcdef".into(), ..Requester::default() },
             user: Ok(names::agent_user("c", agent)),
             cluster_uid: cluster_uid.map(str::to_owned),

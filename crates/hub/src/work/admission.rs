@@ -40,7 +40,7 @@ pub(crate) fn works(guard_default_executor: bool) -> Policy {
         invalid("size(variables.manifests) > 0", "a work needs at least one manifest"),
         invalid(
             "variables.manifests.all(m, m.?metadata.?name.orValue('') != '' && m.?metadata.?generateName.orValue('') == '')",
-            "every manifest needs metadata.name, and may not have generateName",
+            "every manifest needs metadata.name, and may not have generateName; give a List's items as manifests of their own",
         ),
         invalid(
             &format!(

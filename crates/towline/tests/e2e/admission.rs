@@ -39,6 +39,16 @@ async fn a_bootstrap_token_can_ask_and_no_more() {
             part,
         );
     }
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "a", "uid": "a"});
+    for metadata in
+        [json!({"finalizers": ["example.com/hold"]}), json!({"ownerReferences": [owner]})]
+    {
+        assert_refused(
+            asker.try_create(CLUSTER, "asking", json!({"metadata": metadata})).await,
+            403,
+            "finalizers, owners",
+        );
+    }
     asker.create(CLUSTER, "asking", json!({})).await;
 }
 
@@ -112,6 +122,9 @@ async fn a_cluster_cannot_steer_its_own_standing() {
             json!({"conditions": conditions, "capacity": {"cpu": i64::MAX, "memory": "1e999"}}),
         )
         .await;
+    let deep = (0..200).fold(json!({}), |inner, _| json!({"f:a": inner}));
+    let fields = json!([{"manager": "odd", "operation": "Apply", "apiVersion": CLUSTER.0, "fieldsType": "FieldsV1", "fieldsV1": deep, "time": "9999-12-31T23:59:59Z"}]);
+    update(&["metadata"], "managedFields", fields).await.unwrap();
     hub().towline(&["deny", "bounded"]).await.ok();
     assert_says(hub().towline(&["get", "clusters", "bounded"]).await.ok(), "The hub denies");
 }

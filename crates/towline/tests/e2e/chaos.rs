@@ -38,6 +38,15 @@ async fn converge(cluster: &Cluster<'_>, wanted: &Wanted) -> BTreeMap<usize, Str
             == work["metadata"]["generation"]
     };
     until("the works", works, |all| all.len() == wanted.len() && all.iter().all(is_applied)).await;
+    for work in works().await {
+        let own = items(&work["spec"]["workload"]["manifests"]).last().unwrap();
+        cluster
+            .local
+            .until(CONFIG_MAP, &format!("chaos/{}", text(&own["metadata"]["name"])), |live| {
+                live["data"] == own["data"]
+            })
+            .await;
+    }
     let mut expected = BTreeMap::new();
     for object in wanted.values().flatten() {
         expected.entry(*object).or_insert(("wanted".to_owned(), 0)).1 += 1;
@@ -75,7 +84,10 @@ async fn the_cluster_ends_with_exactly_what_the_hub_wants() {
                     (0..OBJECTS).filter(|other| *other == object || random.u8(..4) == 0).collect();
                 let manifests: Vec<_> =
                     objects.iter().map(|object| config_map(&path(*object), "wanted")).collect();
-                cluster.send(&work, &manifests, json!({})).await;
+                let strategy = json!({"type": random.choice(["Update", "ServerSideApply"]), "serverSideApply": {"force": true}});
+                let own = config_map(&format!("chaos/of-{work}"), &serial.to_string());
+                let options = configured(CONFIG_MAP, "*/*", json!({"updateStrategy": strategy}));
+                cluster.send(&work, &[manifests, vec![own]].concat(), options).await;
                 wanted.insert(work, objects);
             }
             (11..=13, Some(work)) => {
@@ -110,6 +122,8 @@ async fn the_cluster_ends_with_exactly_what_the_hub_wants() {
         cluster.hub.delete(WORK, &cluster.there(work)).await;
     }
     assert!(converge(&cluster, &Wanted::new()).await.is_empty());
+    let left = cluster.local.list(CONFIG_MAP, Scope::namespace("chaos")).await;
+    assert!(left.iter().all(|map| map["metadata"]["name"] == "kube-root-ca.crt"), "{left:?}");
     let records = cluster.local.list(RECORD, Scope::default()).await;
     assert!(
         !records

@@ -141,6 +141,9 @@ async fn a_bad_manifest_holds_up_only_itself_and_a_typo_deletes_nothing() {
             .collect::<Vec<_>>()
     };
     assert_eq!(names().await, ["good", "typo"]);
+    cluster.send("w", &[bad[0].clone(), config_map("mixde/good", "1")], json!({})).await;
+    cluster.until_work("w", "Applied", "False").await;
+    assert_eq!(names().await, ["good", "typo"], "nor does one in a namespace");
     assert_says(
         hub().towline(&["get", "works", "-n", "mixed"]).await.ok(),
         "serves no kind ConfigMapp",

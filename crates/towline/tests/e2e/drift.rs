@@ -132,3 +132,22 @@ async fn a_kind_that_may_not_be_watched_is_read_now_and_then_and_the_status_says
         .until(WORK, "blinkered/proof", |work| items(&work["status"]["conditions"]).len() == 2)
         .await;
 }
+
+#[tokio::test]
+async fn a_rival_that_takes_off_only_our_stamp_is_slowed_down_too() {
+    let cluster = Cluster::joined("unstamped", &[]).await;
+    cluster.prove_delivery("ours").await;
+    let strip = async {
+        loop {
+            cluster
+                .local
+                .patch(CONFIG_MAP, "unstamped/proof", json!({"metadata": {"annotations": null}}))
+                .await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! {
+        () = strip => {}
+        contested = cluster.until_work("proof", "towline.dev/Contested", "True") => assert_says(text(&contested["message"]), "keeps removing"),
+    }
+}

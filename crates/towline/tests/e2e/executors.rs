@@ -69,7 +69,12 @@ async fn an_executor_cannot_grant_more_than_it_has() {
         [ROLE.object("escalating/role", json!({"rules": [rule(&[""], &[resource], &["get"])]}))]
     };
     cluster.deliver("w", &role("pods"), run_as("escalating", json!({}))).await;
+    // The same name and generation, and another work.
+    cluster.way.block();
+    cluster.hub.patch(WORK, "escalating/w", json!({"metadata": {"finalizers": null}})).await;
+    cluster.withdraw("w").await;
     cluster.send("w", &role("secrets"), run_as("escalating", json!({}))).await;
+    cluster.way.unblock();
     until_refused(&cluster, "w", "may not grant these rights").await;
     assert_eq!(
         cluster.local.get(ROLE, "escalating/role").await["rules"][0]["resources"],

@@ -111,7 +111,7 @@ async fn jsonpath_agrees_with_kubectl() {
         .await;
         let theirs =
             (theirs.code == Some(0)).then(|| serde_json::from_str::<Value>(&theirs.out).unwrap());
-        let ours = towline_expression::jsonpath::select(path, &object)
+        let ours = towline_expression::jsonpath::select(path, &object, &Default::default())
             .ok()
             .map(|all| all.iter().map(|found| found.value.clone()).collect());
         assert_eq!(ours, theirs, "{path}");

@@ -121,11 +121,14 @@ async fn a_removed_name_is_closed_to_its_old_certificate_even_without_its_namesp
 #[tokio::test]
 async fn a_lost_secret_or_a_new_name_means_a_new_join() {
     let mut cluster = Cluster::joined("forgetful", &[]).await;
+    let stolen = Api::new(&cluster.identity().await.access());
     cluster.local.delete(SECRET, &cluster.here("hub-kubeconfig-secret")).await;
     cluster.until_requests(2).await;
     cluster.prove_delivery("meanwhile").await;
     cluster.accept().await;
     assert_eq!(cluster.identity().await.text("cluster-name"), "forgetful");
+
+    until_locked_out(&stolen, "forgetful").await;
 
     cluster.name = "forgetful-2".into();
     cluster.join(&[]).await;
@@ -166,6 +169,8 @@ async fn only_a_trusted_users_cluster_is_accepted_and_a_denial_holds() {
         proof,
         "its watch is closed, and its workload stays"
     );
+    trusted.local.patch(CONFIG_MAP, "trusted/proof", json!({"data": {"key": "drifted"}})).await;
+    trusted.local.until(CONFIG_MAP, "trusted/proof", |live| live["data"] == proof["data"]).await;
     let denied =
         trusted.hub.until_condition(CLUSTER, "trusted", "HubAcceptedManagedCluster", "False").await;
     assert_eq!(denied["reason"], "HubClusterAdminDenied");

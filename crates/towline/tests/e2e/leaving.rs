@@ -71,6 +71,11 @@ async fn force_waits_for_no_agent_and_lists_what_it_left() {
         .hub
         .create(ADDON, "forced/stuck", json!({"metadata": {"finalizers": ["example.com/hold"]}}))
         .await;
+    cluster
+        .hub
+        .patch(CLUSTER, "forced", json!({"metadata": {"finalizers": ["example.com/hold"]}}))
+        .await;
+    cluster.hub.until(CLUSTER, "forced", |c| items(&c["metadata"]["finalizers"]).len() == 3).await;
     cluster.way.block();
     hub()
         .towline(&["remove", "forced", "--yes", "--timeout=1s"])
@@ -108,4 +113,13 @@ async fn a_cluster_stripped_of_its_finalizers_is_still_cleaned_up() {
     cluster.hub.patch(ADDON, "stripped/slow", json!({"metadata": {"finalizers": null}})).await;
     cluster.local.until_gone(CONFIG_MAP, "stripped/proof").await;
     until_rights_are_gone(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_denied_cluster_is_removed_without_its_agent() {
+    let cluster = Cluster::joined("banished", &[]).await;
+    let proof = cluster.prove_delivery("left").await;
+    hub().towline(&["deny", "banished"]).await.ok();
+    assert_says(hub().towline(&["remove", "banished", "--yes"]).await.ok(), "left on the cluster");
+    assert_eq!(cluster.local.get(CONFIG_MAP, "banished/proof").await, proof);
 }

@@ -57,10 +57,13 @@ async fn heartbeats_resume_when_the_managed_cluster_is_made_again() {
     cluster.hub.delete(CLUSTER, "remade").await;
     let second =
         cluster.hub.until(CLUSTER, "remade", |c| !c.is_null() && uid(c) != uid(&first)).await;
-    assert_eq!(second["metadata"]["annotations"], first["metadata"]["annotations"]);
+    assert_eq!(second["metadata"]["annotations"]["agent.open-cluster-management.io/a"], "1");
+    // As on a hub that was restored to before the join.
+    cluster.hub.delete(CSR, text(&cluster.requests().await[0]["metadata"]["name"])).await;
+    cluster.hub.delete(CONFIG_MAP, "open-cluster-management-hub/cluster-name-remade").await;
     cluster.accept().await;
     cluster.prove_delivery("again").await;
-    assert_eq!(cluster.requests().await.len(), 1);
+    assert_eq!(cluster.requests().await.len(), 0);
 }
 
 #[tokio::test]

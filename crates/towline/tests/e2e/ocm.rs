@@ -62,21 +62,22 @@ async fn in_ocms_namespace<'a>(hub: &'a Hub, plane: &Plane, name: &str) -> Clust
 }
 
 async fn until_renewed(cluster: &Cluster<'_>) {
-    let first = cluster.identity().await;
-    until(
-        "a renewal",
-        async || cluster.identity().await,
-        |now| now.text("tls.crt") != first.text("tls.crt"),
-    )
-    .await;
+    let (first, path) = (cluster.identity().await, cluster.here("hub-kubeconfig-secret"));
+    // OCM's agent looks at its certificate when the Secret changes, or else every five minutes.
+    let nudge = async || {
+        let nudge = json!({"metadata": {"annotations": {"nudge": jiff::Timestamp::now().as_second().to_string()}}});
+        Secret::of(&cluster.local.patch(SECRET, &path, nudge).await).text("tls.crt")
+            != first.text("tls.crt")
+    };
+    until("a renewal", nudge, |is_renewed| *is_renewed).await;
 }
 
 #[tokio::test]
 #[cfg_attr(not(ocm), ignore = "needs OCM_BIN")]
 async fn ocms_agent_joins_our_hub_renews_and_takes_work() {
-    // OCM counts the five minutes that a signer backdates, so it finds these certificates due at once.
+    // OCM counts the five minutes that a signer backdates, so it finds these due within 30 s.
     let (hub, plane) =
-        tokio::join!(Hub::start("hub-for-ocm", "70s"), with_agent_crds("plane-for-ocm"));
+        tokio::join!(Hub::start("hub-for-ocm", "110s"), with_agent_crds("plane-for-ocm"));
     let cluster = in_ocms_namespace(&hub, &plane, "theirs").await;
     let _agents = start_agents(&cluster, &plane, cluster.accept()).await;
     cluster.prove_delivery("1").await;

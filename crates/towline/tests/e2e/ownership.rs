@@ -130,3 +130,44 @@ async fn forgotten_work_is_evicted_only_after_its_grace_in_reach_of_the_hub() {
     assert!(cluster.local.get(CONFIG_MAP, "evicting/proof").await.is_null());
     assert_eq!(cluster.local.get(RECORD, "elsewhere-w").await, foreign);
 }
+
+#[tokio::test]
+async fn an_object_passes_even_to_a_work_that_cannot_apply_it() {
+    let cluster = Cluster::joined("bequeathing", &[]).await;
+    let proof = cluster.prove_delivery("1").await;
+    let server_side =
+        configured(CONFIG_MAP, "*/*", json!({"updateStrategy": {"type": "ServerSideApply"}}));
+    cluster.send("heir", &[config_map("bequeathing/proof", "2")], server_side).await;
+    cluster.until_work("heir", "Applied", "False").await;
+    cluster.withdraw("proof").await;
+    assert_eq!(uid(&cluster.local.get(CONFIG_MAP, "bequeathing/proof").await), uid(&proof));
+    cluster.withdraw("heir").await;
+    assert!(cluster.local.get(CONFIG_MAP, "bequeathing/proof").await.is_null());
+}
+
+#[tokio::test]
+async fn options_that_have_no_effect_are_named() {
+    let cluster = Cluster::joined("misspelt", &[]).await;
+    let mut options = configured(
+        Kind("v1", "", "deployments"),
+        "misspelt/app",
+        json!({"updateStrategy": {"type": "ReadOnly"}}),
+    );
+    options["deleteOption"] =
+        orphaning("SelectivelyOrphan", &["misspelt/typo", "misspelt-inner/kept"])["deleteOption"]
+            .clone();
+    let mut app = deployment("misspelt/app", "one");
+    app["spec"]["replica"] = json!(3);
+    let manifests = [
+        app,
+        NAMESPACE.object("misspelt-inner", json!({})),
+        config_map("misspelt-inner/kept", "1"),
+    ];
+    cluster.deliver("w", &manifests, options).await;
+    let ignored = cluster.until_work("w", "towline.dev/Ignored", "True").await;
+    for part in
+        ["manifestConfigs[0]", "orphaningRules[0]", "Namespace misspelt-inner", ".spec.replica"]
+    {
+        assert_says(text(&ignored["message"]), part);
+    }
+}
