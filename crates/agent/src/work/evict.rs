@@ -8,9 +8,13 @@ use std::{
 };
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use tokio::time::Instant;
-use towline_api::{work::ManifestWork, work_status::AppliedManifestWork};
-use towline_control::{Cache, Failure, Key, Next, Step, lock};
+use towline_api::{
+    work::{ManifestWork, WORK_FINALIZER},
+    work_status::{APPLIED, AppliedManifestWork},
+};
+use towline_control::{Cache, Failure, Health, Key, Next, Step, lock};
 
 use super::{
     Delivery, Trackers, WorkId,
@@ -26,8 +30,25 @@ pub(super) struct Evictions {
     clock: Mutex<ReachableClock>,
     /// The clock's reading when each work was first missed. A restart begins the count again.
     missed_at: Mutex<HashMap<WorkId, Duration>>,
-    /// Works that vanished while they asked for objects to be orphaned, which we may not have done.
-    last_wishes: Arc<Mutex<HashMap<String, ManifestWork>>>,
+    vanished: Arc<Mutex<HashMap<String, Vanished>>>,
+}
+
+/// A work that went without our release, where there is more to know than that it is gone.
+#[derive(Clone)]
+struct Vanished {
+    /// It may ask for objects to be orphaned, which we have not yet done.
+    work: ManifestWork,
+    was_deleted: bool,
+}
+
+/// The API server decides whether finalizers hold an object before it deletes it, so a deletion
+/// that crosses our new finalizer takes the work at once. Nothing else removes a young work that
+/// still has the finalizer.
+fn lost_to_a_deletion(work: &ManifestWork, now: Timestamp) -> bool {
+    let applied = work.conditions().get(APPLIED).and_then(|c| c.last_transition_time.timestamp());
+    work.finalizers().iter().any(|finalizer| finalizer == WORK_FINALIZER)
+        && work.metadata.deletion_timestamp.is_none()
+        && applied.is_none_or(|since| now.duration_since(since).as_secs() < 10)
 }
 
 /// Runs only while the hub is reachable.
@@ -45,14 +66,18 @@ impl ReachableClock {
 
 impl Evictions {
     pub(super) fn new(works: &Cache<ManifestWork>) -> Self {
-        let last_wishes = Arc::<Mutex<HashMap<_, _>>>::default();
-        let wishes = last_wishes.clone();
+        let vanished = Arc::<Mutex<HashMap<_, _>>>::default();
+        let (noted, health) = (vanished.clone(), works.health());
         works.on_change(move |key, old, new| {
-            if let (Some(old), None) = (old.filter(|work| work.spec.delete_option.is_some()), new) {
-                lock(&wishes).insert(key.name.clone(), old.clone());
+            let (Some(work), None) = (old, new) else { return };
+            // Absence from a list after an outage proves no deletion: the hub may be restored.
+            let was_watched = matches!(*health.borrow(), Health::Live { .. });
+            let was_deleted = was_watched && lost_to_a_deletion(work, Timestamp::now());
+            if was_deleted || work.spec.delete_option.is_some() {
+                lock(&noted).insert(key.name.clone(), Vanished { work: work.clone(), was_deleted });
             }
         });
-        Self { clock: Mutex::default(), missed_at: Mutex::default(), last_wishes }
+        Self { clock: Mutex::default(), missed_at: Mutex::default(), vanished }
     }
 
     /// Says whether the hub has just come back.
@@ -68,7 +93,7 @@ impl Evictions {
 
     pub(super) fn cancel(&self, work: &WorkId) {
         lock(&self.missed_at).remove(work);
-        lock(&self.last_wishes).remove(&work.name);
+        lock(&self.vanished).remove(&work.name);
     }
 
     fn missed_for(&self, work: &WorkId) -> Duration {
@@ -84,12 +109,15 @@ impl Delivery<'_> {
         record: &Arc<AppliedManifestWork>,
         trackers: &mut Trackers,
     ) -> Result<Next, Failure> {
-        let last_wish = lock(&self.evictions.last_wishes)
+        let vanished = lock(&self.evictions.vanished)
             .get(&id.name)
             .filter(|_| id.hub_hash == self.hub_hash)
             .cloned();
-        let left_of_grace =
-            self.options.eviction_grace.saturating_sub(self.evictions.missed_for(id));
+        let left_of_grace = match &vanished {
+            Some(vanished) if vanished.was_deleted => Duration::ZERO,
+            _ => self.options.eviction_grace.saturating_sub(self.evictions.missed_for(id)),
+        };
+        let last_wish = vanished.map(|vanished| vanished.work);
         let is_reachable = self.works.live_since().is_some();
         if record.metadata.deletion_timestamp.is_some()
             || (left_of_grace.is_zero() && is_reachable && self.is_surely_gone(id).await?)
@@ -143,5 +171,30 @@ impl Delivery<'_> {
             .await
             .step("confirm that the hub lacks it")?;
         Ok(found.is_none() || id.hub_hash != self.hub_hash)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_young_work_with_our_finalizer_counts_as_deleted() {
+        let is_lost = |finalizers: &[&str], applied_at: &[&str]| {
+            let applied = |at| json!({"type": "Applied", "status": "True", "reason": "", "message": "", "lastTransitionTime": at});
+            let conditions: Vec<_> = applied_at.iter().map(applied).collect();
+            let work = json!({"metadata": {"finalizers": finalizers}, "spec": {}, "status": {"conditions": conditions}});
+            lost_to_a_deletion(
+                &serde_json::from_value(work).unwrap(),
+                Timestamp::from_second(60).unwrap(),
+            )
+        };
+        assert!(
+            is_lost(&[WORK_FINALIZER], &[])
+                && is_lost(&[WORK_FINALIZER], &["1970-01-01T00:00:59Z"])
+        );
+        assert!(!is_lost(&[], &[]) && !is_lost(&[WORK_FINALIZER], &["1970-01-01T00:00:00Z"]));
     }
 }

@@ -86,6 +86,10 @@ impl Delivery<'_> {
             if let Some(record) =
                 record.filter(|record| record::entries(record).contains_key(&object))
             {
+                // It is about to put its marks back.
+                if !only_reads && work.conditions().is_true(APPLIED) {
+                    return Claim::Pending;
+                }
                 claim =
                     Claim::Heir((!only_reads && !options.orphan).then(|| record::owner(&record)));
             }

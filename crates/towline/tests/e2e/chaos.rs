@@ -9,6 +9,8 @@ use crate::support::*;
 
 const WORKS: usize = 5;
 const OBJECTS: usize = 10;
+/// A work whose deletion crosses our finalizer, unseen by an agent that is then killed, is evicted.
+const ARGS: &[&str] = &["--appliedmanifestwork-eviction-grace-period=20s"];
 
 /// What the hub wants: for each work, its objects.
 type Wanted = BTreeMap<String, Vec<usize>>;
@@ -69,7 +71,7 @@ async fn converge(cluster: &Cluster<'_>, wanted: &Wanted) -> BTreeMap<usize, Str
 async fn the_cluster_ends_with_exactly_what_the_hub_wants() {
     let seed = setting("TOWLINE_CHAOS_SEED", 1);
     let (mut random, mut cluster) =
-        (fastrand::Rng::with_seed(seed), Cluster::joined("chaos", &[]).await);
+        (fastrand::Rng::with_seed(seed), Cluster::joined("chaos", ARGS).await);
     let (mut wanted, mut serial) = (Wanted::new(), 0);
     // The UIDs of the objects that have been wanted, and not deleted by us, since they were noted.
     let mut steady = BTreeMap::new();
@@ -105,7 +107,7 @@ async fn the_cluster_ends_with_exactly_what_the_hub_wants() {
                 steady.remove(&object);
             }
             (17, _) => cluster.way.proxy.cut(),
-            _ => cluster.start(&[]),
+            _ => cluster.start(ARGS),
         }
         steady.retain(|object, _| wanted.values().flatten().any(|other| other == object));
         tokio::time::sleep(Duration::from_millis(random.u64(..120))).await;
