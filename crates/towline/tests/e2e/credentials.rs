@@ -1,6 +1,6 @@
 //! Every way in which a kubeconfig can say who we are.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, os::unix::fs::symlink, path::Path};
 
 use towline_connect::Kubeconfig;
 
@@ -57,12 +57,12 @@ async fn a_rotated_certificate_file_replaces_the_open_connection() {
 }
 
 fn plugin(folder: &Path, status: Value) -> Value {
-    let script = "#!/bin/sh\ncd \"$(dirname \"$0\")\"\necho \"$KUBERNETES_EXEC_INFO\" >> runs\ncat \"$1\"\nmv next \"$1\" 2>/dev/null\nexit 0\n";
-    fs::set_permissions(write(folder.join("plugin"), script), fs::Permissions::from_mode(0o755))
-        .unwrap();
+    let script = "cd \"$FOLDER\"; echo \"$KUBERNETES_EXEC_INFO\" >> runs; cat answer; mv next answer 2>/dev/null; exit 0";
+    // A link, since a file that was just written cannot be run while another thread forks.
+    symlink("/bin/sh", folder.join("sh")).unwrap();
     write(folder.join("answer"), json!({"kind": "ExecCredential", "status": status}).to_string());
     let version = "client.authentication.k8s.io/v1";
-    json!({"exec": {"apiVersion": version, "command": "./plugin", "args": ["answer"], "provideClusterInfo": true, "interactiveMode": "Never"}})
+    json!({"exec": {"apiVersion": version, "command": "./sh", "args": ["-c", script], "env": [{"name": "FOLDER", "value": folder}], "provideClusterInfo": true, "interactiveMode": "Never"}})
 }
 
 #[tokio::test]

@@ -105,3 +105,14 @@ async fn the_hubs_own_outage_and_a_restore_from_backup_cost_no_cluster_its_stand
         "work that the backup lacks waits for its grace period"
     );
 }
+
+#[tokio::test]
+async fn heartbeats_resume_when_an_administrator_replaces_the_managed_cluster() {
+    let cluster = Cluster::joined("replaced", &[]).await;
+    cluster.hub.delete(CLUSTER, "replaced").await;
+    cluster.hub.until_gone(CLUSTER, "replaced").await;
+    cluster.hub.create(CLUSTER, "replaced", json!({"spec": {"hubAcceptsClient": true}})).await;
+    cluster.hub.until_condition(CLUSTER, "replaced", AVAILABLE, "True").await;
+    cluster.prove_delivery("again").await;
+    assert_eq!(cluster.requests().await.len(), 1);
+}

@@ -24,9 +24,10 @@ impl Drop for Guard<'_> {
 }
 
 /// The command lines that name the folder.
-async fn processes(folder: &Path) -> Vec<String> {
-    let all = run(command("ps").args(["-A", "-ww", "-o", "args="])).await.ok();
-    all.lines().filter(|line| line.contains(folder.to_str().unwrap())).map(str::to_owned).collect()
+fn processes(folder: &Path) -> Vec<String> {
+    let read = |entry: fs::DirEntry| fs::read_to_string(entry.path().join("cmdline")).ok();
+    let all = fs::read_dir("/proc").unwrap().flatten().filter_map(read);
+    all.filter(|line| line.contains(folder.to_str().unwrap())).collect()
 }
 
 fn signal(id: u32, signal: Signal) {
@@ -80,7 +81,7 @@ async fn a_fleet_comes_up_is_kept_running_goes_down_and_comes_back_with_its_data
     run(&mut sandbox(&folder, &["up"])).await.ok();
 
     run(&mut sandbox(&folder, &["down"])).await.ok();
-    assert_eq!(processes(&folder).await, [""; 0]);
+    assert_eq!(processes(&folder), [""; 0]);
     run(&mut sandbox(&folder, &["status"])).await.fails_with("is down");
     assert_says(run(&mut sandbox(&folder, &["up"])).await.ok(), "greeting");
     assert_eq!(uid(&api("member2").get(DEPLOYMENT, "default/hello").await), uid(&sample));
@@ -97,7 +98,7 @@ async fn an_interrupted_start_leaves_no_process() {
             sandbox(&folder, &["up", "--clusters=1"]).stderr(Stdio::null()).spawn().unwrap();
         until(
             "an API server",
-            async || processes(&folder).await,
+            async || processes(&folder),
             |all| all.iter().any(|line| line.contains("kube-apiserver")),
         )
         .await;
@@ -106,7 +107,7 @@ async fn an_interrupted_start_leaves_no_process() {
         if interruption == Signal::KILL {
             run(&mut sandbox(&folder, &["down"])).await.ok();
         }
-        assert_eq!(processes(&folder).await, [""; 0]);
+        assert_eq!(processes(&folder), [""; 0]);
     }
 }
 
@@ -127,7 +128,7 @@ async fn a_failed_start_says_why_and_leaves_no_process() {
         symlink(world().assets.program(program), assets.join(name)).unwrap();
     }
     up(&folder).await.fails_with("unknown flag: --bind-address");
-    assert_eq!(processes(&folder).await, [""; 0]);
+    assert_eq!(processes(&folder), [""; 0]);
 
     up(&assets).await.fails_with("neither empty nor a sandbox");
     run(&mut sandbox(&assets, &["down", "--delete"])).await.ok();

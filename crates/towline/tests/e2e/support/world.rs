@@ -204,10 +204,10 @@ pub(crate) fn hub() -> &'static Hub {
     &HUB
 }
 
-/// A second hub, whose certificates last 20 s.
+/// A second hub, whose certificates last 40 s.
 pub(crate) fn brief_hub() -> &'static Hub {
     static HUB: LazyLock<Hub> =
-        LazyLock::new(|| apart(async || Hub::start("brief-hub", "20s").await));
+        LazyLock::new(|| apart(async || Hub::start("brief-hub", "40s").await));
     &HUB
 }
 
