@@ -39,6 +39,8 @@ pub(crate) struct Session<'a> {
     pub(crate) last_heartbeat: watch::Sender<Instant>,
     /// How the last renewal went.
     pub(crate) rotation: watch::Sender<Option<Condition>>,
+    /// Why the route in the bootstrap kubeconfig is not in use.
+    pub(crate) route_problem: watch::Sender<Option<String>>,
     /// The ManagedCluster was last seen marked for removal, which is no accident to repair.
     pub(crate) was_removed: Arc<AtomicBool>,
 }
@@ -64,6 +66,7 @@ impl<'a> Session<'a> {
             clusters,
             was_removed,
             rotation: watch::Sender::new(None),
+            route_problem: watch::Sender::new(None),
             identity: watch::Sender::new(identity),
             last_heartbeat: watch::Sender::new(Instant::now()),
             options,

@@ -165,7 +165,10 @@ fn cluster_row(cluster: &ManagedCluster, now: Timestamp) -> Vec<String> {
         or_dash(capacity("cpu").map(|amount| amount.to_string())),
         or_dash(capacity("memory").map(|amount| amount.to_string())),
         age(&cluster.metadata, now),
-        first_unmet(&status.conditions, &types).or(undecided).unwrap_or_default(),
+        first_unmet(&status.conditions, &types)
+            .or(undecided)
+            .or(warning(&status.conditions))
+            .unwrap_or_default(),
     ]
 }
 
@@ -177,7 +180,7 @@ fn work_row(work: &ManifestWork, now: Timestamp) -> Vec<String> {
     let deleting = conditions
         .get(work_status::DELETING)
         .map_or("Waits for the agent to remove it.", |c| &c.message);
-    let warning = conditions.iter().find(|condition| condition.type_.starts_with("towline.dev/"));
+
     let manifests = work.status.iter().flat_map(|status| &status.resource_status.manifests);
     let is_broken = |c: &&Condition| {
         ["StatusFeedbackSyncFailed", "ConditionRuleExpressionError", "ConditionRuleInvalid"]
@@ -187,7 +190,8 @@ fn work_row(work: &ManifestWork, now: Timestamp) -> Vec<String> {
     let note = (work.metadata.deletion_timestamp.as_ref().map(|_| format!("Deleting: {deleting}")))
         .or((!is_seen).then(|| "The agent has not reported on this version.".to_owned()))
         .or(first_unmet(&conditions, &[work_status::APPLIED, work_status::AVAILABLE]))
-        .or(warning.or(broken_rule).map(|condition| shortened(&condition.message)));
+        .or(warning(&conditions))
+        .or(broken_rule.map(|condition| shortened(&condition.message)));
     vec![
         work.namespace().unwrap_or_default(),
         work.name_any(),
@@ -209,6 +213,12 @@ fn first_unmet(conditions: &Conditions, types: &[&str]) -> Option<String> {
         .filter(|type_| !conditions.is_true(type_))
         .find_map(|type_| conditions.get(type_));
     unmet.map(|condition| shortened(&condition.message))
+}
+
+/// Towline's own conditions are there only while something is amiss.
+fn warning(conditions: &Conditions) -> Option<String> {
+    let found = conditions.iter().find(|condition| condition.type_.starts_with("towline.dev/"));
+    found.map(|condition| shortened(&condition.message))
 }
 
 fn shortened(message: &str) -> String {

@@ -58,7 +58,7 @@ impl Membership<'_> {
     ) -> Identity {
         loop {
             let trouble = tokio::select! {
-                trouble = route_change(identity, hubs) => trouble,
+                trouble = route_change(session, identity, hubs) => trouble,
                 reason = self.unusable(session, identity, hubs) => Trouble::Unusable(reason),
                 reason = self.hub_lost(session, identity) => Trouble::HubLost(reason),
             };
@@ -180,7 +180,12 @@ fn candidates<'a>(identity: &Identity, hubs: &'a [Access]) -> Vec<&'a Access> {
 }
 
 /// Waits while no bootstrap kubeconfig asks for another route, or none that does can be proved.
-async fn route_change<'a>(identity: &Identity, hubs: &'a [Access]) -> Trouble<'a> {
+async fn route_change<'a>(
+    session: &Session<'_>,
+    identity: &Identity,
+    hubs: &'a [Access],
+) -> Trouble<'a> {
+    session.route_problem.send_replace(None);
     let candidates = candidates(identity, hubs);
     if candidates.is_empty() || candidates.iter().any(|hub| hub.route == identity.route) {
         return pending().await;
@@ -204,9 +209,9 @@ async fn route_change<'a>(identity: &Identity, hubs: &'a [Access]) -> Trouble<'a
             }
 
             None => {
-                backoff
-                    .wait_after(format!("staying on {}: {}", identity.route, failures.join("; ")))
-                    .await
+                let problem = format!("staying on {}: {}", identity.route, failures.join("; "));
+                session.route_problem.send_replace(Some(problem.clone()));
+                backoff.wait_after(problem).await;
             }
         }
     }

@@ -31,7 +31,8 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
     };
     let on_news = async {
         let key = towline_control::Key::global(&session.name);
-        let mut heartbeats = session.last_heartbeat.subscribe();
+        let (mut heartbeats, mut routes) =
+            (session.last_heartbeat.subscribe(), session.route_problem.subscribe());
         let (mut probes, mut rotations) = (status.probe.subscribe(), session.rotation.subscribe());
         loop {
             queue.add(STATUS);
@@ -41,6 +42,7 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
                 _ = heartbeats.changed() => {}
                 _ = probes.changed() => {}
                 _ = rotations.changed() => {}
+                _ = routes.changed() => {}
             }
         }
     };
@@ -53,6 +55,7 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
     }
 }
 
+const ROUTE_REFUSED: &str = "towline.dev/RouteChangeFailed";
 /// The queue's only key.
 const STATUS: &str = "status";
 
@@ -92,6 +95,12 @@ impl Status<'_> {
         }
         if let Some(rotation) = self.session.rotation.borrow().clone() {
             status.conditions.set(rotation, now);
+        }
+        match &*self.session.route_problem.borrow() {
+            Some(problem) => status
+                .conditions
+                .set(Condition::new(ROUTE_REFUSED, true, "NewRouteFailed", problem), now),
+            None => status.conditions.retain(|condition| condition.type_ != ROUTE_REFUSED),
         }
         if let Probe::Answers { version } = probe {
             status.version.kubernetes = version;

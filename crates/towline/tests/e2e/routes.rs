@@ -64,7 +64,19 @@ async fn a_route_that_fails_or_a_broken_file_changes_nothing() {
         (cluster.identity().await, cluster.way.another(&hub().plane, "http", false).await);
     broken.block();
     let file = cluster.offer(&broken.route, &hub().token.expose());
-    cluster.until_logged("staying on").await;
+    let failed = cluster
+        .hub
+        .until_condition(CLUSTER, "staying", "towline.dev/RouteChangeFailed", "True")
+        .await;
+    assert_says(text(&failed["message"]), "denied CONNECT");
+    assert_says(hub().towline(&["get", "clusters", "staying"]).await.ok(), "staying on");
+    cluster.offer(&cluster.way.route, &hub().token.expose());
+    cluster
+        .hub
+        .until(CLUSTER, "staying", |c| {
+            condition(&c["status"], "towline.dev/RouteChangeFailed").is_null()
+        })
+        .await;
     write(file, "clusters: {");
     cluster.until_logged("is not valid YAML").await;
     cluster.start(&[]);
