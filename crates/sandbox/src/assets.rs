@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rattler_conda_types::{Channel, ChannelConfig};
 use sha2::{Digest, Sha256};
 
@@ -57,14 +57,7 @@ impl Assets {
             );
             return Ok(assets);
         }
-        let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
-        if (os, arch) != ("linux", "x86_64") {
-            bail!(
-                "there are no pinned Kubernetes programs for {os} on {arch}. Put {} (Kubernetes 1.30 or \
-                 later) into one folder, and set {VARIABLE} to it",
-                PROGRAMS.join(", ")
-            );
-        }
+        check_pinned(std::env::consts::OS, std::env::consts::ARCH)?;
         let cache =
             dirs::cache_dir().context("there is no cache folder; set HOME or XDG_CACHE_HOME")?;
         let assets = Self(cache.join("towline/kubernetes-1.34.3"));
@@ -122,6 +115,16 @@ impl Assets {
     }
 }
 
+fn check_pinned(os: &str, arch: &str) -> Result<()> {
+    ensure!(
+        (os, arch) == ("linux", "x86_64"),
+        "there are no pinned Kubernetes programs for {os} on {arch}. Put {} (Kubernetes 1.30 or \
+         later) into one folder, and set {VARIABLE} to it",
+        PROGRAMS.join(", ")
+    );
+    Ok(())
+}
+
 async fn download(package: &Package, to: &Path) -> Result<()> {
     let channel =
         Channel::from_str("conda-forge", &ChannelConfig::default_with_root_dir(PathBuf::new()))?;
@@ -146,4 +149,16 @@ async fn download(package: &Package, to: &Path) -> Result<()> {
     let found = hex::encode(hash.finalize());
     ensure!(found == package.sha256, "its SHA-256 is {found}, not the pinned {}", package.sha256);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_platform_with_no_pin_is_told_what_to_install() {
+        assert!(check_pinned("linux", "x86_64").is_ok());
+        let advice = check_pinned("macos", "aarch64").unwrap_err().to_string();
+        assert!(PROGRAMS.iter().chain([&VARIABLE]).all(|name| advice.contains(name)), "{advice}");
+    }
 }

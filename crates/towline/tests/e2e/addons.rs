@@ -199,3 +199,22 @@ async fn an_addons_lease_sets_its_condition_and_the_clusters_label() {
     cluster.hub.delete(ADDON, "watched/probe").await;
     labelled(Value::Null).await;
 }
+
+#[tokio::test]
+async fn a_custom_signers_certificate_gets_a_secret_of_its_own() {
+    let cluster = Cluster::joined("signed", &[]).await;
+    // A signer that the hub's controller manager serves.
+    let subject = json!({"user": "probe", "groups": ["a", "b"], "organizationUnits": ["unit"]});
+    let signer = json!({"signerName": "kubernetes.io/kube-apiserver-client", "subject": subject});
+    register(&cluster, "signed", json!({"type": "customSigner", "customSigner": signer})).await;
+    approve_next(&cluster).await;
+    let path = "signed/probe-kubernetes.io-kube-apiserver-client-client-cert";
+    let secret = Secret::of(&cluster.local.until_present(SECRET, path).await);
+    assert_eq!(secret.0.keys().collect::<Vec<_>>(), ["cluster-name", "tls.crt", "tls.key"]);
+    let mut expected = towline_pki::Subject::new("probe", &["a", "b"]);
+    expected.units.insert("unit".into());
+    assert_eq!(
+        towline_pki::Certificate::from_pem(secret.text("tls.crt").as_bytes()).unwrap().subject,
+        expected
+    );
+}
