@@ -1,4 +1,4 @@
-//! A client, and the route and credentials behind it, which can change while it is in use.
+//! A client along one route. Its credentials can change while it is in use.
 
 use std::{
     io::Read,
@@ -76,12 +76,12 @@ impl Link {
         self.client.clone()
     }
 
-    /// Moves every clone of the client. Requests under way finish; watches end, so that their
-    /// owners resume them on the new route.
-    pub fn switch(&self, route: Route, credentials: Credentials) {
+    /// Applies to every clone of the client. Requests under way finish; watches end, so that their
+    /// owners resume them with the new credentials.
+    pub fn switch(&self, credentials: Credentials) {
         let mut current = lock(&self.current);
         lock(&current.connections).take();
-        *current = Transport::new(route, credentials, current.settings.clone());
+        *current = Transport::new(current.route.clone(), credentials, current.settings.clone());
     }
 }
 

@@ -74,10 +74,6 @@ impl Assets {
         self.0.join(name)
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.0
-    }
-
     fn missing<'a>(&self, programs: &[&'a str]) -> Vec<&'a str> {
         programs.iter().copied().filter(|name| !self.program(name).is_file()).collect()
     }

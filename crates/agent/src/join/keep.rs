@@ -44,7 +44,7 @@ impl Membership<'_> {
                 next = self.remedy(session, &identity, &hubs) => return next,
             };
             self.save(&renewed).await;
-            session.link.switch(renewed.route.clone(), renewed.credentials());
+            session.link.switch(renewed.credentials());
             renew::announce(session, Ok(&renewed));
             session.identity.send_replace(renewed);
         }
