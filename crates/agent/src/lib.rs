@@ -2,6 +2,7 @@
 //! knows nothing of scheduling.
 
 mod addon;
+mod connection;
 mod enrol;
 mod join;
 mod options;
@@ -28,12 +29,20 @@ pub enum Error {
     Options(String),
 }
 
-/// Runs the agent on the cluster behind `local` until the future is dropped.
-pub async fn run(local: Client, options: Options) -> Result<Infallible, Error> {
+/// Runs the agent for the cluster behind `local` until the future is dropped. `home` holds the
+/// agent's own Secrets, and is another cluster only for a hosted agent.
+pub async fn run(home: Client, local: Client, options: Options) -> Result<Infallible, Error> {
     let options = options.checked().map_err(Error::Options)?;
-    join::check_before_start(&local, &options).await.map_err(Error::Bootstrap)?;
-    persist(|| install::namespace(&local, &options.namespace)).await;
+    join::check_before_start(&home, &options).await.map_err(Error::Bootstrap)?;
+    persist(|| install::namespace(&home, &options.namespace)).await;
     let crds = towline_api::agent_crds();
-    persist(|| install::crds(&local, &crds)).await;
-    Ok(join::run(&local, &options).await)
+    // A hosted agent must report a cluster that is away, so nothing waits for this.
+    let install = async {
+        persist(|| install::crds(&local, &crds)).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        never = install => Ok(never),
+        never = join::run(&home, &local, &options) => Ok(never),
+    }
 }

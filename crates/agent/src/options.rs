@@ -56,6 +56,8 @@ pub struct ClaimOptions {
 
 #[derive(Clone, Debug)]
 pub struct WorkOptions {
+    /// Marks this agent's records in place of the agent id. Records under the others are its own too.
+    pub record_ids: Vec<String>,
     /// How long the hub must be reachable without a work before its objects go.
     pub eviction_grace: Duration,
     /// How often to read objects that cannot be watched.
@@ -66,7 +68,7 @@ pub struct WorkOptions {
 
 impl Options {
     /// Refuses what the hub would, and leaves out the annotations that are not the agent's to set.
-    pub(crate) fn checked(mut self) -> Result<Self, String> {
+    pub fn checked(mut self) -> Result<Self, String> {
         if let Some(name) = &self.cluster_name {
             names::check_cluster_name(name)
                 .map_err(|error| format!("cluster name {name:?}: {error}"))?;

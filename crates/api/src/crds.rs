@@ -8,7 +8,9 @@ use crate::{
     addon::ManagedClusterAddOn,
     addon_management::ClusterManagementAddOn,
     cluster::{ClusterClaim, ManagedCluster},
+    cluster_manager::ClusterManager,
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
+    klusterlet::Klusterlet,
     work::ManifestWork,
     work_status::AppliedManifestWork,
 };
@@ -30,8 +32,13 @@ pub fn agent_crds() -> Vec<CustomResourceDefinition> {
     vec![crd::<AppliedManifestWork>(), crd::<ClusterClaim>()]
 }
 
+/// The kinds that the operator acts on.
+pub fn operator_crds() -> Vec<CustomResourceDefinition> {
+    vec![crd::<ClusterManager>(), crd::<Klusterlet>()]
+}
+
 pub fn all_crds() -> Vec<CustomResourceDefinition> {
-    [hub_crds(), agent_crds()].concat()
+    [hub_crds(), agent_crds(), operator_crds()].concat()
 }
 
 fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {

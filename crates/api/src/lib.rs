@@ -7,10 +7,16 @@
 pub mod addon;
 pub mod addon_management;
 pub mod cluster;
+pub mod cluster_manager;
 pub mod cluster_set;
 mod condition;
+pub mod connection;
 mod crds;
+pub mod duration;
+mod freeform;
+pub mod klusterlet;
 pub mod names;
+pub mod operator;
 mod quantity;
 pub mod rollout;
 pub mod selector;
@@ -19,7 +25,8 @@ pub mod work;
 pub mod work_status;
 
 pub use condition::{Condition, ConditionStatus, Conditions, abridge};
-pub use crds::{agent_crds, all_crds, hub_crds};
+pub use crds::{agent_crds, all_crds, hub_crds, operator_crds};
+pub use freeform::Freeform;
 pub use quantity::{Amount, Quantity, QuantityError};
 pub use time::Time;
 

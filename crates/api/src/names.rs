@@ -11,6 +11,15 @@ pub const ALL_CLUSTERS_GROUP: &str = "system:open-cluster-management:managed-clu
 /// Bootstrap tokens in this group may ask to join.
 pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:managedcluster";
 
+/// Holds the operator, and on a hub the bootstrap account.
+pub const OPERATOR_NAMESPACE: &str = "open-cluster-management";
+/// Its tokens may ask to join.
+pub const BOOTSTRAP_ACCOUNT: &str = "agent-registration-bootstrap";
+pub const AGENT_NAMESPACE: &str = "open-cluster-management-agent";
+pub const ADDON_NAMESPACE: &str = "open-cluster-management-agent-addon";
+pub const BOOTSTRAP_SECRET: &str = "bootstrap-hub-kubeconfig";
+pub const IDENTITY_SECRET: &str = "hub-kubeconfig-secret";
+
 /// On a CSR: the UID of the asking cluster's `kube-system` namespace.
 pub const CLUSTER_UID_ANNOTATION: &str = "towline.dev/cluster-uid";
 /// On a ManagedCluster whose name has changed hands: the only user that may act for it, or ""
@@ -49,6 +58,16 @@ pub fn check_cluster_name(name: &str) -> Result<(), ClusterNameError> {
     } else {
         Ok(())
     }
+}
+
+/// The Secret in which an agent keeps what else must outlive a restart.
+pub fn notes_secret(identity_secret: &str) -> String {
+    format!("{identity_secret}-notes")
+}
+
+/// The lease that the agents of one identity compete for.
+pub fn agent_lease(identity_secret: &str) -> String {
+    format!("{identity_secret}-leader")
 }
 
 pub fn cluster_group(cluster: &str) -> String {

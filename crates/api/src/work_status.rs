@@ -16,6 +16,10 @@ pub const DELETING: &str = "Deleting";
 
 pub const APPLIED_WORK_FINALIZER: &str =
     "cluster.open-cluster-management.io/applied-manifest-work-cleanup";
+/// What our watches select by.
+pub const MANAGED_LABEL: &str = "towline.dev/managed";
+/// Each work stamps an object under a key of its own, so that works can share it.
+pub const STAMP_PREFIX: &str = "towline.dev/applied-";
 
 /// What the cluster's agent reports.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -15,6 +15,18 @@ pub enum Hop {
     Authorization,
 }
 
+impl Hop {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Proxy => "proxy",
+            Self::Server => "server",
+            Self::Authentication => "authentication",
+            Self::Authorization => "authorization",
+        }
+    }
+}
+
 /// Why a request got no answer from the API server.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LinkError {

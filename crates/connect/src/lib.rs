@@ -29,11 +29,11 @@ pub use credentials::{ClientCertificate, Credentials, Material};
 pub use endpoint::{Endpoint, UrlError};
 pub use environment::ProxyEnvironment;
 pub use error::{Hop, LinkError, RequestError};
-pub use kubeconfig::{Access, Kubeconfig, KubeconfigError, Selection, StoredUser};
+pub use kubeconfig::{Access, Kubeconfig, KubeconfigError, Selection, StoredUser, read_limited};
 pub use link::{Link, Settings};
 pub use proxy_url::ProxyUrl;
 pub use route::{Route, ServerUrl};
-pub use tls::crypto_provider;
+pub use tls::{crypto_provider, only_certificates};
 pub use yaml::to_yaml;
 
 /// A poisoned lock holds nothing half-made here, so it is used as it is.

@@ -57,6 +57,19 @@ pub(crate) fn client_config(
     Ok(Arc::new(config))
 }
 
+/// A bundle's certificates in clean PEM, without any key that was saved with them.
+pub fn only_certificates(bundle: &[u8]) -> Result<Vec<u8>, &'static str> {
+    let blocks: Vec<_> = certificates(bundle)?
+        .iter()
+        .map(|der| pem::Pem::new("CERTIFICATE", der.to_vec()))
+        .collect();
+    Ok(pem::encode_many_config(
+        &blocks,
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    )
+    .into())
+}
+
 pub(crate) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
     match CertificateDer::pem_slice_iter(&plain(pem)).collect::<Result<Vec<_>, _>>() {
         Ok(found) if found.is_empty() => Err("holds no certificate in PEM"),

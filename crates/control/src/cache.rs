@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Which objects of a kind. The default is all of them, whole.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scope {
     pub namespace: String,
     pub labels: String,

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep};
 use towline_connect::RequestError;
 
-use crate::{Backoff, Health, cache::Shared, decode, json, lock};
+use crate::{Backoff, Health, cache::Shared, decode, json, lock, vitals};
 
 /// A watch that lasts this long has worked, and the next one may follow at once.
 const STEADY: Duration = Duration::from_secs(1);
@@ -83,6 +83,7 @@ async fn follow<T: PartialEq>(cache: &Shared<T>) {
                 if error.code() != Some(410) =>
             {
                 cache.health.send_replace(Health::Failing(error.clone()));
+                vitals::note_watch_failure(&error);
                 failures += 1;
                 if failures > QUIET_FAILURES {
                     backoff.wait_after(format!("cannot watch {kind}: {error}")).await;

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use kube::api::ObjectMeta;
 use serde_json::Value;
 
 /// An object's place. The namespace is empty for kinds that have none.
@@ -23,6 +24,15 @@ impl Key {
         Self {
             namespace: metadata.namespace.clone().unwrap_or_default(),
             name: metadata.name.clone().unwrap_or_default(),
+        }
+    }
+
+    /// The metadata of a new object in this place.
+    pub fn metadata(&self) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(self.name.clone()),
+            namespace: Some(self.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+            ..ObjectMeta::default()
         }
     }
 

@@ -9,16 +9,26 @@ mod follow;
 pub mod install;
 pub mod json;
 mod key;
+mod leader;
+mod manifest;
 mod objects;
+mod occupancy;
+mod probes;
 mod queue;
+pub mod rbac;
 mod store;
+pub mod vitals;
 mod writes;
 
 pub use backoff::{Backoff, persist};
 pub use cache::{Cache, Health, Scope};
 pub use failure::{Failure, Step};
 pub use key::Key;
+pub use leader::Election;
+pub use manifest::{Kind, Manifest};
 pub use objects::Objects;
+pub use occupancy::occupant;
+pub use probes::serve_probes;
 pub use queue::{Next, Queue};
 
 /// Ignores poisoning: our locks guard nothing that a panic could leave half-made.

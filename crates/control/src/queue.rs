@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{Backoff, Failure, lock};
+use crate::{Backoff, Failure, lock, vitals};
 
 const RETRY_CAP: Duration = Duration::from_secs(10);
 const FAR_FUTURE: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -63,10 +63,10 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
         self.0.1.notify_one();
     }
 
-    /// Runs until dropped. `subject` says in the log what a key is.
+    /// Runs until dropped. `subject` names the controller in the log and in metrics.
     pub async fn run<F>(
         &self,
-        subject: &str,
+        subject: &'static str,
         workers: usize,
         reconcile: impl Fn(K) -> F,
     ) -> Infallible
@@ -80,9 +80,14 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
             let next_timer = lock(state).fire_timers(Instant::now());
             while running.len() < workers {
                 let Some(key) = lock(state).start() else { break };
-                let pass = reconcile(key.clone());
-                running.push(async move { (key, pass.await) });
+                let (pass, started) = (reconcile(key.clone()), Instant::now());
+                running.push(async move {
+                    let outcome = pass.await;
+                    vitals::note_reconcile(subject, outcome.is_ok(), started.elapsed());
+                    (key, outcome)
+                });
             }
+            vitals::note_depth(subject, lock(state).ready.len());
             let (key, outcome) = tokio::select! {
                 Some(finished) = running.next() => finished,
                 () = wake.notified() => continue,

@@ -2,7 +2,7 @@
 //! how a cluster applies its work.
 
 pub mod admin;
-mod install;
+pub mod installation;
 mod policy;
 mod registration;
 mod selection;
@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, convert::Infallible};
 use futures::{FutureExt, future};
 use kube::Client;
 pub use selection::{Controller, Controllers};
-use towline_control::persist;
+use towline_control::{persist, vitals};
 
 /// Holds the hub's own records.
 pub const NAMESPACE: &str = "open-cluster-management-hub";
@@ -36,8 +36,11 @@ pub struct Options {
 /// Runs the hub until the future is dropped. A server that is away is waited for.
 pub async fn run(client: Client, options: Options) -> Infallible {
     if options.install {
-        persist(|| install::run(&client, &options)).await;
+        persist(|| installation::run(&client, &options)).await;
+        tracing::info!("CRDs, roles and admission policies are installed");
     }
+    // Registration says so itself, once its policies are in force and its caches are full.
+    vitals::set_ready(!options.controllers.iter().any(|c| c == Controller::Registration));
     let controllers = options.controllers.iter().map(|controller| match controller {
         Controller::Registration => registration::run(&client, &options).boxed_local(),
         Controller::WorkTtl => work::expiry::run(&client).boxed_local(),

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 const VARIABLE: &str = "KUBEBUILDER_ASSETS";
 const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"];
+const NODE_PROGRAMS: [&str; 5] = ["kube-scheduler", "kubelet", "kube-proxy", "coredns", "helm"];
 const MAX_PACKAGE_BYTES: u64 = 256 << 20;
 
 struct Package {
@@ -21,11 +22,11 @@ struct Package {
     programs: &'static [&'static str],
 }
 
-const LINUX_64: [Package; 3] = [
+const LINUX_64: [Package; 6] = [
     Package {
         file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
         sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
-        programs: &["kube-apiserver", "kube-controller-manager"],
+        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
     },
     Package {
         file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
@@ -37,6 +38,21 @@ const LINUX_64: [Package; 3] = [
         sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
         programs: &["etcd"],
     },
+    Package {
+        file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
+        sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+        programs: &["kubelet", "kube-proxy"],
+    },
+    Package {
+        file: "coredns-1.8.4-ha8f183a_0.tar.bz2",
+        sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",
+        programs: &["coredns"],
+    },
+    Package {
+        file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+        programs: &["helm"],
+    },
 ];
 
 /// A folder that holds all the programs.
@@ -46,9 +62,18 @@ pub struct Assets(PathBuf);
 impl Assets {
     /// Downloads them if this is the first time.
     pub async fn locate(progress: impl Fn(&str)) -> Result<Self> {
+        Self::with(&PROGRAMS, progress).await
+    }
+
+    /// Also those of a node that runs pods, and Helm.
+    pub async fn locate_for_node(progress: impl Fn(&str)) -> Result<Self> {
+        Self::with(&[&PROGRAMS[..], &NODE_PROGRAMS].concat(), progress).await
+    }
+
+    async fn with(programs: &[&str], progress: impl Fn(&str)) -> Result<Self> {
         if let Some(folder) = std::env::var_os(VARIABLE).filter(|folder| !folder.is_empty()) {
             let assets = Self(std::path::absolute(folder)?);
-            let missing = assets.missing(&PROGRAMS);
+            let missing = assets.missing(programs);
             ensure!(
                 missing.is_empty(),
                 "{VARIABLE} is {}, which lacks {}",
@@ -61,8 +86,8 @@ impl Assets {
         let cache =
             dirs::cache_dir().context("there is no cache folder; set HOME or XDG_CACHE_HOME")?;
         let assets = Self(cache.join("towline/kubernetes-1.34.3"));
-        if !assets.missing(&PROGRAMS).is_empty() {
-            let fetched = assets.fetch(progress).await;
+        if !assets.missing(programs).is_empty() {
+            let fetched = assets.fetch(programs, progress).await;
             fetched.with_context(|| {
                 format!("cannot get the Kubernetes programs; to use your own, set {VARIABLE}")
             })?;
@@ -78,7 +103,7 @@ impl Assets {
         programs.iter().copied().filter(|name| !self.program(name).is_file()).collect()
     }
 
-    async fn fetch(&self, progress: impl Fn(&str)) -> Result<()> {
+    async fn fetch(&self, programs: &[&str], progress: impl Fn(&str)) -> Result<()> {
         fs::create_dir_all(&self.0)
             .with_context(|| format!("cannot create {}", self.0.display()))?;
         let lock = File::create(self.0.join(".lock"))?;
@@ -86,7 +111,10 @@ impl Assets {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         let scratch = self.0.join(".download");
-        for package in LINUX_64.iter().filter(|package| !self.missing(package.programs).is_empty())
+        let missing = self.missing(programs);
+        for package in LINUX_64
+            .iter()
+            .filter(|package| package.programs.iter().any(|name| missing.contains(name)))
         {
             progress(&format!("Downloading {} from conda-forge", package.file));
             let _ = fs::remove_dir_all(&scratch);

@@ -3,13 +3,14 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use towline_agent::{Bootstrap, ClaimOptions, Options, Pairs, WorkOptions};
-use towline_api::addon::Driver;
-use towline_connect::Access;
+use towline_api::{addon::Driver, names};
+use towline_connect::{Access, Kubeconfig};
+use towline_control::Key;
 
-use crate::{flags, signals::until_stopped};
+use crate::{flags, service};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+struct Settings {
     /// This cluster's name on the hub [default: the stored name, or a new UUID]
     #[arg(long, alias = "spoke-cluster-name", value_name = "NAME")]
     cluster_name: Option<String>,
@@ -20,16 +21,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", conflicts_with = "bootstrap_kubeconfig_secret")]
     bootstrap_kubeconfigs: Vec<PathBuf>,
     /// Without those, the Secret that holds the bootstrap kubeconfig (repeatable)
-    #[arg(long, value_name = "NAME", default_value = "bootstrap-hub-kubeconfig")]
+    #[arg(long, value_name = "NAME", default_value = names::BOOTSTRAP_SECRET)]
     bootstrap_kubeconfig_secret: Vec<String>,
     /// With several hubs, how long one may take no heartbeat before the agent moves on
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = flags::period)]
     hub_connection_timeout_seconds: Duration,
     /// Where the agent keeps its Secrets
-    #[arg(long, short, value_name = "NAME", default_value = "open-cluster-management-agent")]
+    #[arg(long, short, value_name = "NAME", default_value = names::AGENT_NAMESPACE)]
     namespace: String,
     /// The Secret that holds the agent's identity
-    #[arg(long, value_name = "NAME", default_value = "hub-kubeconfig-secret")]
+    #[arg(long, value_name = "NAME", default_value = names::IDENTITY_SECRET)]
     hub_kubeconfig_secret: String,
     /// Names this agent in its certificate and on its AppliedManifestWorks
     #[arg(long, value_name = "ID")]
@@ -42,6 +43,9 @@ pub(crate) struct Args {
     /// (repeatable). Put a pair that holds a comma in double quotes
     #[arg(long, value_name = "KEY=VALUE,...", help_heading = "Reporting")]
     cluster_annotations: Vec<Pairs>,
+    /// The same as a JSON object, for values that no argument can hold (repeatable)
+    #[arg(long, value_name = "JSON", value_parser = json_map, help_heading = "Reporting")]
+    cluster_annotations_json: Vec<Pairs>,
     /// Labels for the ManagedCluster (repeatable)
     #[arg(long, value_name = "KEY=VALUE,...", help_heading = "Reporting")]
     cluster_labels: Vec<Pairs>,
@@ -64,6 +68,10 @@ pub(crate) struct Args {
     /// How long the hub must be reachable without a work before its objects are deleted
     #[arg(long, value_name = "DURATION", default_value = "60m", value_parser = flags::duration, help_heading = "Delivery")]
     appliedmanifestwork_eviction_grace_period: Duration,
+    /// Like --agent-id, but only for AppliedManifestWorks (repeatable). The first is written, and
+    /// records under the others are taken as this agent's too
+    #[arg(long, value_name = "ID", help_heading = "Delivery")]
+    work_agent_id: Vec<String>,
     /// How often to read objects that the agent may not watch
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = flags::period, help_heading = "Delivery")]
     status_sync_interval: Duration,
@@ -80,6 +88,17 @@ pub(crate) struct Args {
     feature_gates: Vec<Pairs>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    settings: Settings,
+    /// For a hosted agent: the cluster to manage. The agent's own Secrets stay in that of --kubeconfig
+    #[arg(long, value_name = "FILE", help_heading = "Connection")]
+    spoke_kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    service: service::Args,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum AddOnAuth {
     Csr,
@@ -90,18 +109,35 @@ enum AddOnAuth {
 const ALWAYS_ON: [&str; 4] =
     ["AddonManagement", "ClusterClaim", "ExecutorValidatingCaches", "MultipleHubs"];
 
+/// A leader whose own API server is away should still tell the hub so. This is under the five
+/// minutes after which Kubernetes replaces the pod of a lost node.
+const LEADER_PATIENCE: Duration = Duration::from_secs(240);
+
 impl Args {
-    pub(crate) async fn run(self, access: Access) -> Result<()> {
-        let options = self.options(&access)?;
+    pub(crate) async fn run(self, home: Access) -> Result<()> {
+        let managed =
+            self.spoke_kubeconfig.map(|path| Kubeconfig::read(&path)?.access(None)).transpose()?;
+        let access = managed.as_ref().unwrap_or(&home);
+        let options = self.settings.options(access)?.checked().map_err(anyhow::Error::msg)?;
         tracing::info!(
             version = env!("CARGO_PKG_VERSION"),
             "starting the agent on {}",
             access.route
         );
-        until_stopped(towline_agent::run(access.link().client(), options)).await?.transpose()?;
-        Ok(())
+        let home = home.link().client();
+        let local = managed.map_or_else(|| home.clone(), |access| access.link().client());
+        let lease = Key::new(&options.namespace, &names::agent_lease(&options.identity_secret));
+        let work = async || match towline_agent::run(home.clone(), local.clone(), options.clone())
+            .await? {};
+        self.service.run(&home, lease, LEADER_PATIENCE, work).await
     }
+}
 
+fn json_map(text: &str) -> serde_json::Result<Pairs> {
+    serde_json::from_str(text).map(Pairs)
+}
+
+impl Settings {
     fn options(self, access: &Access) -> Result<Options> {
         let seconds = self.client_cert_expiration_seconds;
         ensure!(
@@ -126,7 +162,10 @@ impl Args {
             bootstraps: if files.is_empty() { secrets.collect() } else { files },
             hub_timeout: self.hub_connection_timeout_seconds,
             certificate_seconds: (seconds != 0).then_some(seconds),
-            annotations: Pairs::from_iter(self.cluster_annotations).0,
+            annotations: Pairs::from_iter(
+                [self.cluster_annotations, self.cluster_annotations_json].concat(),
+            )
+            .0,
             labels: Pairs::from_iter(self.cluster_labels).0,
             sync_metadata: self.sync_cluster_metadata,
             external_urls: self.spoke_external_server_urls,
@@ -143,6 +182,7 @@ impl Args {
             },
             addon_token_seconds: self.addon_token_expiration_seconds,
             work: WorkOptions {
+                record_ids: self.work_agent_id,
                 eviction_grace: self.appliedmanifestwork_eviction_grace_period,
                 resync: self.status_sync_interval,
                 raw_feedback,

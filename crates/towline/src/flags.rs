@@ -1,10 +1,11 @@
 //! Kinds of value that several flags take.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, bail};
 use jiff::SignedDuration;
 use towline_agent::Pairs;
+use towline_api::names;
 
 /// Ten years is as good as for ever, and safe to add to any instant.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -23,6 +24,32 @@ pub(crate) fn period(text: &str) -> Result<Duration, String> {
         period if period < Duration::from_secs(1) => Err("it must be at least 1s".into()),
         period => Ok(period.min(LONGEST_WAIT)),
     }
+}
+
+pub(crate) fn image(text: &str) -> Result<String, &'static str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+    match text.trim() {
+        text if !text.is_empty() && text.chars().all(is_plain) && !text.contains("://") => {
+            Ok(text.to_owned())
+        }
+        _ => Err("expected an image's name, such as registry.example.com/towline:0.1.0"),
+    }
+}
+
+pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
+    names::is_dns_label(text)
+        .then(|| text.to_owned())
+        .ok_or("expected at most 63 lower-case letters, digits and inner hyphens")
+}
+
+/// The text of a file that a flag names, without a byte order mark.
+pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
+    let bytes = towline_connect::read_limited(path)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let text = String::from_utf8(bytes)
+        .ok()
+        .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// The values of `gates`, each given with its default.

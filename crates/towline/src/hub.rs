@@ -2,9 +2,10 @@ use anyhow::{Result, ensure};
 use towline_agent::Pairs;
 use towline_api::names;
 use towline_connect::Access;
-use towline_hub::{Controllers, Options};
+use towline_control::{Election, Key};
+use towline_hub::{Controllers, NAMESPACE, Options, installation::LEASE};
 
-use crate::{flags, signals::until_stopped};
+use crate::{flags, service};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,6 +32,8 @@ pub(crate) struct Args {
     /// NilExecutorValidating (default false)
     #[arg(long, value_name = "NAME=BOOL,...")]
     feature_gates: Vec<Pairs>,
+    #[command(flatten)]
+    service: service::Args,
 }
 
 /// OCM's gates for what Towline always does.
@@ -64,6 +67,8 @@ impl Args {
             labels,
         };
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting the hub on {}", access.route);
-        until_stopped(towline_hub::run(access.link().client(), options)).await.map(drop)
+        let client = access.link().client();
+        let work = async || match towline_hub::run(client.clone(), options.clone()).await {};
+        self.service.run(&client, Key::new(NAMESPACE, LEASE), Election::EXCLUSIVE, work).await
     }
 }

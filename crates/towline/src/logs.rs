@@ -10,7 +10,7 @@ use tracing_subscriber::{
 #[command(next_help_heading = "Logs")]
 #[group(id = "logs")]
 pub(crate) struct Args {
-    /// error, warn, info or debug [default: info for hub and agent, else warn]
+    /// error, warn, info or debug [default: info for hub, agent and operator, else warn]
     #[arg(long, global = true, env = "TOWLINE_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
     /// One line for each event, on standard error

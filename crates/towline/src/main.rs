@@ -6,11 +6,14 @@ mod cli;
 mod flags;
 mod get;
 mod hub;
+mod install;
 mod logs;
+mod operator;
 mod output;
 mod remove;
 #[cfg(feature = "sandbox")]
 mod sandbox;
+mod service;
 mod signals;
 
 use std::{io::Write, process::ExitCode};

@@ -3,14 +3,13 @@
 use kube::ResourceExt;
 use towline_api::{
     addon::{Driver, ManagedClusterAddOn, Registration, RegistrationType, SignerSubject},
-    names::{ADDON_NAME_LABEL, CLIENT_SIGNER, CLUSTER_NAME_LABEL},
+    names::{ADDON_NAME_LABEL, ADDON_NAMESPACE, CLIENT_SIGNER, CLUSTER_NAME_LABEL},
 };
 use towline_control::Key;
 use towline_pki::Subject;
 
 use crate::{enrol::Order, session::Session};
 
-const DEFAULT_NAMESPACE: &str = "open-cluster-management-agent-addon";
 const NAMESPACE_ANNOTATION: &str = "addon.open-cluster-management.io/v1alpha1-install-namespace";
 
 #[derive(Debug, PartialEq)]
@@ -33,7 +32,7 @@ pub(super) enum Kind {
 pub(super) fn namespace(addon: &ManagedClusterAddOn) -> String {
     let stated = addon.status.as_ref().map(|status| &status.namespace);
     let mut choices = stated.into_iter().chain(addon.annotations().get(NAMESPACE_ANNOTATION));
-    choices.find(|name| !name.is_empty()).map_or(DEFAULT_NAMESPACE, String::as_str).to_owned()
+    choices.find(|name| !name.is_empty()).map_or(ADDON_NAMESPACE, String::as_str).to_owned()
 }
 
 /// On the hub, the account whose tokens an add-on gets.

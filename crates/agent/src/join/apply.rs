@@ -1,6 +1,6 @@
 //! Applying to a hub with a bootstrap kubeconfig.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use kube::{Client, ResourceExt};
 use tokio::time::timeout;
@@ -12,7 +12,9 @@ use towline_connect::Access;
 use towline_control::{Backoff, Cache, Failure, Health, Key, Objects, Scope, Step, json, persist};
 
 use super::{
-    Identity, Membership, hubs,
+    Identity, Membership,
+    bootstrap::Unreadable,
+    hubs,
     identity::{self, Stored},
     request::Purpose,
 };
@@ -29,8 +31,11 @@ impl Membership<'_> {
         if let [hub] = hubs {
             return self.join(hub, stored).await;
         }
-        if hubs.is_empty() {
-            return std::future::pending().await;
+        let mut unreadable = self.unreadable.clone();
+        while hubs.is_empty() {
+            let Unreadable { problems, any_exists } = unreadable.borrow_and_update().clone();
+            self.outlook.no_bootstrap(!any_exists, &problems.join("; "));
+            let _ = unreadable.changed().await;
         }
         let mut hubs: Vec<&Access> = hubs.iter().collect();
         hubs.sort_by_key(|hub| {
@@ -38,7 +43,13 @@ impl Membership<'_> {
         });
         let cluster = persist(|| self.cluster_name(stored)).await;
         loop {
-            let hub = persist(|| hubs::first_usable(&hubs, &cluster)).await;
+            let choose = async || {
+                let chosen = hubs::first_usable(&hubs, &cluster).await;
+                chosen.inspect_err(|failure| {
+                    self.outlook.cannot_join(None, &failure.cause, &failure.to_string())
+                })
+            };
+            let hub = persist(choose).await;
             if let Ok(identity) = timeout(CHOOSE_AGAIN, self.join(hub, stored)).await {
                 return identity;
             }
@@ -51,9 +62,12 @@ impl Membership<'_> {
             let name = self.cluster_name(stored).await?;
             let cluster = self.register(&client, &name, None).await?;
             let agent = self.agent_name(stored, &cluster).await?;
+            let reused_agent = self.is_reused(stored, &agent).then_some(&*agent);
+            let clusters = Cache::of(&client, Scope::named(&Key::global(&name)));
             let (certificate, key) = tokio::select! {
                 issued = self.certificate(Purpose::Join, &client, (&name, &agent)) => issued?,
-                failure = until_unregistered(&client, &name, self.is_reused(stored, &agent).then_some(&*agent)) => return Err(failure),
+                failure = until_unregistered(&clusters, &name, reused_agent) => return Err(failure),
+                never = self.report_waiting(&clusters, hub, &name) => match never {},
             };
             let (hub_hash, former_hubs) = stored.history_after_joining(&hub.route);
             Ok(Identity {
@@ -71,9 +85,33 @@ impl Membership<'_> {
             match attempt().await {
                 Ok(identity) => return identity,
                 Err(failure) => {
+                    self.outlook.cannot_join(
+                        Some(&hub.route),
+                        &failure.cause,
+                        &failure.to_string(),
+                    );
                     backoff.wait_after(format!("joining {}: {failure}", hub.route)).await
                 }
             }
+        }
+    }
+
+    async fn report_waiting(
+        &self,
+        clusters: &Cache<ManagedCluster>,
+        hub: &Access,
+        name: &str,
+    ) -> Infallible {
+        let mut health = clusters.health();
+        loop {
+            match &*health.borrow_and_update() {
+                Health::Starting => {}
+                Health::Live { .. } => self.outlook.awaiting_approval(&hub.route, name),
+                Health::Failing(error) => {
+                    self.outlook.cannot_join(Some(&hub.route), error, &error.to_string())
+                }
+            }
+            let _ = health.changed().await;
         }
     }
 
@@ -162,9 +200,12 @@ impl Membership<'_> {
 
 /// Notices what would leave a join waiting for ever: its ManagedCluster deleted, its bootstrap
 /// credentials no longer valid, or an agent name that turns out to be retired.
-async fn until_unregistered(hub: &Client, name: &str, reused_agent: Option<&str>) -> Failure {
+async fn until_unregistered(
+    clusters: &Cache<ManagedCluster>,
+    name: &str,
+    reused_agent: Option<&str>,
+) -> Failure {
     let key = Key::global(name);
-    let clusters = Cache::<ManagedCluster>::of(hub, Scope::named(&key));
     let mut health = clusters.health();
     let is_retired = |cluster: &ManagedCluster| {
         let holder = cluster.annotations().get(HOLDER_ANNOTATION);

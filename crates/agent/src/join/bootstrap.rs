@@ -18,7 +18,20 @@ enum Source<'a> {
     Secret(Watched),
 }
 
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Unreadable {
+    pub(super) problems: Vec<String>,
+    pub(super) any_exists: bool,
+}
+
 impl Source<'_> {
+    fn exists(&self) -> bool {
+        match self {
+            Self::File(path) => path.exists(),
+            Self::Secret(secret) => !secret.cache.is_absent(&secret.key),
+        }
+    }
+
     fn read(&self) -> Result<Access, KubeconfigError> {
         match self {
             Self::File(path) => Kubeconfig::read(path),
@@ -40,27 +53,35 @@ pub(super) fn check_files(bootstraps: &[Bootstrap]) -> Result<(), KubeconfigErro
 /// The readable ones in order, and the task that keeps them current. One that breaks keeps its
 /// last good contents, since it may be in the middle of an edit.
 pub(super) async fn follow<'a>(
-    local: &Client,
+    home: &Client,
     options: &'a Options,
-) -> (watch::Receiver<Vec<Access>>, impl Future<Output = Infallible> + use<'a>) {
+) -> (
+    watch::Receiver<Vec<Access>>,
+    watch::Receiver<Unreadable>,
+    impl Future<Output = Infallible> + use<'a>,
+) {
     let sources = join_all(options.bootstraps.iter().map(async |bootstrap| match bootstrap {
         Bootstrap::File(path) => Source::File(path),
         Bootstrap::Secret(name) => {
-            Source::Secret(Watched::open(local, &options.namespace, name).await)
+            Source::Secret(Watched::open(home, &options.namespace, name).await)
         }
     }));
     let mut sources: Vec<_> =
         sources.await.into_iter().map(|source| (source, None, None)).collect();
+    let (problems, unreadable) = watch::channel(Unreadable::default());
     let mut read = move || {
-        let mut readable = Vec::new();
+        let (mut readable, mut unreadable) = (Vec::new(), Unreadable::default());
         for (source, good, last_error) in &mut sources {
             let error = source.read().map(|access| *good = Some(access)).err();
             if let Some(error) = error.as_ref().filter(|_| error != *last_error) {
                 tracing::warn!("waiting for a correction to the bootstrap {error}");
             }
+            unreadable.problems.extend(error.as_ref().map(ToString::to_string));
+            unreadable.any_exists |= source.exists();
             *last_error = error;
             readable.extend(good.clone());
         }
+        problems.send_if_modified(|old| std::mem::replace(old, unreadable.clone()) != unreadable);
         readable
     };
     let (sender, receiver) = watch::channel(read());
@@ -74,5 +95,5 @@ pub(super) async fn follow<'a>(
             }
         }
     };
-    (receiver, task)
+    (receiver, unreadable, task)
 }

@@ -44,10 +44,16 @@ pub(super) async fn first_usable<'a>(
     for hub in hubs {
         match check_usable(hub, cluster).await {
             Ok(()) => return Ok(hub),
-            Err(failure) => reasons.push(format!("{}: {}", hub.route.server, failure.cause)),
+            Err(failure) => reasons.push((&hub.route.server, failure.cause)),
         }
     }
-    Err(Failure::new("find a usable hub", reasons.join("; ")))
+    // The cause is the preferred hub's, so that it keeps its hop.
+    let others = reasons.iter().skip(1).map(|(server, cause)| format!("{server} ({cause}) or "));
+    let others: String = others.collect();
+    Err(match reasons.into_iter().next() {
+        Some((server, cause)) => Failure { step: format!("use {others}{server}"), cause },
+        None => Failure::new("find a usable hub", "no bootstrap kubeconfig can be read"),
+    })
 }
 
 async fn check_usable(hub: &Access, cluster: &str) -> Result<(), Failure> {

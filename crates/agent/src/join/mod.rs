@@ -16,13 +16,15 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use tokio::sync::watch;
+use towline_api::names;
 use towline_connect::{Access, KubeconfigError};
-use towline_control::{Key, Objects, persist};
+use towline_control::{Key, Objects, persist, vitals};
 
 pub(crate) use self::identity::{Identity, certificate_kubeconfig};
-use self::{identity::Stored, request::Purpose};
+use self::{bootstrap::Unreadable, identity::Stored, request::Purpose};
 use crate::{
     Options,
+    connection::Outlook,
     secret::{Contents, Watched},
     session::Session,
 };
@@ -35,33 +37,39 @@ struct Membership<'a> {
     /// What else must outlive a restart, such as the key of a pending request.
     notes: Watched,
     bootstraps: watch::Receiver<Vec<Access>>,
+    /// What is wrong with those that cannot be read.
+    unreadable: watch::Receiver<Unreadable>,
+    outlook: Outlook,
 }
 
 /// A broken bootstrap file is an error, unless the agent has an identity and can run without it.
 pub(crate) async fn check_before_start(
-    local: &Client,
+    home: &Client,
     options: &Options,
 ) -> Result<(), KubeconfigError> {
     let Err(error) = bootstrap::check_files(&options.bootstraps) else {
         return Ok(());
     };
-    let secret = Objects::of::<Secret>(local)
+    let secret = Objects::of::<Secret>(home)
         .get(&Key::new(&options.namespace, &options.identity_secret))
         .await;
     let contents = secret.ok().flatten().and_then(Contents::read).unwrap_or_default();
     Stored::read(&contents).identity(options, &[], Timestamp::now()).map(drop).map_err(|_| error)
 }
 
-pub(crate) async fn run(local: &Client, options: &Options) -> Infallible {
-    let notes_name = format!("{}-notes", options.identity_secret);
-    let (store, notes, (bootstraps, follow_bootstraps)) = tokio::join!(
-        Watched::open(local, &options.namespace, &options.identity_secret),
-        Watched::open(local, &options.namespace, &notes_name),
-        bootstrap::follow(local, options),
+pub(crate) async fn run(home: &Client, local: &Client, options: &Options) -> Infallible {
+    let notes_name = names::notes_secret(&options.identity_secret);
+    let (store, notes, (bootstraps, unreadable, follow_bootstraps)) = tokio::join!(
+        Watched::open(home, &options.namespace, &options.identity_secret),
+        Watched::open(home, &options.namespace, &notes_name),
+        bootstrap::follow(home, options),
     );
-    let membership = Membership { options, local, store, notes, bootstraps };
+    let outlook = Outlook::new();
+    let membership = Membership { options, local, store, notes, bootstraps, unreadable, outlook };
+    vitals::set_ready(true);
     tokio::select! {
         never = follow_bootstraps => never,
+        never = membership.outlook.publish(home, options) => never,
         never = membership.run() => never,
     }
 }
@@ -76,6 +84,7 @@ impl Membership<'_> {
             let session = Session::new(self.options, self.local, &self.notes, identity);
             identity = tokio::select! {
                 never = session.run() => return never,
+                never = self.outlook.follow(&session) => return never,
                 next = self.keep(&session) => next,
             };
         }

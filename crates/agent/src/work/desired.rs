@@ -3,16 +3,14 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 use towline_api::work::{ServerSideApply, UpdateStrategyType};
+pub(super) use towline_api::work_status::MANAGED_LABEL;
+use towline_api::work_status::STAMP_PREFIX;
 use towline_control::json::{self, map_at};
 
 use towline_expression::Budget;
 
 use super::{fields, ignore::Ignored, target::Target};
 
-/// What our watches select by.
-pub(super) const MANAGED_LABEL: &str = "towline.dev/managed";
-/// Each work stamps an object under a key of its own, so that works can share it.
-const STAMP_PREFIX: &str = "towline.dev/applied-";
 const SPEC_HASH: &str = "open-cluster-management.io/config-spec-hash";
 pub(super) const OWNER_KIND: &str = "AppliedManifestWork";
 

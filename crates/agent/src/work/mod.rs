@@ -90,13 +90,13 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
     let identity = session.identity.borrow().clone();
     let queue = Queue::default();
     let works = Cache::of(&session.hub, Scope::namespace(&session.name));
-    let agent_id = session.options.agent_id.clone();
+    let record_ids = session.options.work.record_ids.iter().chain(&session.options.agent_id);
     let delivery = Delivery {
         options: &session.options.work,
         local: session.local,
         cluster: &session.name,
-        agent_ids: agent_id
-            .into_iter()
+        agent_ids: record_ids
+            .cloned()
             .chain([identity.hub_hash.clone()])
             .chain(identity.former_hubs)
             .collect(),

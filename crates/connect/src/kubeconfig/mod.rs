@@ -141,7 +141,8 @@ impl Kubeconfig {
     }
 }
 
-pub(crate) fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+/// Refuses a file of over 16 MiB, or one that never ends.
+pub fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other(format!(

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::Route;
+use crate::{Access, Credentials, Material, Route};
 
 /// The user of a derived kubeconfig.
 pub enum StoredUser<'a> {
@@ -19,6 +19,34 @@ pub enum StoredUser<'a> {
         key: &'a str,
     },
     Token(&'a str),
+}
+
+impl Access {
+    /// A kubeconfig for use elsewhere, with the contents of every file that this one names.
+    pub fn self_contained_kubeconfig(&self) -> Result<String, String> {
+        let Credentials { certificate, token, basic, exec, impersonation } = &self.credentials;
+        let text = |material: &Material| {
+            String::from_utf8(material.read()?)
+                .map_err(|_| "its credentials are not text".to_owned())
+        };
+        if basic.is_some() || !impersonation.is_empty() {
+            return Err("it may not use a password or impersonation; give it a token or a client certificate".into());
+        }
+        match (certificate, token) {
+            (Some(pair), _) => {
+                let (certificate, key) = (&text(&pair.certificate)?, &text(&pair.key)?);
+                Ok(self.route.kubeconfig(&StoredUser::Certificate { certificate, key }))
+            }
+            (None, Some(token)) => {
+                Ok(self.route.kubeconfig(&StoredUser::Token(text(token)?.trim())))
+            }
+            (None, None) if exec.is_some() => {
+                Err("its exec plugin cannot run in a pod; give it a token or a client certificate"
+                    .into())
+            }
+            (None, None) => Err("it has no token and no client certificate".into()),
+        }
+    }
 }
 
 impl Route {

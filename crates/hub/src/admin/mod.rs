@@ -1,6 +1,7 @@
 //! The decisions that a person takes on a cluster: accept, deny, remove.
 
 mod applicant;
+mod records;
 
 use std::sync::Arc;
 
@@ -13,7 +14,10 @@ use towline_api::{
 };
 use towline_control::{Cache, Failure, Key, Objects, Scope, Step};
 
-pub use self::applicant::{Applicant, Choice, Refusal};
+pub use self::{
+    applicant::{Applicant, Choice, Refusal},
+    records::clear_records,
+};
 pub use crate::registration::removal::Removal;
 use crate::registration::{
     holder::Holder,

@@ -15,7 +15,7 @@ use towline_api::{
     cluster::{ACCEPTED, ManagedCluster},
     names::{self, CLUSTER_NAME_LABEL},
 };
-use towline_control::{Cache, Failure, Key, Next, Queue, Step, lock};
+use towline_control::{Backoff, Cache, Failure, Key, Next, Queue, Step, lock};
 
 use super::{
     WORKERS,
@@ -94,7 +94,7 @@ impl<'a> Access<'a> {
             wake(&queue, cache, Outline::cluster);
             cache.synced().await;
         }
-        queue.run("cluster", WORKERS, async |name: String| self.reconcile(&name).await).await
+        queue.run("cluster access", WORKERS, async |name: String| self.reconcile(&name).await).await
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Failure> {
@@ -142,8 +142,7 @@ impl<'a> Access<'a> {
         let duty =
             |duty| self.duty_bindings.ensure(roles::duty_binding(name, duty, &holder), self.labels);
         let granted = tokio::try_join!(
-            self.cluster_roles.ensure(roles::cluster_role(name, true), self.labels),
-            self.cluster_bindings.ensure(roles::cluster_binding(name, &holder), self.labels),
+            self.grant_cluster_role(name, &holder),
             duty(Duty::Registration),
             duty(Duty::Work),
         );
@@ -162,6 +161,23 @@ impl<'a> Access<'a> {
             tracing::info!(cluster = name, "accepted");
         }
         Ok(Next::Idle)
+    }
+
+    /// A hub that is no administrator may bind a role only once the server's own cache has it.
+    async fn grant_cluster_role(&self, name: &str, holder: &Holder) -> Result<(), Failure> {
+        self.cluster_roles.ensure(roles::cluster_role(name, true), self.labels).await?;
+        let bind =
+            || self.cluster_bindings.ensure(roles::cluster_binding(name, holder), self.labels);
+        let mut backoff = Backoff::default();
+        for _ in 0..3 {
+            match bind().await {
+                Err(failure) if failure.cause.is_not_found() => {
+                    tokio::time::sleep(backoff.next_wait()).await
+                }
+                outcome => return outcome,
+            }
+        }
+        bind().await
     }
 
     async fn refuse(&self, cluster: &Arc<ManagedCluster>, message: String) -> Result<(), Failure> {

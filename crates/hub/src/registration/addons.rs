@@ -37,5 +37,5 @@ pub(super) async fn run(
         }
         Ok(Next::Idle)
     };
-    queue.run("cluster", WORKERS, reconcile).await
+    queue.run("add-on health", WORKERS, reconcile).await
 }

@@ -82,7 +82,9 @@ impl<'a> Approval<'a> {
         let queue = Queue::default();
         wake(&queue, &self.requests, |_, request| request.cluster.clone());
         wake(&queue, self.clusters, by_name);
-        queue.run("cluster", WORKERS, async |name: String| self.reconcile(&name).await).await
+        queue
+            .run("cluster approval", WORKERS, async |name: String| self.reconcile(&name).await)
+            .await
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Failure> {

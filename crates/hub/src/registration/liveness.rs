@@ -67,7 +67,9 @@ impl<'a> Liveness<'a> {
         wake(&queue, self.clusters, by_name);
         wake(&queue, &self.leases, by_namespace);
         self.leases.synced().await;
-        queue.run("cluster", WORKERS, async |name: String| self.reconcile(&name).await).await
+        queue
+            .run("cluster liveness", WORKERS, async |name: String| self.reconcile(&name).await)
+            .await
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Failure> {

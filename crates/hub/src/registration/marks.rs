@@ -36,7 +36,7 @@ impl Marks<'_> {
         wake(&queue, self.clusters, by_name);
         wake(&queue, self.addons, by_namespace);
         wake(&queue, self.holders, Holder::cluster);
-        queue.run("cluster", WORKERS, async |name: String| self.reconcile(&name).await).await
+        queue.run("cluster taints", WORKERS, async |name: String| self.reconcile(&name).await).await
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Failure> {

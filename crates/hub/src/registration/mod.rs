@@ -20,7 +20,7 @@ use std::{convert::Infallible, sync::Arc};
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use towline_api::{Condition, cluster::ManagedCluster};
-use towline_control::{Cache, Failure, Key, Queue, Scope, Step, persist};
+use towline_control::{Cache, Failure, Key, Queue, Scope, Step, persist, vitals};
 
 pub(crate) use self::access::denied;
 use self::{access::Access, approval::Approval, liveness::Liveness, marks::Marks, sets::Sets};
@@ -40,6 +40,7 @@ pub(crate) async fn run(client: &Client, options: &Options) -> Infallible {
     let sets = Sets::new(client, &clusters);
     tokio::join!(clusters.synced(), addons.synced(), approval.synced());
     tracing::info!("the hub is running");
+    vitals::set_ready(true);
     tokio::select! {
         never = approval.run() => never,
         never = access.run() => never,

@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::{
-    apps::v1::{DaemonSet, Deployment, StatefulSet},
-    coordination::v1::Lease,
-    core::v1::{ConfigMap, Namespace, Pod, Secret, Service, ServiceAccount},
-};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::Client;
 use serde_json::{Value, json};
 use towline_api::names::{CLUSTER_LEASE, CLUSTER_NAME_LABEL};
-use towline_control::{Cache, Failure, Key, Objects, Scope, Step, json};
+use towline_control::{Cache, Failure, Key, Objects, Scope, Step, install, json, occupant};
 
 use super::admission::TERMINATING_LABEL;
 
@@ -66,13 +62,15 @@ impl Namespaces {
         let mut labels = labels.clone();
         labels.insert(CLUSTER_NAME_LABEL.into(), cluster.into());
         let mut wanted = json!({ "metadata": { "name": cluster, "labels": labels } });
+        let mut first = install::new_namespace(cluster).body;
+        first["metadata"]["labels"] = json!(labels);
         match self.cache.get(&key).filter(|held| held.cluster() == Some(cluster)) {
             Some(held) if held.terminating => return Ok(Claim::Terminating),
             Some(held) if labels.iter().all(|(k, v)| held.labels.get(k) == Some(v)) => {
                 return Ok(Claim::Ours);
             }
             Some(_) => {}
-            None => match objects.create(&wanted).await {
+            None => match objects.create(&first).await {
                 Err(error) if error.is_conflict() => {
                     let Some(live) = objects.get(&key).await.step(&step)? else {
                         return Err(error).step(step);
@@ -104,35 +102,14 @@ impl Namespaces {
         if !json::items(&namespace["metadata"]["ownerReferences"]).is_empty() {
             return Ok(Some("it has an owner".into()));
         }
-        let client = &self.client;
-        let kinds = [
-            (Objects::of::<Lease>(client), CLUSTER_LEASE),
-            (Objects::of::<Pod>(client), ""),
-            (Objects::of::<Deployment>(client), ""),
-            (Objects::of::<StatefulSet>(client), ""),
-            (Objects::of::<DaemonSet>(client), ""),
-            (Objects::of::<Service>(client), ""),
-            (Objects::of::<Secret>(client), ""),
-            (Objects::of::<ConfigMap>(client), "kube-root-ca.crt"),
-            (Objects::of::<ServiceAccount>(client), "default"),
-        ];
-        for (objects, expected) in kinds {
-            let (kind, mut is_used) = (objects.plural(), false);
-            let scope = Scope::namespace(cluster).metadata_only();
-            match objects
-                .list(&scope, |item| is_used |= json::metadata(&item, "name") != expected)
-                .await
-            {
-                Err(error) if error.code() == Some(403) => {
-                    return Ok(Some(format!("the hub may not check whether it holds {kind}")));
-                }
-                listed => listed.step(format_args!("list {kind} in namespace {cluster}"))?,
-            };
-            if is_used {
-                return Ok(Some(format!("it holds {kind}")));
+        match occupant(&self.client, cluster, |item| json::metadata(item, "name") != CLUSTER_LEASE)
+            .await
+        {
+            Err(failure) if failure.cause.code() == Some(403) => {
+                Ok(Some("the hub may not check what it holds".into()))
             }
+            found => Ok(found?.map(|kind| format!("it holds {kind}"))),
         }
-        Ok(None)
     }
 
     /// An admission policy cannot look a namespace up, but it can select labelled ones.

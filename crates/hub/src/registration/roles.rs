@@ -1,18 +1,22 @@
 //! The RBAC objects that say what bootstrap tokens and agents may do on the hub.
 
 use k8s_openapi::api::rbac::v1::{
-    ClusterRole, ClusterRoleBinding, PolicyRule, RoleBinding, RoleRef, Subject,
+    ClusterRole, ClusterRoleBinding, PolicyRule, RoleBinding, Subject,
 };
 use kube::api::ObjectMeta;
-use towline_api::names::{self, BOOTSTRAP_GROUP, CLUSTER_NAME_LABEL};
-use towline_control::Key;
+use towline_api::names::{
+    self, BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP, CLUSTER_NAME_LABEL, OPERATOR_NAMESPACE,
+};
+use towline_control::{
+    Key,
+    rbac::{self, cluster_role_ref, named, rule, subject},
+};
 
 use super::holder::Holder;
 
 /// Keeps the agent's rights on its works while the namespace, or the cluster, is being deleted.
 pub(super) const WORK_BINDING_FINALIZER: &str = towline_api::work::WORK_FINALIZER;
 
-const RBAC: &str = "rbac.authorization.k8s.io";
 const CLUSTER: &str = "cluster.open-cluster-management.io";
 const BOOTSTRAP_ROLE: &str = "open-cluster-management:bootstrap";
 
@@ -38,6 +42,10 @@ impl Duty {
 
 pub(super) fn role_name(cluster: &str) -> String {
     format!("open-cluster-management:managedcluster:{cluster}")
+}
+
+pub(crate) fn duty_roles() -> [String; 2] {
+    [Duty::Registration, Duty::Work].map(|duty| role_name(duty.word()))
 }
 
 pub(crate) fn shared() -> [ClusterRole; 3] {
@@ -68,18 +76,12 @@ pub(crate) fn shared() -> [ClusterRole; 3] {
 }
 
 pub(crate) fn bootstrap_bindings() -> [ClusterRoleBinding; 2] {
-    let account = Subject {
-        kind: "ServiceAccount".into(),
-        name: "agent-registration-bootstrap".into(),
-        namespace: Some("open-cluster-management".into()),
-        api_group: None,
-    };
-    [("agent-registration", account), ("managedcluster", subject("Group", BOOTSTRAP_GROUP.into()))]
-        .map(|(suffix, subject)| ClusterRoleBinding {
-            metadata: metadata(&Key::global(&format!("{BOOTSTRAP_ROLE}:{suffix}")), None),
-            role_ref: role_ref(BOOTSTRAP_ROLE.into()),
-            subjects: Some(vec![subject]),
-        })
+    let account = rbac::account(&Key::new(OPERATOR_NAMESPACE, BOOTSTRAP_ACCOUNT));
+    [("agent-registration", account), ("managedcluster", subject("Group", BOOTSTRAP_GROUP))].map(
+        |(suffix, subject)| {
+            rbac::cluster_binding(&format!("{BOOTSTRAP_ROLE}:{suffix}"), BOOTSTRAP_ROLE, subject)
+        },
+    )
 }
 
 /// A denied cluster may only read its ManagedCluster, which tells it so.
@@ -104,7 +106,7 @@ pub(super) fn cluster_role(cluster: &str, accepted: bool) -> ClusterRole {
 pub(super) fn cluster_binding(cluster: &str, holder: &Holder) -> ClusterRoleBinding {
     ClusterRoleBinding {
         metadata: metadata(&Key::global(&role_name(cluster)), Some(cluster)),
-        role_ref: role_ref(role_name(cluster)),
+        role_ref: cluster_role_ref(&role_name(cluster)),
         subjects: Some(subjects(cluster, holder)),
     }
 }
@@ -113,7 +115,7 @@ pub(super) fn duty_binding(cluster: &str, duty: Duty, holder: &Holder) -> RoleBi
     let finalizers = (duty == Duty::Work).then(|| vec![WORK_BINDING_FINALIZER.into()]);
     RoleBinding {
         metadata: ObjectMeta { finalizers, ..metadata(&duty.binding_key(cluster), Some(cluster)) },
-        role_ref: role_ref(role_name(duty.word())),
+        role_ref: cluster_role_ref(&role_name(duty.word())),
         subjects: Some(subjects(cluster, holder)),
     }
 }
@@ -123,19 +125,17 @@ pub(super) fn duty_binding(cluster: &str, duty: Duty, holder: &Holder) -> RoleBi
 fn subjects(cluster: &str, holder: &Holder) -> Vec<Subject> {
     match holder.sole_user() {
         Some("") => Vec::new(),
-        Some(user) => vec![subject("User", user.to_owned())],
+        Some(user) => vec![subject("User", user)],
         None => [names::cluster_group(cluster), format!("open-cluster-management:{cluster}")]
-            .map(|group| subject("Group", group))
+            .map(|group| subject("Group", &group))
             .into(),
     }
 }
 
 pub(super) fn metadata(key: &Key, cluster: Option<&str>) -> ObjectMeta {
     ObjectMeta {
-        name: Some(key.name.clone()),
-        namespace: Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
         labels: cluster.map(|cluster| [(CLUSTER_NAME_LABEL.into(), cluster.into())].into()),
-        ..ObjectMeta::default()
+        ..key.metadata()
     }
 }
 
@@ -145,25 +145,4 @@ fn role(metadata: ObjectMeta, rules: Vec<PolicyRule>) -> ClusterRole {
 
 fn requests() -> PolicyRule {
     rule("certificates.k8s.io", "certificatesigningrequests", &["create", "get", "list", "watch"])
-}
-
-fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
-    PolicyRule {
-        api_groups: Some(vec![group.into()]),
-        resources: Some(vec![resource.into()]),
-        verbs: verbs.iter().map(|&verb| verb.into()).collect(),
-        ..PolicyRule::default()
-    }
-}
-
-fn named(rule: PolicyRule, names: &[&str]) -> PolicyRule {
-    PolicyRule { resource_names: Some(names.iter().map(|&name| name.into()).collect()), ..rule }
-}
-
-fn role_ref(name: String) -> RoleRef {
-    RoleRef { api_group: RBAC.into(), kind: "ClusterRole".into(), name }
-}
-
-fn subject(kind: &str, name: String) -> Subject {
-    Subject { api_group: Some(RBAC.into()), kind: kind.into(), name, namespace: None }
 }

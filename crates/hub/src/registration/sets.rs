@@ -79,7 +79,7 @@ impl<'a> Sets<'a> {
         tokio::select! {
             never = sets.run("set", WORKERS, async |name: String| self.set(&name, &bindings).await) => never,
             never = bindings.run("binding", WORKERS, async |key| self.binding(&key).await) => never,
-            never = members.run("cluster", WORKERS, async |name: String| self.member(&name).await) => never,
+            never = members.run("set membership", WORKERS, async |name: String| self.member(&name).await) => never,
             never = everyone.run("sets", 1, queue_everyone) => never,
         }
     }

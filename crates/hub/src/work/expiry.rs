@@ -46,7 +46,7 @@ pub(crate) async fn run(client: &Client) -> Infallible {
         tracing::info!(work = %key, "deleted, since it is complete and its TTL has passed");
         Ok(Next::Idle)
     };
-    queue.run("work", WORKERS, reconcile).await
+    queue.run("work expiry", WORKERS, reconcile).await
 }
 
 fn expiry(work: &Value) -> Option<Expiry> {

@@ -181,3 +181,28 @@ async fn our_agent_takes_over_from_ocms_and_hands_back() {
     cluster.withdraw("w").await;
     assert!(cluster.local.get(DEPLOYMENT, "switching/app").await.is_null());
 }
+
+#[tokio::test]
+#[cfg_attr(not(ocm), ignore = "needs OCM_BIN")]
+async fn clusteradm_gets_a_token_accepts_and_lists() {
+    let clusteradm = async |args: &[&str]| {
+        let mut program =
+            command(Path::new(&std::env::var_os("OCM_BIN").unwrap()).join("clusteradm"));
+        run(program
+            .env("HOME", &world().folder)
+            .env("KUBECONFIG", &hub().plane.kubeconfig)
+            .args(args))
+        .await
+        .ok()
+    };
+    let printed: Value =
+        serde_json::from_str(&clusteradm(&["get", "token", "-o", "json"]).await).unwrap();
+    let mut cluster = Cluster::new("by-clusteradm").await;
+    cluster.offer(&cluster.way.route, text(&printed["hub-token"]));
+    cluster.start(&[]);
+    cluster.until_requests(1).await;
+    clusteradm(&["accept", "--clusters", "by-clusteradm"]).await;
+    cluster.hub.until_condition(CLUSTER, "by-clusteradm", AVAILABLE, "True").await;
+    assert_says(clusteradm(&["get", "clusters"]).await, "<by-clusteradm>");
+    assert_says(clusteradm(&["get", "clusters", "-o", "table"]).await, "v1.");
+}

@@ -28,6 +28,10 @@ pub(crate) const CRD: Kind =
 pub(crate) const CSR: Kind =
     Kind("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
 pub(crate) const DEPLOYMENT: Kind = Kind("apps/v1", "Deployment", "deployments");
+pub(crate) const KLUSTERLET: Kind =
+    Kind("operator.open-cluster-management.io/v1", "Klusterlet", "klusterlets");
+pub(crate) const MANAGER: Kind =
+    Kind("operator.open-cluster-management.io/v1", "ClusterManager", "clustermanagers");
 pub(crate) const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease", "leases");
 pub(crate) const NAMESPACE: Kind = Kind("v1", "Namespace", "namespaces");
 pub(crate) const POD: Kind = Kind("v1", "Pod", "pods");
@@ -163,6 +167,10 @@ impl Api {
     /// Creates a service account, and returns a token of it.
     pub(crate) async fn account(&self, path: &str) -> String {
         self.create(ACCOUNT, path, json!({})).await;
+        self.token(path).await
+    }
+
+    pub(crate) async fn token(&self, path: &str) -> String {
         let issued = self
             .objects(ACCOUNT)
             .post_subresource(&key(path), "token", &json!({"spec": {"expirationSeconds": 36000}}))

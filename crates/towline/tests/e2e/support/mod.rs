@@ -1,6 +1,7 @@
 mod api;
 mod cluster;
 mod manifests;
+mod pods;
 mod run;
 mod waiting;
 mod world;
@@ -10,6 +11,7 @@ pub(crate) use std::time::Duration;
 pub(crate) use api::*;
 pub(crate) use cluster::*;
 pub(crate) use manifests::*;
+pub(crate) use pods::*;
 pub(crate) use run::*;
 pub(crate) use serde_json::{Value, json};
 pub(crate) use towline_control::json::items;

@@ -42,6 +42,8 @@ pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
         "HTTP_PROXY",
         "NO_PROXY",
         "TOWLINE_SANDBOX",
+        "TOWLINE_IMAGE",
+        "TOWLINE_HUB_TOKEN",
     ] {
         command.env_remove(name).env_remove(name.to_lowercase());
     }
@@ -50,9 +52,14 @@ pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
 }
 
 pub(crate) async fn run(command: &mut Command) -> Ran {
-    let output = tokio::time::timeout(LIMIT * 2, command.output()).await.unwrap().unwrap();
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ran { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
+    // Into files, so that a command that hangs can still be quoted.
+    let [out, err] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    let status = command.stdout(out.reopen().unwrap()).stderr(err.reopen().unwrap()).status();
+    let status = tokio::time::timeout(LIMIT * 2, status).await;
+    let [out, err] =
+        [out, err].map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned());
+    assert!(status.is_ok(), "gave up on a command that said: {out}{err}");
+    Ran { code: status.unwrap().unwrap().code(), out, err }
 }
 
 pub(crate) async fn towline(kubeconfig: &Path, args: &[&str]) -> Ran {

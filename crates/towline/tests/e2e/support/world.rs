@@ -23,9 +23,13 @@ pub(crate) struct World {
     _lock: File,
 }
 
+/// Set for a test that runs in a process and a network of its own.
+pub(crate) const WORLD_NAME: &str = "TOWLINE_TEST_WORLD";
+
 pub(crate) fn world() -> &'static World {
     static WORLD: LazyLock<World> = LazyLock::new(|| {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("e2e");
+        let name = std::env::var(WORLD_NAME).map_or("e2e".into(), |name| format!("e2e-{name}"));
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         let lock = File::create(folder.with_extension("lock")).unwrap();
         lock.lock().unwrap();
         let _ = fs::remove_dir_all(&folder);

@@ -1,0 +1,10 @@
+FROM rust:1.95 AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --profile dist --package towline --no-default-features \
+    && packaging/stage-image target/dist/towline /image
+
+FROM scratch
+COPY --from=build /image /
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/towline"]

@@ -1,0 +1,20 @@
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// An object that the server stores as it is given: one of Kubernetes' own structures, or a
+/// setting that Towline accepts and does not act on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Freeform(pub Map<String, Value>);
+
+impl JsonSchema for Freeform {
+    fn schema_name() -> Cow<'static, str> {
+        "Freeform".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })
+    }
+}

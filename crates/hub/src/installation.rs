@@ -1,0 +1,85 @@
+//! What a hub needs in its cluster. `towline hub` installs it, or the operator does.
+
+use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::PolicyRule};
+use kube::Client;
+use towline_api::names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE};
+use towline_control::{
+    Failure, Key, Manifest, install,
+    rbac::{self, READ, READ_WRITE, named, rule},
+};
+
+use crate::{
+    NAMESPACE, Options,
+    registration::{admission, roles},
+    work,
+};
+
+/// The lease that hubs compete for, in [`NAMESPACE`].
+pub const LEASE: &str = "towline-hub";
+
+pub async fn run(client: &Client, options: &Options) -> Result<(), Failure> {
+    for policy in policies(options) {
+        install::object(client, &policy).await?;
+    }
+    install::crds(client, &towline_api::hub_crds()).await?;
+    for namespace in [NAMESPACE, OPERATOR_NAMESPACE] {
+        install::namespace(client, namespace).await?;
+    }
+    for object in joining() {
+        install::object(client, &object).await?;
+    }
+    Ok(())
+}
+
+/// Install them before the CRDs, so that those kinds are never served unguarded.
+pub fn policies(options: &Options) -> Vec<Manifest> {
+    let works = work::admission::works(options.guard_default_executor);
+    let all = admission::policies(&options.agent_label_keys).into_iter().chain([works]);
+    all.flat_map(|(policy, binding)| [Manifest::of(&policy), Manifest::of(&binding)]).collect()
+}
+
+/// The account that asks to join, and the roles of applicants and agents.
+pub fn joining() -> Vec<Manifest> {
+    let metadata = Key::new(OPERATOR_NAMESPACE, BOOTSTRAP_ACCOUNT).metadata();
+    let account = ServiceAccount { metadata, ..ServiceAccount::default() };
+    let roles = roles::shared().map(|role| Manifest::of(&role));
+    let bindings = roles::bootstrap_bindings().map(|binding| Manifest::of(&binding));
+    roles.into_iter().chain(bindings).chain([Manifest::of(&account)]).collect()
+}
+
+/// The cluster-wide rights of a hub that installs nothing. It reads no Secret, and can grant no
+/// right that it lacks but those of the two roles that agents share.
+pub fn cluster_rules() -> Vec<PolicyRule> {
+    let (cluster, register) =
+        ("cluster.open-cluster-management.io", "register.open-cluster-management.io");
+    let (addon, work) = ("addon.open-cluster-management.io", "work.open-cluster-management.io");
+    let (certificates, read_create) = ("certificates.k8s.io", &["get", "list", "watch", "create"]);
+    let shared = roles::duty_roles();
+    vec![
+        rule("", "namespaces", &["get", "list", "watch", "create", "patch"]),
+        rule("coordination.k8s.io", "leases", read_create),
+        rule(rbac::GROUP, "clusterroles clusterrolebindings rolebindings", READ_WRITE),
+        named(rule(rbac::GROUP, "clusterroles", &["bind"]), &[&shared[0], &shared[1]]),
+        rule("authorization.k8s.io", "subjectaccessreviews", &["create"]),
+        rule(certificates, "certificatesigningrequests", read_create),
+        rule(certificates, "certificatesigningrequests/approval", &["patch"]),
+        named(rule(certificates, "signers", &["approve"]), &[names::CLIENT_SIGNER]),
+        rule(register, "managedclusters/accept", &["update"]),
+        rule(register, "managedclusters/clientcertificates", &["renew"]),
+        // It creates clusters and bindings only in dry runs, to see that its policies are in force.
+        rule(cluster, "managedclusters managedclustersets managedclustersetbindings", read_create),
+        rule(cluster, "managedclusters managedclusters/status", &["patch", "update"]),
+        rule(cluster, "managedclustersets managedclustersets/status", &["patch"]),
+        rule(cluster, "managedclustersetbindings/status", &["patch"]),
+        rule(cluster, "managedclustersets/join", &["create"]),
+        rule(addon, "managedclusteraddons", &[READ, &["patch", "delete"]].concat()),
+        rule(addon, "managedclusteraddons/status", &["patch"]),
+        rule(work, "manifestworks", READ_WRITE),
+    ]
+}
+
+/// Its rights in [`NAMESPACE`].
+pub fn namespace_rules() -> Vec<PolicyRule> {
+    let records = rule("", "configmaps", &["get", "list", "watch", "create", "update"]);
+    rbac::election(LEASE).into_iter().chain([records]).collect()
+}

@@ -1,0 +1,152 @@
+//! The operator: it turns resources into pods, as typed objects and never as text templates. Of hub
+//! and agent it knows their flags, and what the hub says that it needs.
+//!
+//! ```text
+//! resource ─► plan (pure) ─► manifests ─► `site`: write what differs, prune the rest ─► conditions
+//! ```
+
+pub mod cluster_manager;
+mod gates;
+pub mod health;
+pub mod klusterlet;
+pub mod namespaces;
+pub mod ocm;
+mod owner;
+mod pod;
+mod report;
+pub mod secrets;
+pub mod setup;
+mod site;
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{Arc, Mutex},
+};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use towline_api::{
+    cluster_manager::ClusterManager,
+    klusterlet::Klusterlet,
+    operator::{IMAGE_ANNOTATION, PULL_SECRET},
+};
+use towline_connect::Access;
+use towline_control::{Cache, Failure, Key, Next, Scope, install, lock, persist, vitals};
+
+use self::{
+    owner::{Owner, OwnerKind, Wakers},
+    site::{Inputs, Site},
+};
+
+/// A pass mostly waits, and dead remote clusters must not hold up the others.
+const WORKERS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The Towline image for the pods that the operator makes.
+    pub image: Option<String>,
+    /// The operator's own namespace, where it finds the pull secret.
+    pub namespace: String,
+}
+
+struct Operator<'a> {
+    options: &'a Options,
+    access: &'a Access,
+    client: Client,
+    wakers: Wakers,
+    local: Arc<Site>,
+    inputs: Inputs,
+    /// The other cluster of each owner that has one, and the way there.
+    remotes: Mutex<HashMap<Owner, (Access, Arc<Site>)>>,
+    managers: Cache<ClusterManager>,
+    klusterlets: Cache<Klusterlet>,
+}
+
+/// Runs the operator until the future is dropped.
+pub async fn run(access: &Access, options: &Options) -> Infallible {
+    let (client, crds) = (access.link().client(), towline_api::operator_crds());
+    persist(|| install::crds(&client, &crds)).await;
+    let wakers = Wakers::default();
+    let operator = Operator {
+        local: Arc::new(Site::shared(&client, &wakers)),
+        inputs: Inputs::new(&client, &wakers),
+        remotes: Mutex::default(),
+        managers: follow_owners(&client, &wakers, OwnerKind::ClusterManager),
+        klusterlets: follow_owners(&client, &wakers, OwnerKind::Klusterlet),
+        options,
+        access,
+        client,
+        wakers,
+    };
+    tokio::join!(operator.managers.synced(), operator.klusterlets.synced());
+    tracing::info!("the operator is running");
+    vitals::set_ready(true);
+    let reconcile = async |owner: Owner| operator.reconcile(&owner).await;
+    operator.wakers.queue().run("operator", WORKERS, reconcile).await
+}
+
+fn follow_owners<K>(client: &Client, wakers: &Wakers, kind: OwnerKind) -> Cache<K>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync + 'static,
+{
+    let (cache, wakers) = (Cache::<K>::of(client, Scope::default()), wakers.clone());
+    cache.on_change(move |key, _, new| {
+        wakers.meet(Owner { kind, key: key.clone() });
+        // Another may have been waiting for what this one held.
+        if new.is_none() {
+            wakers.wake_all(kind);
+        }
+    });
+    cache
+}
+
+impl Operator<'_> {
+    async fn reconcile(&self, owner: &Owner) -> Result<Next, Failure> {
+        let outcome = match owner.kind {
+            OwnerKind::ClusterManager => match self.managers.get(&owner.key) {
+                Some(manager) => Some(self.cluster_manager(owner, &manager).await),
+                None => None,
+            },
+            OwnerKind::Klusterlet => match self.klusterlets.get(&owner.key) {
+                Some(klusterlet) => Some(self.klusterlet(owner, &klusterlet).await),
+                None => None,
+            },
+        };
+        outcome.unwrap_or_else(|| {
+            self.wakers.forget(owner);
+            self.inputs.forget(owner);
+            lock(&self.remotes).remove(owner);
+            Ok(Next::Idle)
+        })
+    }
+
+    fn image_for(&self, resource: &impl Resource) -> Result<String, String> {
+        let own = resource.annotations().get(IMAGE_ANNOTATION).map(|image| image.trim());
+        let image = own.filter(|image| !image.is_empty()).or(self.options.image.as_deref());
+        image.map(str::to_owned).ok_or_else(|| {
+            format!("no image is named: start the operator with --image, or set the annotation {IMAGE_ANNOTATION}")
+        })
+    }
+
+    async fn pull_secret(&self, owner: &Owner) -> Result<Option<Secret>, Failure> {
+        self.inputs.object(owner, &Key::new(&self.options.namespace, PULL_SECRET)).await
+    }
+
+    /// The owner's other cluster. Its watches last for as long as the way there stays the same.
+    fn remote(
+        &self,
+        owner: &Owner,
+        access: Access,
+        site: impl FnOnce(&Client) -> Site,
+    ) -> Arc<Site> {
+        let mut remotes = lock(&self.remotes);
+        if let Some((_, site)) = remotes.get(owner).filter(|(known, _)| *known == access) {
+            return site.clone();
+        }
+        let site = Arc::new(site(&access.link().client()));
+        remotes.insert(owner.clone(), (access, site.clone()));
+        site
+    }
+}

@@ -1,0 +1,72 @@
+//! The operator's own objects, which `init` and `join` install. The Helm chart makes the same.
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use towline_api::{
+    names::OPERATOR_NAMESPACE,
+    operator::{NodePlacement, ResourceRequirement},
+};
+use towline_control::{
+    Key, Manifest, json,
+    rbac::{self, READ, READ_WRITE, rule},
+};
+
+use crate::pod::{self, Program};
+pub use crate::pod::{Setting, assigns_users};
+
+/// Of the Deployment, its account, its role and its lease.
+pub const NAME: &str = "towline-operator";
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+pub fn key() -> Key {
+    Key::new(OPERATOR_NAMESPACE, NAME)
+}
+
+/// The Deployment is last.
+pub fn manifests(setting: &Setting) -> Vec<Manifest> {
+    let program = Program {
+        key: key(),
+        selector: [("app.kubernetes.io/name".into(), NAME.into())].into(),
+        args: vec!["operator".into(), format!("--image={}", setting.image)],
+        account: NAME,
+        setting,
+    };
+    let pod = program.pod(&NodePlacement::default(), &ResourceRequirement::default());
+    let mut all = vec![pod::account(&key())];
+    all.extend(rbac::grant(&Key::global(NAME), rules(), rbac::account(&key())));
+    all.push(Manifest::of(&program.deployment(1, pod)));
+    for manifest in &mut all {
+        json::map_at(&mut manifest.body, &["metadata", "labels"])
+            .insert(MANAGED_BY.into(), "towline".into());
+    }
+    all
+}
+
+/// It makes the roles of hubs and agents, so it may grant what it does not hold.
+fn rules() -> Vec<PolicyRule> {
+    let (operator, admission) =
+        ("operator.open-cluster-management.io", "admissionregistration.k8s.io");
+    vec![
+        rule("", "namespaces serviceaccounts secrets configmaps", READ_WRITE),
+        rule("", "serviceaccounts/token", &["create"]),
+        rule("", "nodes pods", READ),
+        rule("apps", "deployments", READ_WRITE),
+        rule("coordination.k8s.io", "leases", READ_WRITE),
+        rule(rbac::GROUP, "clusterroles clusterrolebindings roles rolebindings", READ_WRITE),
+        rule(rbac::GROUP, "clusterroles roles", &["escalate", "bind"]),
+        rule("apiextensions.k8s.io", "customresourcedefinitions", &["get", "create", "patch"]),
+        rule(
+            admission,
+            "validatingadmissionpolicies validatingadmissionpolicybindings",
+            READ_WRITE,
+        ),
+        rule(admission, "validatingwebhookconfigurations", &["get"]),
+        rule(operator, "clustermanagers klusterlets", &["get", "list", "watch", "patch"]),
+        rule(operator, "clustermanagers/status klusterlets/status", &["patch"]),
+        rule("cluster.open-cluster-management.io", "managedclusters", &["list"]),
+        rule(
+            "work.open-cluster-management.io",
+            "appliedmanifestworks",
+            &["list", "patch", "delete"],
+        ),
+    ]
+}

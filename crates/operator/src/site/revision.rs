@@ -1,0 +1,200 @@
+//! Decides whether an object has to be written, and as what.
+//!
+//! The server fills in defaults, so a live object never equals the wanted one. A note on it says
+//! what we last wrote and which generation that made; any later generation is someone's edit.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use towline_control::json;
+
+use crate::owner::OWNER_LABEL;
+
+const NOTE: &str = "towline.dev/written";
+/// Undoing it would cancel a `kubectl rollout restart`.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+const METADATA_MAPS: [&str; 2] = ["labels", "annotations"];
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Note {
+    owner: String,
+    digest: String,
+    /// Only for workloads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    generation: Option<i64>,
+    /// The labels and annotations that are ours to remove.
+    keys: Vec<String>,
+}
+
+impl Note {
+    fn of(live: &Value) -> Option<Self> {
+        serde_json::from_str(json::annotation(live, NOTE)?).ok()
+    }
+
+    fn about(wanted: &Value, generation: i64) -> Self {
+        let maps = METADATA_MAPS.iter().filter_map(|map| wanted["metadata"][map].as_object());
+        Self {
+            owner: json::label(wanted, OWNER_LABEL).unwrap_or_default().to_owned(),
+            digest: json::digest(wanted),
+            generation: is_workload(wanted).then_some(generation),
+            keys: maps.flat_map(|map| map.keys().cloned()).collect(),
+        }
+    }
+
+    fn put_on(&self, object: &mut Value) {
+        json::map_at(object, &["metadata", "annotations"])
+            .insert(NOTE.into(), json!(self).to_string().into());
+    }
+}
+
+fn is_workload(object: &Value) -> bool {
+    object["spec"]["template"].is_object()
+}
+
+/// The note counts too, so that an object stays its owner's when someone takes the label off.
+pub(super) fn owner_of(live: &Value) -> Option<String> {
+    json::label(live, OWNER_LABEL).map(str::to_owned).or_else(|| Some(Note::of(live)?.owner))
+}
+
+/// With the owner's label, also on its pods.
+pub(super) fn marked(body: &Value, label: &str) -> Value {
+    let mut body = body.clone();
+    if is_workload(&body) {
+        json::map_at(&mut body, &["spec", "template", "metadata", "labels"])
+            .insert(OWNER_LABEL.into(), label.into());
+    }
+    json::map_at(&mut body, &["metadata", "labels"]).insert(OWNER_LABEL.into(), label.into());
+    body
+}
+
+pub(super) fn first(wanted: &Value) -> Value {
+    let mut object = wanted.clone();
+    Note::about(wanted, 1).put_on(&mut object);
+    object
+}
+
+/// What to replace `live` with, unless it is as wanted.
+pub(super) fn next(live: &Value, wanted: &Value) -> Option<Value> {
+    let (old, generation) =
+        (Note::of(live).unwrap_or_default(), live["metadata"]["generation"].as_i64());
+    let is_as_wanted = match old.generation {
+        // Not compared field by field: admission may rewrite an image, and the server a quantity.
+        Some(_) => {
+            old.generation == generation && json::covers(&live["metadata"], &wanted["metadata"])
+        }
+        None => fields(wanted).all(|(name, value)| match name.as_str() {
+            "metadata" | "spec" => json::covers(&live[name], value),
+            _ => json::covers(&live[name], value) && json::covers(value, &live[name]),
+        }),
+    };
+    if is_as_wanted && old.digest == json::digest(wanted) {
+        return None;
+    }
+    let mut next = live.clone();
+    for (name, value) in
+        wanted.as_object().into_iter().flatten().filter(|(name, _)| *name != "metadata")
+    {
+        json::map_at(&mut next, &[]).insert(name.clone(), value.clone());
+    }
+    for name in METADATA_MAPS {
+        let map = json::map_at(&mut next, &["metadata", name]);
+        map.retain(|key, _| !old.keys.contains(key));
+        map.extend(wanted["metadata"][name].as_object().cloned().unwrap_or_default());
+    }
+    if let Some(time) = json::annotation(&live["spec"]["template"], RESTARTED_AT) {
+        json::map_at(&mut next, &["spec", "template", "metadata", "annotations"])
+            .insert(RESTARTED_AT.into(), time.into());
+    }
+    Note::about(wanted, generation.unwrap_or_default() + 1).put_on(&mut next);
+    Some(next)
+}
+
+/// A list leaves the type out of its items.
+fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let all = object.as_object().into_iter().flatten();
+    all.filter(|(name, _)| !["apiVersion", "kind"].contains(&name.as_str()))
+}
+
+/// A patch for the note, where a write did not make the generation that it foretold. That happens
+/// to a StatefulSet whose spec stayed the same.
+pub(super) fn correction(written: &Value) -> Option<Value> {
+    let (note, generation) = (Note::of(written)?, written["metadata"]["generation"].as_i64());
+    (note.generation? > generation?).then(|| {
+        let mut patch =
+            json!({ "metadata": { "resourceVersion": written["metadata"]["resourceVersion"] } });
+        Note { generation, ..note }.put_on(&mut patch);
+        patch
+    })
+}
+
+/// Whether it differs in a field that cannot change, and holds nothing that making it again loses.
+pub(super) fn can_only_be_replaced(live: &Value, wanted: &Value) -> bool {
+    let differs = |pointer| live.pointer(pointer) != wanted.pointer(pointer);
+    match wanted["kind"].as_str() {
+        Some("Deployment") => differs("/spec/selector"),
+        Some("RoleBinding" | "ClusterRoleBinding") => differs("/roleRef"),
+        Some("Secret") => differs("/type"),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn deployment(args: &[&str]) -> Value {
+        let template = json!({"spec": {"containers": [{"args": args}]}});
+        marked(
+            &json!({"kind": "Deployment", "metadata": {"name": "a"}, "spec": {"template": template}}),
+            "me",
+        )
+    }
+
+    fn stored(mut object: Value, generation: i64) -> Value {
+        object["metadata"]["generation"] = generation.into();
+        object["spec"]["replicas"] = 1.into();
+        object
+    }
+
+    #[test]
+    fn a_workload_is_written_when_it_or_our_wish_has_changed() {
+        let wanted = deployment(&["a"]);
+        assert_eq!(next(&stored(first(&wanted), 1), &wanted), None);
+        assert!(next(&stored(first(&wanted), 1), &deployment(&[])).is_some());
+
+        let mut edited = stored(first(&wanted), 2);
+        edited["spec"]["template"]["spec"]["hostNetwork"] = true.into();
+        edited["spec"]["template"]["metadata"]["annotations"] = json!({RESTARTED_AT: "now"});
+        let undone = next(&edited, &wanted).unwrap();
+        assert_eq!(undone["spec"]["template"]["spec"], wanted["spec"]["template"]["spec"]);
+        assert_eq!(json::annotation(&undone["spec"]["template"], RESTARTED_AT), Some("now"));
+        assert_eq!(next(&stored(undone.clone(), 3), &wanted), None);
+        assert!(
+            correction(&stored(undone.clone(), 3)).is_none()
+                && correction(&stored(undone, 2)).is_some()
+        );
+    }
+
+    #[test]
+    fn an_added_key_or_rule_is_an_edit() {
+        let wanted = marked(&json!({"data": {"a": "1"}, "rules": [{"verbs": ["get"]}]}), "me");
+        assert_eq!(next(&first(&wanted), &wanted), None);
+        for (pointer, value) in [
+            ("/data", json!({"a": "1", "b": "2"})),
+            ("/rules/0", json!({"verbs": ["get"], "x": 1})),
+        ] {
+            let mut live = first(&wanted);
+            *live.pointer_mut(pointer).unwrap() = value;
+            assert_eq!(next(&live, &wanted), Some(first(&wanted)));
+        }
+    }
+
+    #[test]
+    fn only_our_own_labels_are_removed() {
+        let labelled = |labels| marked(&json!({"metadata": {"labels": labels}}), "me");
+        let mut live = first(&labelled(json!({"ours": "1"})));
+        live["metadata"]["labels"]["theirs"] = "2".into();
+        let next = next(&live, &labelled(json!({}))).unwrap();
+        assert_eq!(next["metadata"]["labels"], json!({OWNER_LABEL: "me", "theirs": "2"}));
+    }
+}

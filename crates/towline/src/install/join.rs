@@ -1,0 +1,268 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::ValueEnum;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Client, ResourceExt};
+use tokio::time::Instant;
+use towline_api::{
+    connection::{BootstrapState, HubConnection, IdentityState},
+    klusterlet::{BootstrapSource, Klusterlet, MANAGED_SECRET},
+    names::{self, AGENT_PREFIX, BOOTSTRAP_SECRET},
+};
+use towline_connect::{Kubeconfig, Selection};
+use towline_control::{Key, Manifest, Objects, Step, install, json};
+use towline_operator::{klusterlet::Layout, ocm, secrets::Data};
+
+use super::{
+    Pace, list, marked, operator, print, put, put_resource,
+    route::{self, Bootstrap},
+    waiting,
+};
+use crate::output::{note, printable, say};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// This cluster's name on the hub [default: the one that it has]
+    #[arg(long, value_name = "NAME")]
+    cluster_name: Option<String>,
+    /// An annotation for the ManagedCluster (repeatable). The key gets the prefix
+    /// agent.open-cluster-management.io/ if it lacks it. Those given replace all earlier ones
+    #[arg(long, value_name = "KEY=VALUE", value_parser = annotation)]
+    klusterlet_annotation: Vec<(String, String)>,
+    /// The lifetime to ask for the agent's certificate [default: the hub's]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(i32).range(600..))]
+    client_cert_expiration_seconds: Option<i32>,
+    /// With `hosted`, the agent runs in this cluster on behalf of another
+    #[arg(long, short, ignore_case = true)]
+    mode: Option<Mode>,
+    /// That other cluster, as the operator's pod reaches it
+    #[arg(long, value_name = "FILE", requires = "mode")]
+    managed_cluster_kubeconfig: Option<PathBuf>,
+    /// Towline's agent is always one pod
+    #[arg(long, hide = true)]
+    singleton: bool,
+    #[command(flatten)]
+    operator: operator::Args,
+    #[command(flatten)]
+    pace: Pace,
+    #[command(flatten)]
+    route: route::Args,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Mode {
+    Default,
+    Hosted,
+}
+
+fn annotation(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    let key = format!("{AGENT_PREFIX}{}", key.trim().trim_start_matches(AGENT_PREFIX));
+    match names::is_qualified_name(&key) {
+        true => Ok((key, value.to_owned())),
+        false => {
+            Err("after the prefix, a key is 1 to 63 letters, digits and inner '-', '_' or '.'")
+        }
+    }
+}
+
+impl Args {
+    pub(crate) async fn run(self, selection: &Selection) -> Result<()> {
+        if let Some(name) = &self.cluster_name {
+            names::check_cluster_name(name).with_context(|| format!("--cluster-name {name}"))?;
+        }
+        ensure!(
+            self.mode == Some(Mode::Hosted) || self.managed_cluster_kubeconfig.is_none(),
+            "--managed-cluster-kubeconfig needs --mode hosted"
+        );
+        let bootstrap = self.route.bootstrap()?;
+        if self.pace.dry_run {
+            let klusterlet = self.revise(self.fresh(bootstrap.as_ref())?);
+            let layout = Layout::of(&klusterlet);
+            let own = [install::new_namespace(&layout.agent_namespace)]
+                .into_iter()
+                .chain(self.secrets(&layout, bootstrap.as_ref())?);
+            let own = own.chain([marked(Manifest::of(&klusterlet))]).map(|manifest| manifest.body);
+            return print(self.operator.objects()?.into_iter().chain(own));
+        }
+        let (client, deadline) =
+            (&selection.load()?.link().client(), Instant::now() + self.pace.timeout);
+        if let Some(evidence) = ocm::agent_operator(client).await? {
+            bail!(
+                "Open Cluster Management manages this cluster: {evidence}. To put Towline's agent in its place, with the same \
+                 identity and workloads, stop that operator and run this again:\n  kubectl -n open-cluster-management scale deployment klusterlet --replicas 0"
+            );
+        }
+        let old = self.present(list::<Klusterlet, _>(client).await?)?;
+        let klusterlet =
+            self.revise(old.clone().map_or_else(|| self.fresh(bootstrap.as_ref()), Ok)?);
+        let (layout, cluster) = (Layout::of(&klusterlet), &klusterlet.spec.cluster_name);
+        let secrets = self.secrets(&layout, bootstrap.as_ref())?;
+        if let Some(bootstrap) = &bootstrap {
+            ensure!(
+                klusterlet.spec.registration_configuration.bootstrap_kube_configs.type_
+                    == BootstrapSource::None,
+                "Klusterlet {} lists its hubs' Secrets itself; edit those, and leave out --hub-apiserver",
+                layout.name
+            );
+            // The same command must work again after its token has run out.
+            if stored_bootstrap(client, &layout).await?.as_deref() != Some(&bootstrap.kubeconfig())
+            {
+                bootstrap.check(if cluster.is_empty() { "unnamed" } else { cluster }).await?;
+            }
+        }
+        self.operator.install(client).await?;
+        waiting::for_namespaces(client, std::slice::from_ref(&layout.agent_namespace), deadline)
+            .await?;
+        install::namespace(client, &layout.agent_namespace).await?;
+        for secret in &secrets {
+            put(client, secret).await?;
+        }
+        put_resource(client, old.as_ref(), &klusterlet).await?;
+        if !self.pace.wait {
+            return say!(
+                "The agent is starting. If this cluster is new to the hub, run there: towline accept {cluster} --wait"
+            );
+        }
+        waiting::until(deadline, async || {
+            waiting::for_pods::<Klusterlet>(client, &layout.name, &layout.deployment()).await
+        })
+        .await?;
+        let route = bootstrap.map(|bootstrap| bootstrap.route.to_string());
+        waiting::until(deadline, async || {
+            Ok(pending(connection(client, &layout).await?, route.as_deref()))
+        })
+        .await?;
+        say!(
+            "{}",
+            printable(
+                &connection(client, &layout).await?.map(|said| said.message).unwrap_or_default()
+            )
+        )
+    }
+
+    /// The Klusterlet that this command is about, if it exists.
+    fn present(&self, all: Vec<Klusterlet>) -> Result<Option<Klusterlet>> {
+        let is_named = |klusterlet: &&Klusterlet| {
+            Some(&klusterlet.spec.cluster_name) == self.cluster_name.as_ref()
+        };
+        let own: Vec<_> =
+            all.iter().filter(|klusterlet| !Layout::of(klusterlet).is_hosted).collect();
+        let found = match (all.iter().find(is_named), &own[..], &self.cluster_name) {
+            (Some(named), ..) => Some(named),
+            _ if self.mode == Some(Mode::Hosted) => None,
+            (None, [], _) => None,
+            (None, [only], None) => Some(*only),
+            (None, [_, ..], None) => bail!("this cluster has several agents; pass --cluster-name"),
+            (None, [first, ..], Some(name)) => bail!(
+                "this cluster has joined as {:?}. To give it the name {name}, run towline unjoin first",
+                first.spec.cluster_name
+            ),
+        };
+        if let Some(klusterlet) = found {
+            let (name, is_hosted) = (klusterlet.name_any(), Layout::of(klusterlet).is_hosted);
+            ensure!(
+                klusterlet.metadata.deletion_timestamp.is_none(),
+                "Klusterlet {name} is being deleted; run towline unjoin --wait first"
+            );
+            ensure!(
+                self.mode.is_none_or(|mode| (mode == Mode::Hosted) == is_hosted),
+                "Klusterlet {name} runs that cluster in the other mode; run towline unjoin first"
+            );
+        }
+        Ok(found.cloned())
+    }
+
+    fn fresh(&self, bootstrap: Option<&Bootstrap>) -> Result<Klusterlet> {
+        let needed = "a cluster that joins for the first time needs --cluster-name, --hub-apiserver and --hub-token. On the hub, `towline token` prints the command";
+        let cluster = self.cluster_name.as_ref().filter(|_| bootstrap.is_some()).context(needed)?;
+        let mut klusterlet = Klusterlet::new("klusterlet", Default::default());
+        (klusterlet.spec.cluster_name, klusterlet.spec.deploy_option.mode) =
+            (cluster.clone(), "Singleton".into());
+        if self.mode == Some(Mode::Hosted) {
+            ensure!(
+                self.managed_cluster_kubeconfig.is_some(),
+                "--mode hosted needs --managed-cluster-kubeconfig"
+            );
+            let name = hosted_name(cluster);
+            klusterlet.spec.namespace = format!("open-cluster-management-{name}");
+            (klusterlet.metadata.name, klusterlet.spec.deploy_option.mode) =
+                (Some(name), "SingletonHosted".into());
+        }
+        Ok(klusterlet)
+    }
+
+    /// Changes only what a flag names.
+    fn revise(&self, mut klusterlet: Klusterlet) -> Klusterlet {
+        let registration = &mut klusterlet.spec.registration_configuration;
+        if !self.klusterlet_annotation.is_empty() {
+            registration.cluster_annotations = self.klusterlet_annotation.iter().cloned().collect();
+        }
+        if let Some(seconds) = self.client_cert_expiration_seconds {
+            registration.client_cert_expiration_seconds = seconds;
+        }
+        klusterlet
+    }
+
+    fn secrets(&self, layout: &Layout, bootstrap: Option<&Bootstrap>) -> Result<Vec<Manifest>> {
+        let managed = self.managed_cluster_kubeconfig.as_ref().map(|path| {
+            let access = Kubeconfig::read(path)?.access(None)?;
+            route::warn_of_loopback(&access.route, "the managed cluster");
+            if access.route.insecure_skip_tls_verify {
+                note("warning: the managed cluster's kubeconfig skips TLS verification, and so will the agent.");
+            }
+            access.self_contained_kubeconfig().map_err(|problem| anyhow!("kubeconfig {}: {problem}", path.display()))
+        });
+        let kubeconfigs = [
+            (BOOTSTRAP_SECRET, bootstrap.map(Bootstrap::kubeconfig)),
+            (MANAGED_SECRET, managed.transpose()?),
+        ];
+        let secret = |(name, kubeconfig): (&str, Option<String>)| {
+            let data = Data([("kubeconfig".into(), kubeconfig?.into())].into());
+            Some(marked(data.into_secret(&Key::new(&layout.agent_namespace, name))))
+        };
+        Ok(kubeconfigs.into_iter().filter_map(secret).collect())
+    }
+}
+
+/// Short enough to follow `open-cluster-management-` in the 57 characters of `spec.namespace`.
+fn hosted_name(cluster: &str) -> String {
+    let start = |text: &str, count| text.chars().take(count).collect::<String>();
+    match cluster.len() {
+        ..=22 => format!("klusterlet-{cluster}"),
+        _ => format!("klusterlet-{}-{}", start(cluster, 13), start(&json::sha256_hex(cluster), 8)),
+    }
+}
+
+async fn stored_bootstrap(client: &Client, layout: &Layout) -> Result<Option<String>> {
+    let key = Key::new(&layout.agent_namespace, BOOTSTRAP_SECRET);
+    let secret = Objects::of::<Secret>(client)
+        .get_as::<Secret>(&key)
+        .await
+        .step(format_args!("read Secret {key}"))?;
+    Ok(secret.map(|secret| Data::from(secret).text("kubeconfig").to_owned()))
+}
+
+async fn connection(client: &Client, layout: &Layout) -> Result<Option<HubConnection>> {
+    let map = Objects::of::<ConfigMap>(client)
+        .get(&layout.connection_report())
+        .await
+        .step("read the agent's report")?;
+    Ok(map.and_then(|mut map| serde_json::from_value(map["data"].take()).ok()))
+}
+
+/// The agent's part is done once the hub has heard it, by the route that it was just given.
+fn pending(said: Option<HubConnection>, route: Option<&str>) -> waiting::Pending {
+    let Some(said) = said else { return Some("Waiting for the agent to report".into()) };
+    let is_heard = said.bootstrap == BootstrapState::BootstrapSecretFunctional
+        && matches!(
+            said.identity,
+            IdentityState::HubConnectionFunctional | IdentityState::HubKubeConfigSecretMissing
+        );
+    match is_heard {
+        true if route.is_none_or(|route| route == said.route) => None,
+        true => Some("Waiting for the agent to try its new way to the hub".into()),
+        false => Some(format!("Waiting: {}", said.message)),
+    }
+}

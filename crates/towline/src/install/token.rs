@@ -1,0 +1,138 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use clap::ValueEnum;
+use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use towline_api::{
+    cluster_manager::ClusterManager,
+    names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE},
+};
+use towline_connect::{Access, Route, ServerUrl};
+use towline_control::{Key, Objects, Step};
+use towline_operator::klusterlet::request_token;
+
+use super::{list, operator, waiting};
+use crate::{
+    flags,
+    output::{note, say},
+};
+
+const WHILE_HUB_STARTS: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The name to put into the command
+    #[arg(long, value_name = "NAME")]
+    cluster_name: Option<String>,
+    /// The hub's URL as agents reach it [default: the kubeconfig's]
+    #[arg(long, value_name = "URL")]
+    hub_apiserver: Option<ServerUrl>,
+    /// How long the token lasts: 10m or more
+    #[arg(long, default_value = "1h", value_parser = flags::period)]
+    duration: Duration,
+    /// Print the command, or its parts as JSON
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Args {
+    pub(crate) async fn run(self, access: &Access) -> Result<()> {
+        ensure!(self.duration.as_secs() >= 600, "--duration must be 10m or more");
+        self.cluster_name.as_deref().map(names::check_cluster_name).transpose()?;
+        let (client, route) = (&access.link().client(), &access.route);
+        let server = self.hub_apiserver.as_ref().unwrap_or(&route.server);
+        ensure!(server.is_https(), "agents need an https URL for the hub; pass --hub-apiserver");
+        let account = until_account(client).await?;
+        let (token, expires) = request_token(client, &account, self.duration).await?;
+        let running = operator::deployment(client).await.ok().flatten();
+        let flags = [
+            ("hub-token", Some(token)),
+            ("hub-apiserver", Some(server.to_string())),
+            ("tls-server-name", route.tls_server_name.clone().filter(|_| *server == route.server)),
+            ("ca-data", authorities(client, route).await?.map(|pem| BASE64_STANDARD.encode(pem))),
+            ("image", running.as_ref().and_then(operator::image_of).map(str::to_owned)),
+            ("cluster-name", self.cluster_name.clone()),
+        ];
+        let flags = flags.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        if server.endpoint().is_loopback() {
+            note(&format!(
+                "warning: in a pod, {server} is that pod itself. Pass --hub-apiserver with an address that agents can reach."
+            ));
+        }
+        if let Some(proxy) = &route.proxy {
+            note(&format!(
+                "This machine reaches the hub through {proxy}. If agents need a proxy too, add --proxy-url."
+            ));
+        }
+        if let Format::Json = self.output {
+            return say!(
+                "{:#}",
+                flags
+                    .map(|(name, value)| (name, json!(value)))
+                    .chain([("expires", json!(format!("{expires:.0}")))])
+                    .collect::<Value>()
+            );
+        }
+        let words =
+            flags.map(|(name, value)| Ok(format!("--{name} {}", shlex::try_quote(&value)?)));
+        let name = if self.cluster_name.is_some() { "" } else { " --cluster-name NAME" };
+        note(&format!(
+            "Run this for each cluster that is to join. The token lasts until {expires:.0}."
+        ));
+        say!("towline join {}{name}", words.collect::<Result<Vec<_>>>()?.join(" "))
+    }
+}
+
+/// After an `init` that did not wait, the operator may not have made it yet.
+async fn until_account(client: &Client) -> Result<Key> {
+    let key = Key::new(OPERATOR_NAMESPACE, BOOTSTRAP_ACCOUNT);
+    let exists = async || match Objects::of::<ServiceAccount>(client).get(&key).await {
+        // Someone who may only ask for its tokens need not be able to read it.
+        Err(error) if error.code() == Some(403) => Ok(true),
+        found => found.map(|account| account.is_some()).step("reach the hub"),
+    };
+    if !exists().await? {
+        let is_coming = !list::<ClusterManager, Value>(client).await?.is_empty();
+        ensure!(
+            is_coming,
+            "this cluster is not a hub: it has no ServiceAccount {key}. Run towline init first"
+        );
+        let reason =
+            "Waiting for the operator to set up the hub; `towline init --wait` shows how it fares";
+        let pending = async || Ok((!exists().await?).then(|| reason.to_owned()));
+        waiting::until(Instant::now() + WHILE_HUB_STARTS, pending).await?;
+    }
+    Ok(key)
+}
+
+/// Nothing for a hub whose certificate the system's authorities vouch for.
+async fn authorities(client: &Client, route: &Route) -> Result<Option<Vec<u8>>> {
+    let mut bundle = route.ca.clone();
+    if route.insecure_skip_tls_verify {
+        note(
+            "warning: the kubeconfig skips TLS verification, so the CA in this command comes from a server that was not verified.",
+        );
+        let published = Objects::of::<ConfigMap>(client)
+            .get(&Key::new("kube-public", "kube-root-ca.crt"))
+            .await
+            .step("read the hub's CA")?;
+        let pem = published.and_then(|map| Some(map["data"]["ca.crt"].as_str()?.into()));
+        bundle = Some(pem.context("the hub publishes no CA in kube-public/kube-root-ca.crt")?);
+    }
+    bundle
+        .map(|pem| {
+            towline_connect::only_certificates(&pem)
+                .map_err(|problem| anyhow::anyhow!("the hub's CA {problem}"))
+        })
+        .transpose()
+}

@@ -1,0 +1,96 @@
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::{Client, ResourceExt};
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+use towline_api::{cluster::ManagedCluster, cluster_manager::ClusterManager};
+use towline_control::{Key, Kind, json};
+use towline_hub::admin::{self, Member, Removal};
+use towline_operator::{cluster_manager, namespaces, ocm};
+
+use super::{Pace, list, operator::Purge, outline, print, waiting};
+use crate::output::{note, say};
+
+const CONCURRENCY: usize = 16;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// First remove the clusters that the hub still has, with their works. What was delivered stays on them
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    purge: Purge,
+    #[command(flatten)]
+    pace: Pace,
+}
+
+impl Args {
+    pub(crate) async fn run(self, client: &Client) -> Result<()> {
+        let deadline = Instant::now() + self.pace.timeout;
+        if let Some(evidence) = ocm::hub(client).await? {
+            bail!(
+                "this cluster is a hub of Open Cluster Management: {evidence}. Use its clusteradm clean"
+            );
+        }
+        let managers: Vec<ClusterManager> = list::<ClusterManager, _>(client).await?;
+        let clusters: Vec<Value> = list::<ManagedCluster, _>(client).await?;
+        let clusters: Vec<_> =
+            clusters.iter().map(|cluster| json::metadata(cluster, "name")).collect();
+        ensure!(
+            self.force || clusters.is_empty(),
+            "the hub still has {} cluster(s): {}. Remove each with `towline remove NAME`, or add --force, which \
+             deletes their works here and leaves the delivered objects on the clusters",
+            clusters.len(),
+            towline_api::abridge(&clusters.join(", "), 200)
+        );
+        if self.pace.dry_run {
+            let clusters = clusters
+                .iter()
+                .map(|name| outline(&Kind::of::<ManagedCluster>(), &Key::global(name)));
+            let hubs = managers
+                .iter()
+                .map(|manager| outline(&Kind::of::<ClusterManager>(), &Key::of(manager)));
+            return print(
+                clusters.chain(hubs).chain(self.purge.outlines(client, managers.len()).await?),
+            );
+        }
+        let removals =
+            stream::iter(clusters).map(Ok).try_for_each_concurrent(CONCURRENCY, async |name| {
+                remove(client, name).await.context(name.to_owned())
+            });
+        timeout_at(deadline, removals)
+            .await
+            .ok()
+            .context("timed out while removing the clusters; is the hub running?")??;
+        for manager in &managers {
+            waiting::delete::<ClusterManager>(client, &manager.name_any(), deadline).await?;
+        }
+        // Also what a plain `towline hub`, or a ClusterManager that had clusters, has left.
+        cluster_manager::remove_if_unused(client).await?;
+        let mut going = vec![towline_hub::NAMESPACE.to_owned()];
+        for name in admin::clear_records(client).await? {
+            match namespaces::remove_if_empty(client, &name).await? {
+                true => going.push(name),
+                false => note(&format!(
+                    "Namespace {name} stays: the hub did not make it, or it holds something."
+                )),
+            }
+        }
+        going.extend(self.purge.run(client).await?);
+        if self.pace.wait {
+            waiting::for_namespaces(client, &going, deadline).await?;
+        }
+        say!("The hub is removed. Its CRDs stay, with any resources that you made of them.")
+    }
+}
+
+async fn remove(client: &Client, name: &str) -> Result<()> {
+    let member = match Member::read(client, name).await {
+        Err(admin::Error::NoSuchCluster) => return Ok(()),
+        member => member?,
+    };
+    member.remove(Removal { keep_workloads: true, force: true }).await?;
+    member.until_gone(|_| {}).await;
+    note(&format!("Cluster {name} is removed"));
+    Ok(())
+}

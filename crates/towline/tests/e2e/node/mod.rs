@@ -1,0 +1,6 @@
+//! Real pods on a real node, whose only way in is a proxy. These need root, cgroup v1 and the
+//! packages that `.ci/run` installs, and run with `--ignored`.
+
+mod chart;
+mod fleet;
+mod machine;

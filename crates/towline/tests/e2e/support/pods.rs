@@ -1,0 +1,137 @@
+//! Runs a Deployment's pod as a process, with its arguments, its Secrets and its account's real
+//! rights. `node` has the tests with a kubelet.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use towline_connect::StoredUser;
+use towline_sandbox::{Process, Program, Role, free_port};
+
+use super::*;
+
+pub(crate) const OPERATOR: &str = "open-cluster-management/towline-operator";
+pub(crate) const HUB_PODS: &str = "open-cluster-management-hub/cluster-manager-hub";
+pub(crate) const AGENT_PODS: &str = "open-cluster-management-agent/klusterlet-agent";
+pub(crate) const IMAGE: &str = "--image=localhost/towline:1";
+
+pub(crate) struct Pod {
+    pub(crate) process: Process,
+    port: u16,
+}
+
+impl Pod {
+    /// The whole answer, or nothing while the port is closed.
+    pub(crate) async fn fetch(&self, path: &str) -> String {
+        let mut answer = String::new();
+        if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.port)).await {
+            let request = format!("GET {path} HTTP/1.1\r\nHost: pod\r\n\r\n");
+            let _ = stream.write_all(request.as_bytes()).await;
+            let _ = stream.read_to_string(&mut answer).await;
+        }
+        answer
+    }
+
+    pub(crate) async fn until_says(&self, path: &str, part: &str) {
+        until(
+            path,
+            async || (self.fetch(path).await, self.process.last_words()),
+            |(answer, _)| answer.contains(part),
+        )
+        .await;
+    }
+}
+
+pub(crate) fn container(deployment: &Value) -> &Value {
+    &deployment["spec"]["template"]["spec"]["containers"][0]
+}
+
+pub(crate) fn args(deployment: &Value) -> Vec<&str> {
+    items(&container(deployment)["args"]).iter().map(text).collect()
+}
+
+impl Plane {
+    /// With no workload controllers, so that a Deployment's status is the test's to write.
+    pub(crate) async fn podless(name: &str) -> Self {
+        Self::start(name, Role::Hub, YEAR).await
+    }
+
+    pub(crate) async fn towline(&self, args: &[&str]) -> Ran {
+        towline(&self.kubeconfig, args).await
+    }
+
+    /// Installs the operator and runs it, with no resource for it yet.
+    pub(crate) async fn run_operator(&self) -> Pod {
+        let printed = self.towline(&["init", "--dry-run", IMAGE]).await.ok();
+        let (own, _manager) = printed.rsplit_once("---\n").unwrap();
+        let file = write(self.folder.join("operator.yaml"), own);
+        kubectl(&self.kubeconfig, &["create", "-f", file.to_str().unwrap()]).await.ok();
+        self.run_pod(OPERATOR).await
+    }
+
+    pub(crate) async fn run_pod(&self, path: &str) -> Pod {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let (api, port, place) = (self.api(), free_port(None).unwrap(), key(path));
+        let name = format!("{}-{}", place.name, COUNT.fetch_add(1, Relaxed));
+        let deployment = api.until_present(DEPLOYMENT, path).await;
+        let spec = &deployment["spec"]["template"]["spec"];
+        let token =
+            api.token(&format!("{}/{}", place.namespace, text(&spec["serviceAccountName"]))).await;
+        let kubeconfig = write(
+            self.folder.join(format!("{name}.kubeconfig")),
+            self.access.route.kubeconfig(&StoredUser::Token(&token)),
+        );
+        let mounted = self.folder.join(&name);
+        for volume in items(&spec["volumes"]) {
+            let secret = format!("{}/{}", place.namespace, text(&volume["secret"]["secretName"]));
+            Secret::of(&api.get(SECRET, &secret).await).mount(mounted.clone());
+        }
+        let as_the_kubelet_would = |arg: &str| match arg {
+            "--listen=:8080" => format!("--listen=127.0.0.1:{port}"),
+            arg => arg.replace("$$", "$").replace("/spoke/config", mounted.to_str().unwrap()),
+        };
+        let program = Program::new(&name, TOWLINE, &self.folder)
+            .args(args(&deployment).into_iter().map(as_the_kubelet_would));
+        let pod = Pod {
+            process: world().group.start(program.flag("kubeconfig", kubeconfig)).unwrap(),
+            port,
+        };
+        pod.until_says("/readyz", "200 OK").await;
+        self.count_pods(path, deployment["spec"]["replicas"].as_u64().unwrap()).await;
+        pod
+    }
+
+    pub(crate) async fn count_pods(&self, path: &str, count: u64) {
+        let generation = self.api().get(DEPLOYMENT, path).await["metadata"]["generation"].take();
+        let status = json!({
+            "observedGeneration": generation, "replicas": count, "updatedReplicas": count, "readyReplicas": count, "availableReplicas": count,
+        });
+        self.api().patch_status(DEPLOYMENT, path, status).await;
+    }
+
+    /// The operator's writes so far, besides those of its lease.
+    pub(crate) fn operator_writes(&self) -> Vec<String> {
+        let mut calls =
+            self.requests_of("system:serviceaccount:open-cluster-management:towline-operator");
+        calls.retain(|call| {
+            !["get ", "list ", "watch "].iter().any(|verb| call.starts_with(verb))
+                && !call.ends_with(" leases")
+        });
+        calls
+    }
+}
+
+/// Every object of the cluster that is Towline's by its name, as `kind/name`. CRDs are left out.
+pub(crate) async fn traces(kubeconfig: &std::path::Path) -> Vec<String> {
+    let kinds = "namespaces,clusterroles,clusterrolebindings,roles,rolebindings,validatingadmissionpolicies,\
+        validatingadmissionpolicybindings,csr,leases,secrets,serviceaccounts,deployments";
+    let names = kubectl(kubeconfig, &["get", "-A", "-o", "name", kinds]).await.ok();
+    let is_ours = |name: &&str| {
+        ["towline", "open-cluster-management", "klusterlet", "hub", "certificatesigningrequest."]
+            .iter()
+            .any(|word| name.contains(word))
+    };
+    names.lines().filter(is_ours).map(str::to_owned).collect()
+}
