@@ -10,6 +10,7 @@ use crate::{
     cluster::{ClusterClaim, ManagedCluster},
     cluster_manager::ClusterManager,
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
+    karmada::Karmada,
     klusterlet::Klusterlet,
     work::ManifestWork,
     work_status::AppliedManifestWork,
@@ -32,13 +33,18 @@ pub fn agent_crds() -> Vec<CustomResourceDefinition> {
     vec![crd::<AppliedManifestWork>(), crd::<ClusterClaim>()]
 }
 
-/// The kinds that the operator acts on.
+/// The operator installs it once it is guarded.
+pub fn karmada_crd() -> CustomResourceDefinition {
+    crd::<Karmada>()
+}
+
+/// The operator's other kinds.
 pub fn operator_crds() -> Vec<CustomResourceDefinition> {
     vec![crd::<ClusterManager>(), crd::<Klusterlet>()]
 }
 
 pub fn all_crds() -> Vec<CustomResourceDefinition> {
-    [hub_crds(), agent_crds(), operator_crds()].concat()
+    [hub_crds(), agent_crds(), operator_crds(), vec![karmada_crd()]].concat()
 }
 
 fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {

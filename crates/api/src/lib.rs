@@ -14,6 +14,7 @@ pub mod connection;
 mod crds;
 pub mod duration;
 mod freeform;
+pub mod karmada;
 pub mod klusterlet;
 pub mod names;
 pub mod operator;
@@ -25,7 +26,7 @@ pub mod work;
 pub mod work_status;
 
 pub use condition::{Condition, ConditionStatus, Conditions, abridge};
-pub use crds::{agent_crds, all_crds, hub_crds, operator_crds};
+pub use crds::{agent_crds, all_crds, hub_crds, karmada_crd, operator_crds};
 pub use freeform::Freeform;
 pub use quantity::{Amount, Quantity, QuantityError};
 pub use time::Time;

@@ -34,6 +34,10 @@ impl ProxyUrl {
         &self.written
     }
 
+    pub fn is_https(&self) -> bool {
+        self.scheme == Scheme::Https
+    }
+
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }

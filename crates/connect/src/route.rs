@@ -41,6 +41,16 @@ impl Route {
         }
     }
 
+    /// The way to another server behind the same proxy. Nothing that vouches for this route's own
+    /// server vouches for that one.
+    pub fn onward(&self, name: &str, server: ServerUrl, ca: Vec<u8>) -> Self {
+        let onward = Self { proxy: self.proxy.clone(), ..Self::new(name, server, Some(ca)) };
+        match &self.proxy {
+            Some(proxy) if proxy.is_https() => Self { proxy_ca: self.proxy_ca.clone(), ..onward },
+            _ => onward,
+        }
+    }
+
     /// The proxy to dial. One that the route names wins over anything in the environment.
     pub fn effective_proxy(
         &self,
@@ -144,6 +154,24 @@ mod tests {
         }
         assert_eq!("https://a:b@hub".parse::<ServerUrl>(), Err(UrlError::Login));
         assert_eq!("https://hub/a b".parse::<ServerUrl>(), Err(UrlError::Path));
+    }
+
+    #[test]
+    fn an_onward_route_keeps_the_proxy_and_nothing_of_the_server() {
+        let mut host = Route::new("host", "https://host".parse().unwrap(), Some("host's".into()));
+        (host.tls_server_name, host.insecure_skip_tls_verify) = (Some("kubernetes".into()), true);
+        let direct = Route::new("new", "https://new".parse().unwrap(), Some("its own".into()));
+        for (proxy, proxy_ca) in
+            [("socks5://a:b@proxy", "its own"), ("https://a:b@proxy", "host's")]
+        {
+            host.proxy = proxy.parse().ok();
+            let expected = Route {
+                proxy: host.proxy.clone(),
+                proxy_ca: Some(proxy_ca.into()),
+                ..direct.clone()
+            };
+            assert_eq!(host.onward("new", direct.server.clone(), "its own".into()), expected);
+        }
     }
 
     #[test]

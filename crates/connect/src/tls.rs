@@ -57,10 +57,12 @@ pub(crate) fn client_config(
     Ok(Arc::new(config))
 }
 
-/// A bundle's certificates in clean PEM, without any key that was saved with them.
+/// A bundle's certificates in clean PEM, each once, without any key that was saved with them.
 pub fn only_certificates(bundle: &[u8]) -> Result<Vec<u8>, &'static str> {
-    let blocks: Vec<_> = certificates(bundle)?
+    let (all, mut seen) = (certificates(bundle)?, std::collections::HashSet::new());
+    let blocks: Vec<_> = all
         .iter()
+        .filter(|der| seen.insert(*der))
         .map(|der| pem::Pem::new("CERTIFICATE", der.to_vec()))
         .collect();
     Ok(pem::encode_many_config(

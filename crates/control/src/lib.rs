@@ -12,7 +12,8 @@ mod key;
 mod leader;
 mod manifest;
 mod objects;
-mod occupancy;
+pub mod occupancy;
+pub mod policy;
 mod probes;
 mod queue;
 pub mod rbac;
@@ -27,7 +28,7 @@ pub use key::Key;
 pub use leader::Election;
 pub use manifest::{Kind, Manifest};
 pub use objects::Objects;
-pub use occupancy::occupant;
+
 pub use probes::serve_probes;
 pub use queue::{Next, Queue};
 

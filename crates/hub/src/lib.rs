@@ -3,7 +3,7 @@
 
 pub mod admin;
 pub mod installation;
-mod policy;
+
 mod registration;
 mod selection;
 mod work;

@@ -6,6 +6,7 @@
 //! ```
 
 pub mod cluster_manager;
+pub mod control_plane;
 mod gates;
 pub mod health;
 pub mod klusterlet;
@@ -25,10 +26,11 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Client, Resource, ResourceExt};
+use kube::{Client, Resource, ResourceExt, api::ObjectMeta};
 use serde::de::DeserializeOwned;
 use towline_api::{
     cluster_manager::ClusterManager,
+    karmada::Karmada,
     klusterlet::Klusterlet,
     operator::{IMAGE_ANNOTATION, PULL_SECRET},
 };
@@ -37,7 +39,7 @@ use towline_control::{Cache, Failure, Key, Next, Scope, install, lock, persist, 
 
 use self::{
     owner::{Owner, OwnerKind, Wakers},
-    site::{Inputs, Site},
+    site::Site,
 };
 
 /// A pass mostly waits, and dead remote clusters must not hold up the others.
@@ -57,11 +59,21 @@ struct Operator<'a> {
     client: Client,
     wakers: Wakers,
     local: Arc<Site>,
-    inputs: Inputs,
-    /// The other cluster of each owner that has one, and the way there.
-    remotes: Mutex<HashMap<Owner, (Access, Arc<Site>)>>,
+    remotes: Mutex<Remotes>,
+    memories: Mutex<HashMap<Owner, control_plane::Memory>>,
     managers: Cache<ClusterManager>,
     klusterlets: Cache<Klusterlet>,
+    karmadas: Cache<Karmada>,
+}
+
+/// The owners' other API servers, each with the way there.
+type Remotes = HashMap<(Owner, Remote), (Access, Arc<Site>)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Remote {
+    /// A hosted agent's managed cluster, or a control plane's host.
+    Cluster,
+    ControlPlane,
 }
 
 /// Runs the operator until the future is dropped.
@@ -69,9 +81,12 @@ pub async fn run(access: &Access, options: &Options) -> Infallible {
     let (client, crds) = (access.link().client(), towline_api::operator_crds());
     persist(|| install::crds(&client, &crds)).await;
     let wakers = Wakers::default();
+    let karmadas = follow_owners(&client, &wakers, OwnerKind::Karmada);
+    karmadas.suspend(true);
     let operator = Operator {
         local: Arc::new(Site::shared(&client, &wakers)),
-        inputs: Inputs::new(&client, &wakers),
+        memories: Mutex::default(),
+        karmadas,
         remotes: Mutex::default(),
         managers: follow_owners(&client, &wakers, OwnerKind::ClusterManager),
         klusterlets: follow_owners(&client, &wakers, OwnerKind::Klusterlet),
@@ -81,10 +96,22 @@ pub async fn run(access: &Access, options: &Options) -> Infallible {
         wakers,
     };
     tokio::join!(operator.managers.synced(), operator.klusterlets.synced());
-    tracing::info!("the operator is running");
-    vitals::set_ready(true);
+    // The guard takes a moment to come into force, which hubs and agents need not wait for.
+    let serve_karmadas = async {
+        persist(|| control_plane::guard::install(&operator.client)).await;
+        let crds = [towline_api::karmada_crd()];
+        persist(|| install::crds(&operator.client, &crds)).await;
+        operator.karmadas.suspend(false);
+        operator.karmadas.synced().await;
+        tracing::info!("the operator is running");
+        vitals::set_ready(true);
+        std::future::pending().await
+    };
     let reconcile = async |owner: Owner| operator.reconcile(&owner).await;
-    operator.wakers.queue().run("operator", WORKERS, reconcile).await
+    tokio::select! {
+        never = serve_karmadas => never,
+        never = operator.wakers.queue().run("operator", WORKERS, reconcile) => never,
+    }
 }
 
 fn follow_owners<K>(client: &Client, wakers: &Wakers, kind: OwnerKind) -> Cache<K>
@@ -92,7 +119,13 @@ where
     K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync + 'static,
 {
     let (cache, wakers) = (Cache::<K>::of(client, Scope::default()), wakers.clone());
-    cache.on_change(move |key, _, new| {
+    cache.on_change(move |key, old: Option<&K>, new| {
+        // Our own status must not wake us: a failure whose words vary would never back off.
+        let outline =
+            |resource: &K| ObjectMeta { resource_version: None, ..resource.meta().clone() };
+        if old.map(outline) == new.map(outline) {
+            return;
+        }
         wakers.meet(Owner { kind, key: key.clone() });
         // Another may have been waiting for what this one held.
         if new.is_none() {
@@ -109,6 +142,10 @@ impl Operator<'_> {
                 Some(manager) => Some(self.cluster_manager(owner, &manager).await),
                 None => None,
             },
+            OwnerKind::Karmada => match self.karmadas.get(&owner.key) {
+                Some(karmada) => Some(self.control_plane(owner, &karmada).await),
+                None => None,
+            },
             OwnerKind::Klusterlet => match self.klusterlets.get(&owner.key) {
                 Some(klusterlet) => Some(self.klusterlet(owner, &klusterlet).await),
                 None => None,
@@ -116,8 +153,9 @@ impl Operator<'_> {
         };
         outcome.unwrap_or_else(|| {
             self.wakers.forget(owner);
-            self.inputs.forget(owner);
-            lock(&self.remotes).remove(owner);
+            self.local.inputs.forget(owner);
+            lock(&self.remotes).retain(|(other, _), _| other != owner);
+            lock(&self.memories).remove(owner);
             Ok(Next::Idle)
         })
     }
@@ -131,22 +169,23 @@ impl Operator<'_> {
     }
 
     async fn pull_secret(&self, owner: &Owner) -> Result<Option<Secret>, Failure> {
-        self.inputs.object(owner, &Key::new(&self.options.namespace, PULL_SECRET)).await
+        self.local.inputs.object(owner, &Key::new(&self.options.namespace, PULL_SECRET)).await
     }
 
-    /// The owner's other cluster. Its watches last for as long as the way there stays the same.
+    /// Its watches last for as long as the way there stays the same.
     fn remote(
         &self,
         owner: &Owner,
+        which: Remote,
         access: Access,
         site: impl FnOnce(&Client) -> Site,
     ) -> Arc<Site> {
-        let mut remotes = lock(&self.remotes);
-        if let Some((_, site)) = remotes.get(owner).filter(|(known, _)| *known == access) {
+        let (mut remotes, id) = (lock(&self.remotes), (owner.clone(), which));
+        if let Some((_, site)) = remotes.get(&id).filter(|(known, _)| *known == access) {
             return site.clone();
         }
         let site = Arc::new(site(&access.link().client()));
-        remotes.insert(owner.clone(), (access, site.clone()));
+        remotes.insert(id, (access, site.clone()));
         site
     }
 }

@@ -3,7 +3,11 @@
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Client;
 use serde_json::{Value, json};
-use towline_control::{Failure, Key, Objects, Step, install, json, occupant};
+use towline_api::names::CLUSTER_NAME_LABEL;
+use towline_control::{
+    Failure, Key, Objects, Step, install, json,
+    occupancy::{namespaced_kinds, occupant},
+};
 
 /// Creates the namespace or labels it. One whose label has another value is someone else's.
 pub(crate) async fn claim(
@@ -20,6 +24,9 @@ pub(crate) async fn claim(
     };
     match json::label(&live, label) {
         _ if json::is_terminating(&live) => Err(Failure::new(&step, "it is being deleted")),
+        _ if is_a_clusters(&live) => {
+            Err(Failure::new(&step, "it holds the works of one of this hub's clusters"))
+        }
         Some(held) if held == value => Ok(()),
         Some(other) => Err(Failure::new(&step, format!("its label {label} gives it to {other}"))),
         None => {
@@ -32,7 +39,7 @@ pub(crate) async fn claim(
 }
 
 /// Deletes the namespace if `may_go` allows it. Says whether it is gone or going.
-pub async fn remove(
+pub(crate) async fn remove(
     client: &Client,
     name: &str,
     may_go: impl Fn(&Value) -> bool,
@@ -50,13 +57,30 @@ pub async fn remove(
     }
 }
 
-/// Deletes a namespace that Towline made and nobody else has taken to. Says whether it is gone or going.
-pub async fn remove_if_empty(client: &Client, name: &str) -> Result<bool, Failure> {
-    // What has an owner goes with it, or its owner counts.
+pub(crate) fn is_a_clusters(namespace: &Value) -> bool {
+    json::label(namespace, CLUSTER_NAME_LABEL).is_some()
+}
+
+/// Deletes those that Towline made and that hold nothing. Returns the ones that stay.
+pub async fn remove_empty(client: &Client, names: &[String]) -> Result<Vec<String>, Failure> {
+    // A kind that cannot be listed may hide anything.
+    let kinds =
+        namespaced_kinds(client).await.inspect_err(|failure| tracing::warn!("{failure}")).ok();
     let counts = |object: &Value| {
+        let is_of_a_deployment =
+            |owner: &Value| owner["kind"] == "Deployment" || owner["kind"] == "ReplicaSet";
         !json::is_terminating(object)
-            && json::items(&object["metadata"]["ownerReferences"]).is_empty()
+            && !json::items(&object["metadata"]["ownerReferences"]).iter().any(is_of_a_deployment)
     };
-    let is_empty = occupant(client, name, counts).await?.is_none();
-    remove(client, name, |live| is_empty && install::is_our_namespace(live)).await
+    let mut staying = Vec::new();
+    for name in names {
+        let is_empty = match &kinds {
+            Some(kinds) => matches!(occupant(kinds, name, counts).await, Ok(None)),
+            None => false,
+        };
+        if !remove(client, name, |live| is_empty && install::is_our_namespace(live)).await? {
+            staying.push(name.clone());
+        }
+    }
+    Ok(staying)
 }

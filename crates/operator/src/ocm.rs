@@ -3,6 +3,7 @@
 
 use k8s_openapi::api::{
     admissionregistration::v1::ValidatingWebhookConfiguration, apps::v1::Deployment,
+    rbac::v1::ClusterRoleBinding,
 };
 use kube::Client;
 use serde_json::Value;
@@ -34,10 +35,23 @@ pub async fn agent_operator(client: &Client) -> Result<Option<String>, Failure> 
     operator(client, "klusterlet").await
 }
 
+/// Anyone can give a Deployment that name, so outside the usual namespace it must have OCM's role too.
 async fn operator(client: &Client, name: &str) -> Result<Option<String>, Failure> {
-    let key = Key::new(OPERATOR_NAMESPACE, name);
-    let found = Objects::of::<Deployment>(client).get(&key).await;
-    let found = found.step("look for Open Cluster Management's operator")?;
-    let runs = found.is_some_and(|deployment| deployment["spec"]["replicas"] != 0);
-    Ok(runs.then(|| format!("its operator, Deployment {key}, runs")))
+    let step = "look for Open Cluster Management's operator";
+    let named: Vec<Value> = Objects::of::<Deployment>(client)
+        .list_as(&Scope::named(&Key::global(name)))
+        .await
+        .step(step)?;
+    for key in
+        named.iter().filter(|deployment| deployment["spec"]["replicas"] != 0).map(Key::of_json)
+    {
+        let binding =
+            Objects::of::<ClusterRoleBinding>(client).get(&Key::global(name)).await.step(step)?;
+        if key.namespace == OPERATOR_NAMESPACE
+            || binding.is_some_and(|binding| binding["subjects"][0]["namespace"] == *key.namespace)
+        {
+            return Ok(Some(format!("its operator, Deployment {key}, runs")));
+        }
+    }
+    Ok(None)
 }

@@ -26,6 +26,7 @@ pub(crate) struct Owner {
 pub(crate) enum OwnerKind {
     ClusterManager,
     Klusterlet,
+    Karmada,
 }
 
 impl Owner {

@@ -94,7 +94,7 @@ impl Program<'_> {
     }
 }
 
-/// A new pod must be ready before an old one goes, so a bad image takes nothing down.
+/// A new pod must be ready before an old one goes, so an image that won't start takes nothing down.
 pub(crate) fn deployment(
     key: &Key,
     selector: &BTreeMap<String, String>,

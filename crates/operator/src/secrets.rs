@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
+use serde::Deserialize;
+use serde_json::Value;
 use towline_connect::{Access, Kubeconfig};
-use towline_control::{Failure, Key, Manifest};
+use towline_control::{Failure, Key, Manifest, Step};
 
 /// Has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, Default, PartialEq)]
@@ -17,6 +19,12 @@ impl From<Secret> for Data {
 }
 
 impl Data {
+    pub(crate) fn read(secret: &Value) -> Result<Self, Failure> {
+        Secret::deserialize(secret)
+            .map(Self::from)
+            .step(format_args!("read Secret {}", Key::of_json(secret)))
+    }
+
     pub fn bytes(&self, key: &str) -> &[u8] {
         self.0.get(key).map_or(&[], Vec::as_slice)
     }
@@ -45,7 +53,7 @@ impl Data {
 }
 
 /// A kubeconfig from a Secret runs no plugin, and reads no file but that Secret's own keys.
-pub(crate) fn access(key: &Key, data: &Data) -> Result<Access, Failure> {
+pub fn access(key: &Key, data: &Data) -> Result<Access, Failure> {
     let access = Kubeconfig::from_secret(&key.to_string(), data.0.clone())
         .and_then(|config| config.access(None));
     access.map_err(|error| {

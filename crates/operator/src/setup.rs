@@ -46,10 +46,12 @@ fn rules() -> Vec<PolicyRule> {
     let (operator, admission) =
         ("operator.open-cluster-management.io", "admissionregistration.k8s.io");
     vec![
-        rule("", "namespaces serviceaccounts secrets configmaps", READ_WRITE),
+        rule("", "namespaces serviceaccounts secrets configmaps services", READ_WRITE),
         rule("", "serviceaccounts/token", &["create"]),
         rule("", "nodes pods", READ),
-        rule("apps", "deployments", READ_WRITE),
+        rule("apps", "deployments statefulsets", READ_WRITE),
+        rule("policy", "poddisruptionbudgets", READ_WRITE),
+        rule("storage.k8s.io", "storageclasses", &["list"]),
         rule("coordination.k8s.io", "leases", READ_WRITE),
         rule(rbac::GROUP, "clusterroles clusterrolebindings roles rolebindings", READ_WRITE),
         rule(rbac::GROUP, "clusterroles roles", &["escalate", "bind"]),
@@ -62,6 +64,8 @@ fn rules() -> Vec<PolicyRule> {
         rule(admission, "validatingwebhookconfigurations", &["get"]),
         rule(operator, "clustermanagers klusterlets", &["get", "list", "watch", "patch"]),
         rule(operator, "clustermanagers/status klusterlets/status", &["patch"]),
+        rule("operator.karmada.io", "karmadas", &["get", "list", "watch", "patch"]),
+        rule("operator.karmada.io", "karmadas/status", &["patch"]),
         rule("cluster.open-cluster-management.io", "managedclusters", &["list"]),
         rule(
             "work.open-cluster-management.io",

@@ -1,19 +1,25 @@
+use std::{collections::BTreeSet, net::IpAddr};
+
+use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData,
 };
-use time::{Duration, OffsetDateTime};
+use time::OffsetDateTime;
+use x509_parser::{extensions::GeneralName, pem::Pem, prelude::X509Certificate};
 
-use crate::{Error, making};
+use crate::{Certificate, Error, PrivateKey, Subject, making, signer::Signer};
 
-const LIFETIME: Duration = Duration::days(3650);
+const TEN_YEARS: SignedDuration = SignedDuration::from_hours(3650 * 24);
 /// Lets a machine with a slow clock use a new certificate.
-const BACKDATE: Duration = Duration::hours(1);
+const BACKDATE: SignedDuration = SignedDuration::from_hours(1);
 
-/// A self-signed certificate authority.
+/// A certificate authority.
 pub struct Authority {
-    issuer: Issuer<'static, KeyPair>,
+    issuer: Issuer<'static, Signer>,
+    block: Pem,
     own: Issued,
+    not_after: Timestamp,
 }
 
 /// A certificate and its key, in PEM.
@@ -23,15 +29,79 @@ pub struct Issued {
     pub key: String,
 }
 
+/// Whom a certificate is for. With hosts it serves a server too.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    pub name: String,
+    pub group: Option<String>,
+    /// Names in lower case, and addresses as Rust prints them.
+    pub hosts: BTreeSet<String>,
+}
+
+impl Profile {
+    pub fn client(user: &str, group: Option<&str>) -> Self {
+        Self { name: user.into(), group: group.map(Into::into), hosts: BTreeSet::new() }
+    }
+
+    pub fn server(name: &str, hosts: impl IntoIterator<Item = String>) -> Self {
+        Self { hosts: hosts.into_iter().collect(), ..Self::client(name, None) }
+    }
+
+    fn params(&self, now: Timestamp, lifetime: SignedDuration) -> Result<CertificateParams, Error> {
+        let mut params = CertificateParams::new(Vec::from_iter(self.hosts.clone()))
+            .map_err(making("certificate"))?;
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, &self.name);
+        if let Some(group) = &self.group {
+            params.distinguished_name.push(DnType::OrganizationName, group);
+        }
+        let after = |span: SignedDuration| {
+            OffsetDateTime::from_unix_timestamp(now.as_second().saturating_add(span.as_secs()))
+                .map_err(making("certificate"))
+        };
+        (params.not_before, params.not_after) = (after(-BACKDATE)?, after(lifetime)?);
+        Ok(params)
+    }
+}
+
 impl Authority {
+    /// Self-signed, for ten years.
     pub fn generate(name: &str) -> Result<Self, Error> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(making("key"))?;
-        let mut params = params(name, &[])?;
+        let mut params = Profile::client(name, None).params(Timestamp::now(), TEN_YEARS)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         let certificate = params.self_signed(&key).map_err(making("certificate"))?.pem();
-        let own = Issued { certificate, key: key.serialize_pem() };
-        Ok(Self { issuer: Issuer::new(params, key), own })
+        Self::load(certificate.as_bytes(), key.serialize_pem().as_bytes())
+    }
+
+    /// Of a chain it keeps only the key's own certificate, so that nothing above it is trusted.
+    pub fn load(certificates: &[u8], key: &[u8]) -> Result<Self, Error> {
+        let plain = |pem| String::from_utf8_lossy(pem).replace(['\u{feff}', '\r'], "");
+        let (certificates, key) = (plain(certificates), plain(key));
+        let signer = Signer::from_pem(key.as_bytes()).ok_or(Error::UnreadableAuthorityKey)?;
+        let blocks: Vec<Pem> =
+            Pem::iter_from_buffer(certificates.as_bytes()).map_while(Result::ok).collect();
+        let is_keys_own = |block: &&Pem| {
+            block.parse_x509().is_ok_and(|parsed| {
+                parsed.public_key().subject_public_key.data == signer.der_bytes()
+            })
+        };
+        let missing =
+            if blocks.is_empty() { Error::UnreadableCertificate } else { Error::KeyMismatch };
+        let block = blocks.iter().find(is_keys_own).ok_or(missing)?.clone();
+        let parsed = block.parse_x509().map_err(|_| Error::UnreadableCertificate)?;
+        if !parsed.is_ca() {
+            return Err(Error::NoAuthority);
+        }
+        let not_after = Timestamp::from_second(parsed.validity().not_after.timestamp())
+            .unwrap_or(Timestamp::MAX);
+        let issuer = Issuer::from_ca_cert_der(&block.contents.as_slice().into(), signer)
+            .map_err(making("issuer"))?;
+        let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        let certificate =
+            pem::encode_config(&pem::Pem::new("CERTIFICATE", block.contents.clone()), config);
+        Ok(Self { issuer, block, own: Issued { certificate, key }, not_after })
     }
 
     /// The authority's own certificate and key.
@@ -39,44 +109,78 @@ impl Authority {
         &self.own
     }
 
-    /// A certificate for these host names and addresses. It also serves as a client's, which
-    /// etcd's members need.
+    pub fn not_after(&self) -> Timestamp {
+        self.not_after
+    }
+
+    /// For ten years.
     pub fn issue_server(&self, name: &str, hosts: &[&str]) -> Result<Issued, Error> {
-        let mut params = params(name, hosts)?;
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
-        self.issue(params)
+        self.issue(
+            &Profile::server(name, hosts.iter().map(|&host| host.into())),
+            Timestamp::now(),
+            TEN_YEARS,
+        )
     }
 
+    /// For ten years.
     pub fn issue_client(&self, user: &str, group: &str) -> Result<Issued, Error> {
-        let mut params = params(user, &[])?;
-        params.distinguished_name.push(DnType::OrganizationName, group);
-        self.issue(params)
+        self.issue(&Profile::client(user, Some(group)), Timestamp::now(), TEN_YEARS)
     }
 
-    fn issue(&self, mut params: CertificateParams) -> Result<Issued, Error> {
+    /// A server's certificate also serves as a client's, which etcd's members need.
+    pub fn issue(
+        &self,
+        profile: &Profile,
+        now: Timestamp,
+        lifetime: SignedDuration,
+    ) -> Result<Issued, Error> {
+        let mut params = profile.params(now, lifetime)?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params
+            .extended_key_usages
+            .extend((!profile.hosts.is_empty()).then_some(ExtendedKeyUsagePurpose::ServerAuth));
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(making("key"))?;
         let certificate = params.signed_by(&key, &self.issuer).map_err(making("certificate"))?;
-        Ok(Issued { certificate: certificate.pem(), key: key.serialize_pem() })
+        let issued = Issued { certificate: certificate.pem(), key: key.serialize_pem() };
+        // rcgen keeps one value for each attribute of the issuer's name, and such a chain would not verify.
+        self.vouches_until(&issued, profile).map(|_| issued).ok_or(Error::RepeatedAttribute)
+    }
+
+    /// When the pair runs out, if it is whole, of this authority and exactly for `profile`.
+    pub fn vouches_until(&self, issued: &Issued, profile: &Profile) -> Option<Timestamp> {
+        let certificate = Certificate::from_pem(issued.certificate.as_bytes()).ok()?;
+        let block = Pem::iter_from_buffer(issued.certificate.as_bytes()).next()?.ok()?;
+        let (leaf, own) = (block.parse_x509().ok()?, self.block.parse_x509().ok()?);
+        let is_sound = certificate.is_for(&PrivateKey::from_pem(issued.key.as_bytes()).ok()?)
+            && certificate.subject
+                == Subject::new(&profile.name, profile.group.as_deref().as_slice())
+            && hosts(&leaf) == profile.hosts
+            && leaf.issuer().as_raw() == own.subject().as_raw()
+            && leaf.verify_signature(Some(own.public_key())).is_ok();
+        is_sound.then_some(certificate.not_after)
     }
 }
 
-fn params(name: &str, hosts: &[&str]) -> Result<CertificateParams, Error> {
-    let hosts: Vec<String> = hosts.iter().map(|&host| host.to_owned()).collect();
-    let mut params = CertificateParams::new(hosts).map_err(making("certificate"))?;
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.not_before = OffsetDateTime::now_utc() - BACKDATE;
-    params.not_after = params.not_before + LIFETIME;
-    Ok(params)
+fn hosts(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
+    let host = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::IPAddress(bytes) => {
+            let address = <[u8; 4]>::try_from(bytes)
+                .map(IpAddr::from)
+                .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
+            address.ok().map(|address| address.to_string())
+        }
+        _ => None,
+    };
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Certificate, PrivateKey, Subject};
 
     #[test]
     fn an_issued_certificate_names_its_subject_and_matches_only_its_key() {
@@ -87,5 +191,41 @@ mod tests {
         assert_eq!(certificate.subject, Subject::new("ada", &["admins"]));
         assert!(certificate.is_for(&key));
         assert!(!certificate.is_for(&other));
+    }
+
+    #[test]
+    fn an_authority_vouches_only_for_its_own_certificate_with_the_same_hosts() {
+        let (authority, namesake) =
+            (Authority::generate("ca").unwrap(), Authority::generate("ca").unwrap());
+        let profile =
+            |hosts: &[&str]| Profile::server("api", hosts.iter().map(|&host| host.into()));
+        let (all, now) = (
+            profile(&["*.example", "192.0.2.1", "2001:db8::1"]),
+            Timestamp::from_second(1_800_000_000).unwrap(),
+        );
+        let issued = authority.issue(&all, now, SignedDuration::from_secs(60)).unwrap();
+        assert_eq!(
+            authority.vouches_until(&issued, &all),
+            Timestamp::from_second(1_800_000_060).ok()
+        );
+        assert_eq!(authority.vouches_until(&issued, &profile(&["*.example"])), None);
+        assert_eq!(namesake.vouches_until(&issued, &all), None);
+    }
+
+    #[test]
+    fn an_authority_is_loaded_from_a_chain_as_people_save_it() {
+        let [own, other] = [(); 2].map(|()| Authority::generate("ca").unwrap());
+        let (Issued { certificate, key }, leaf) = (own.own(), own.issue_client("a", "b").unwrap());
+        let chain =
+            format!("\u{feff}{}{certificate}", other.own().certificate).replace('\n', "\r\n");
+        let load = |certificate: &str, key: &str| {
+            Authority::load(certificate.as_bytes(), key.as_bytes())
+                .map(|loaded| loaded.own.certificate)
+        };
+        assert_eq!(load(&chain, key).as_ref(), Ok(certificate));
+        assert_eq!(load(&other.own().certificate, key), Err(Error::KeyMismatch));
+        assert_eq!(load(&leaf.certificate, &leaf.key), Err(Error::NoAuthority));
+        assert_eq!(load("", key), Err(Error::UnreadableCertificate));
+        assert_eq!(load(certificate, certificate), Err(Error::UnreadableAuthorityKey));
     }
 }

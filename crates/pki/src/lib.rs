@@ -4,9 +4,10 @@ mod authority;
 mod certificate;
 mod key;
 mod request;
+mod signer;
 mod subject;
 
-pub use authority::{Authority, Issued};
+pub use authority::{Authority, Issued, Profile};
 pub use certificate::Certificate;
 pub use key::PrivateKey;
 pub use request::Request;
@@ -16,6 +17,16 @@ pub use subject::Subject;
 pub enum Error {
     #[error("not a P-256 private key in PEM")]
     UnreadableKey,
+    #[error(
+        "its key is not an unencrypted RSA (2048 to 4096 bits), P-256, P-384 or Ed25519 key in PEM"
+    )]
+    UnreadableAuthorityKey,
+    #[error("its key belongs to none of its certificates")]
+    KeyMismatch,
+    #[error("its certificate is not an authority's")]
+    NoAuthority,
+    #[error("the authority's name repeats an attribute, which is not supported")]
+    RepeatedAttribute,
     #[error("not a certificate in PEM")]
     UnreadableCertificate,
     #[error("not a certificate request in PEM")]

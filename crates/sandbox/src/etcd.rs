@@ -59,11 +59,11 @@ impl Etcd {
             .flag("etcd-keyfile", self.pki("client.key"))
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.client_port)
     }
 
-    fn pki(&self, file: &str) -> PathBuf {
+    pub fn pki(&self, file: &str) -> PathBuf {
         self.folder.join("pki").join(file)
     }
 }

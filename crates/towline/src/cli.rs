@@ -49,7 +49,7 @@ enum Command {
     Hub(hub::Args),
     /// Run the agent that joins this cluster to a hub and applies its work
     Agent(Box<agent::Args>),
-    /// Run the operator, which makes pods of hubs and agents
+    /// Run the operator, which makes pods of hubs, agents and control planes
     Operator(operator::Args),
     /// Print every CRD
     Crds,

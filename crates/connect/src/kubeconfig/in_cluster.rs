@@ -7,6 +7,13 @@ use crate::{Credentials, Endpoint, Material, Route, auth};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
+impl Access {
+    /// Whether this is a pod's own service account.
+    pub fn is_in_cluster(&self) -> bool {
+        self.credentials.token == Some(Material::File(Path::new(SERVICE_ACCOUNT).join("token")))
+    }
+}
+
 /// Nothing outside a pod.
 pub(super) fn detect() -> Option<Result<Access, KubeconfigError>> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());

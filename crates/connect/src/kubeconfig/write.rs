@@ -60,6 +60,18 @@ impl Route {
         self.document([name, name, "default"], user)
     }
 
+    /// The same under the names that kubeadm and Karmada write: the context is `user@cluster`.
+    pub fn kubeconfig_for(&self, user_name: &str, user: &StoredUser<'_>) -> String {
+        self.document([&format!("{user_name}@{}", self.name), user_name, "default"], user)
+    }
+
+    /// With no user and no context, as in `cluster-info`.
+    pub fn anonymous_kubeconfig(&self) -> String {
+        print(
+            &json!({ "apiVersion": "v1", "kind": "Config", "clusters": [{ "name": self.name, "cluster": self.cluster_entry() }] }),
+        )
+    }
+
     fn document(
         &self,
         [context, user_name, namespace]: [&str; 3],
@@ -87,8 +99,7 @@ impl Route {
             }],
             "current-context": context,
         });
-        // JSON is YAML too, and cannot fail to print.
-        crate::to_yaml(&document).unwrap_or_else(|_| document.to_string())
+        print(&document)
     }
 
     fn cluster_entry(&self) -> Value {
@@ -118,4 +129,9 @@ impl Route {
         let unset = [Value::Null, json!(false), json!(""), json!([])];
         fields.into_iter().filter(|(_, value)| !unset.contains(value)).collect()
     }
+}
+
+/// JSON is YAML too, and cannot fail to print.
+fn print(document: &Value) -> String {
+    crate::to_yaml(document).unwrap_or_else(|_| document.to_string())
 }

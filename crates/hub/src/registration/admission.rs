@@ -11,12 +11,12 @@ use towline_api::{
     cluster_set::{DEFAULT_SET, ManagedClusterSetBinding, SET_LABEL},
     names::{AGENT_PREFIX, REMOVAL_ANNOTATION, RESERVED_NAMES, RESERVED_PREFIX},
 };
-use towline_control::Failure;
-
-use crate::{
-    NAMESPACE,
+use towline_control::{
+    Failure,
     policy::{Policy, forbidden, invalid, policy, refuses, variable},
 };
+
+use crate::NAMESPACE;
 
 /// The hub puts it on a cluster's namespace while that is being deleted.
 pub(super) const TERMINATING_LABEL: &str = "towline.dev/terminating";

@@ -2,11 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    coordination::v1::Lease,
+    core::v1::{ConfigMap, Namespace, Pod, Secret, Service, ServiceAccount},
+};
 use kube::Client;
 use serde_json::{Value, json};
 use towline_api::names::{CLUSTER_LEASE, CLUSTER_NAME_LABEL};
-use towline_control::{Cache, Failure, Key, Objects, Scope, Step, install, json, occupant};
+use towline_control::{
+    Cache, Failure, Key, Objects, Scope, Step, install, json, occupancy::occupant,
+};
 
 use super::admission::TERMINATING_LABEL;
 
@@ -102,8 +108,19 @@ impl Namespaces {
         if !json::items(&namespace["metadata"]["ownerReferences"]).is_empty() {
             return Ok(Some("it has an owner".into()));
         }
-        match occupant(&self.client, cluster, |item| json::metadata(item, "name") != CLUSTER_LEASE)
-            .await
+        let kinds = [
+            Objects::of::<Lease>,
+            Objects::of::<Pod>,
+            Objects::of::<Deployment>,
+            Objects::of::<StatefulSet>,
+            Objects::of::<DaemonSet>,
+            Objects::of::<Service>,
+            Objects::of::<Secret>,
+            Objects::of::<ConfigMap>,
+            Objects::of::<ServiceAccount>,
+        ];
+        let kinds = kinds.map(|objects| objects(&self.client));
+        match occupant(&kinds, cluster, |item| json::metadata(item, "name") != CLUSTER_LEASE).await
         {
             Err(failure) if failure.cause.code() == Some(403) => {
                 Ok(Some("the hub may not check what it holds".into()))

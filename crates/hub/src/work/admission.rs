@@ -4,12 +4,12 @@ use k8s_openapi::api::admissionregistration::v1::MatchCondition;
 use kube::Client;
 use serde_json::json;
 use towline_api::work::ManifestWork;
-use towline_control::Failure;
-
-use crate::{
-    NAMESPACE,
+use towline_control::{
+    Failure,
     policy::{Policy, forbidden, invalid, policy, refuses, variable},
 };
+
+use crate::NAMESPACE;
 
 const WORKS: &str = "manifestworks.towline.dev";
 /// CEL can find twins only by comparing every pair. In a larger work, the agent reports them.

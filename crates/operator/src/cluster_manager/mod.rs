@@ -26,7 +26,7 @@ use self::{plan::Plan, replicas::NodeOutline};
 use crate::{
     Operator,
     health::Health,
-    namespaces, ocm,
+    ocm,
     owner::{FLEET_LABEL, Owner},
     pod::{self, Setting},
     report::{Because, RESYNC, Report, Setback},
@@ -72,7 +72,8 @@ impl Operator<'_> {
         report: &mut Report,
     ) -> Result<Next, Setback> {
         let plot = self.local.plot(owner.label());
-        let has_our_pods = !plot.all::<Deployment>().await.because(RUNTIME_FAILED)?.is_empty();
+        let has_our_pods =
+            !plot.within(NAMESPACE).all::<Deployment>().await.because(RUNTIME_FAILED)?.is_empty();
         if !has_our_pods
             && let Some(evidence) = ocm::hub(&self.client).await.because(RUNTIME_FAILED)?
         {
@@ -137,8 +138,12 @@ impl Operator<'_> {
         plan: &Plan<'_>,
         image: String,
     ) -> Result<Vec<Manifest>, Failure> {
-        let nodes =
-            self.inputs.watch::<Node, _>(owner, Scope::default(), NodeOutline::of).await?.all();
+        let nodes = self
+            .local
+            .inputs
+            .watch::<Node, _>(owner, Scope::default(), NodeOutline::of)
+            .await?
+            .all();
         let replicas =
             replicas::count(nodes.iter().map(|(_, node)| &**node), &manager.spec.node_placement);
         let pull_secret = self.pull_secret(owner).await?;
@@ -194,8 +199,8 @@ fn conditions(health: &Health) -> [Condition; 3] {
     ]
 }
 
-/// Removes the policies, the shared roles and the hub's namespace, unless clusters remain: their
-/// agents still use the roles, and must still be held by the policies and the hub's records.
+/// Removes the policies and the shared roles, unless clusters remain: their agents still use the
+/// roles, and must still be held by the policies.
 pub async fn remove_if_unused(client: &Client) -> Result<(), Failure> {
     let mut has_clusters = false;
     let scope = Scope::default().metadata_only();
@@ -204,9 +209,7 @@ pub async fn remove_if_unused(client: &Client) -> Result<(), Failure> {
         listed => drop(listed.step("list the hub's clusters")?),
     }
     if has_clusters {
-        tracing::info!(
-            "keeping the hub's policies, roles and records for the clusters that remain"
-        );
+        tracing::info!("keeping the hub's policies and roles for the clusters that remain");
         return Ok(());
     }
     for manifest in installation::joining()
@@ -216,5 +219,5 @@ pub async fn remove_if_unused(client: &Client) -> Result<(), Failure> {
         let deleted = manifest.kind.objects(client).delete(&manifest.key(), Value::Null).await;
         deleted.step(format_args!("delete {manifest}"))?;
     }
-    namespaces::remove(client, NAMESPACE, install::is_our_namespace).await.map(drop)
+    Ok(())
 }

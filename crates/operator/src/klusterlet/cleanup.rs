@@ -18,8 +18,8 @@ use towline_connect::{Credentials, Link, Route};
 use towline_control::{Failure, Key, Kind, Next, Objects, Scope, Step, install, json};
 
 use super::{
-    FINALIZER, HOSTED_FINALIZER, Layout, NAMESPACE_LABEL, has_finalizer, hosted, kinds,
-    managed_kinds, records,
+    CREATED_BY, FINALIZER, HOSTED_FINALIZER, Layout, NAMESPACE_LABEL, has_finalizer, hosted, kinds,
+    leftovers, managed_kinds, records,
 };
 use crate::{Operator, namespaces, owner::Owner, site::Plot};
 
@@ -46,7 +46,13 @@ impl Operator<'_> {
         }
         // A running agent would put its finalizers back.
         home.prune(&[Kind::of::<Deployment>()], &[]).await?;
-        if home.pods().await?.iter().any(|pod| may_still_run(pod, Timestamp::now())) {
+        if home
+            .within(&layout.agent_namespace)
+            .pods()
+            .await?
+            .iter()
+            .any(|pod| may_still_run(pod, Timestamp::now()))
+        {
             return Ok(Next::After(Duration::from_secs(5)));
         }
         let mut klusterlet = klusterlet.clone();
@@ -61,7 +67,9 @@ impl Operator<'_> {
                 .step("remove its finalizer")?;
         }
         home.prune(&kinds(), &[]).await?;
-        remove_namespace(&self.client, &layout, &layout.agent_namespace).await?;
+        for namespace in leftovers::namespaces_of(&self.client, &layout).await? {
+            remove_namespace(&self.client, &layout, &namespace).await?;
+        }
         self.klusterlets
             .set_finalizer(&klusterlet, FINALIZER, false)
             .await
@@ -150,7 +158,10 @@ async fn clear_managed(
         .await;
     listed.step("look for other agents")?;
     if !has_other_agent {
-        namespaces::remove(client, ADDON_NAMESPACE, install::is_our_namespace).await?;
+        let is_an_operators = |live: &Value| {
+            install::is_our_namespace(live) || json::label(live, CREATED_BY).is_some()
+        };
+        namespaces::remove(client, ADDON_NAMESPACE, is_an_operators).await?;
     }
     if layout.is_hosted {
         remove_namespace(client, layout, &layout.managed_namespace).await?;
@@ -172,7 +183,8 @@ pub(super) async fn remove_namespace(
         return Ok(());
     }
     let may_go = |live: &Value| {
-        name.starts_with("open-cluster-management-") || install::is_our_namespace(live)
+        (name.starts_with("open-cluster-management-") || install::is_our_namespace(live))
+            && !namespaces::is_a_clusters(live)
     };
     if namespaces::remove(client, name, may_go).await? {
         return Ok(());

@@ -12,7 +12,7 @@ use towline_control::{Failure, Key, Kind, Manifest, Objects, Step, json};
 
 use super::Layout;
 use crate::{
-    Operator,
+    Operator, Remote,
     owner::Owner,
     secrets::{self, Data},
     site::{Plot, Site},
@@ -39,7 +39,8 @@ impl Operator<'_> {
         layout: &Layout,
     ) -> Result<Option<(Route, Plot)>, Failure> {
         let key = Key::new(&layout.agent_namespace, MANAGED_SECRET);
-        let Some(data) = self.inputs.object::<Secret>(owner, &key).await?.map(Data::from) else {
+        let Some(data) = self.local.inputs.object::<Secret>(owner, &key).await?.map(Data::from)
+        else {
             return Ok(None);
         };
         let mut access = secrets::access(&key, &data)?;
@@ -51,8 +52,8 @@ impl Operator<'_> {
         }
         // Not the label of its objects beside the operator, since the two clusters may be one.
         let (route, label) = (access.route.clone(), format!("{}.m", owner.label()));
-        let site = self.remote(owner, access, |client| {
-            Site::private(client, "", &label, self.wakers.waker(owner))
+        let site = self.remote(owner, Remote::Cluster, access, |client| {
+            Site::private(client, "", &label, &self.wakers, owner)
         });
         Ok(Some((route, site.plot(label))))
     }
@@ -74,6 +75,8 @@ pub(super) async fn derive(
     if data.text("serviceaccount_uid") != uid || renewal(&data) <= now || !is_intact {
         let (token, expiration) = request_token(managed.client(), &account, TOKEN_LIFETIME).await?;
         let due = expiration.checked_sub(expiration.duration_since(now) / 5).unwrap_or(now);
+        // A server whose clock is wrong must not set off a flood of tokens.
+        let due = due.max(now.checked_add(SignedDuration::from_mins(1)).unwrap_or(now));
         data = Data::default();
         data.set("token_digest", json::sha256_hex(&token));
         data.set("token", token);
@@ -86,8 +89,7 @@ pub(super) async fn derive(
     data.set("serviceaccount_namespace", account.namespace);
     data.set("serviceaccount_name", account.name);
     data.set("serviceaccount_uid", uid);
-    let renew_in =
-        renewal(&data).duration_since(now).max(SignedDuration::from_secs(10)).unsigned_abs();
+    let renew_in = renewal(&data).duration_since(now).unsigned_abs();
     Ok(Derived { secret: data.into_secret(&key), digest, renew_in })
 }
 

@@ -2,20 +2,21 @@
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{Secret, ServiceAccount},
+    core::v1::{Namespace, Secret},
 };
 use kube::Client;
 use serde_json::json;
 use towline_api::{
+    klusterlet::MANAGED_SECRET,
     names::{self, IDENTITY_SECRET},
     operator::RelatedResource,
 };
-use towline_control::{Failure, Key, Kind, Objects, Step, json};
+use towline_control::{Failure, Key, Kind, Objects, Scope, Step, json};
 
-use super::{Layout, kinds, plan::Plan};
+use super::{Layout, NAMESPACE_LABEL, kinds, plan::Plan};
 use crate::{owner::OWNER_LABEL, site::Plot};
 
-/// Deletes the Deployments, accounts and roles that OCM's operator listed and we have no use for.
+/// Deletes what OCM's operator made for this Klusterlet and we have no use for.
 pub(super) async fn remove_ocms(
     client: &Client,
     layout: &Layout,
@@ -54,17 +55,41 @@ pub(super) async fn remove_ocms(
             }
         }
     }
+    for part in ["registration", "work"] {
+        let key = Key::new(&layout.agent_namespace, &format!("{MANAGED_SECRET}-{part}"));
+        Objects::of::<Secret>(client)
+            .delete(&key, json!(null))
+            .await
+            .step(format_args!("delete OCM's Secret {key}"))?;
+    }
     Ok(())
+}
+
+/// By their label, which only an administrator can set.
+pub(super) async fn namespaces_of(
+    client: &Client,
+    layout: &Layout,
+) -> Result<Vec<String>, Failure> {
+    let (scope, mut names) =
+        (Scope::labels(format!("{NAMESPACE_LABEL}={}", layout.name)).metadata_only(), Vec::new());
+    let note = |namespace| {
+        names.extend((!json::is_terminating(&namespace)).then(|| Key::of_json(&namespace).name))
+    };
+    Objects::of::<Namespace>(client)
+        .list(&scope, note)
+        .await
+        .step("list the agent's namespaces")?;
+    Ok(names)
 }
 
 /// After a change of `spec.namespace`, stops the old agent and brings its Secrets along, so that
 /// the cluster need not be accepted again. Returns the namespaces that it has left.
 pub(super) async fn move_in(plan: &Plan, home: &Plot) -> Result<Vec<String>, Failure> {
     let layout = &plan.layout;
-    let accounts = home.all::<ServiceAccount>().await?;
-    let mut former: Vec<_> =
-        accounts.iter().map(|account| Key::of_json(account).namespace).collect();
-    former.retain(|namespace| *namespace != layout.agent_namespace);
+    let mut former = namespaces_of(home.client(), layout).await?;
+    former.retain(|namespace| {
+        ![&layout.agent_namespace, &layout.managed_namespace].contains(&namespace)
+    });
     if former.is_empty() {
         return Ok(former);
     }

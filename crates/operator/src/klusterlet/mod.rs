@@ -25,7 +25,7 @@ use towline_api::{
 use towline_control::{Failure, Key, Kind, Manifest, Next, Scope, Step, install, json};
 
 use self::plan::Plan;
-pub use self::{hosted::request_token, plan::Layout};
+pub use self::{hosted::request_token, plan::Layout, records::DISOWNED};
 use crate::{
     Operator,
     health::Health,
@@ -45,6 +45,7 @@ const ADDON_LABEL: (&str, &str) = ("addon.open-cluster-management.io/namespace",
 const CREATED_BY: &str = "open-cluster-management.io/created-by-klusterlet";
 const READY_TO_APPLY: &str = "ReadyToApply";
 const FAILED: &str = "KlusterletApplyFailed";
+const CRDS_FAILED: &str = "CRDApplyFailed";
 const MANAGED_FAILED: &str = "ManagedClusterResourceApplyFailed";
 const MANAGEMENT_FAILED: &str = "ManagementClusterResourceApplyFailed";
 
@@ -135,11 +136,28 @@ impl Operator<'_> {
 
         let managed_rights = labelled(objects::managed_rights(layout), layout);
         let (mut own, mut mounted, mut next) = (Vec::new(), None, RESYNC);
+        let (mut managed_client, crds) = (self.client.clone(), towline_api::agent_crds());
         if layout.is_hosted {
             let (route, managed) =
                 self.reach_managed(owner, layout, report).await.because(MANAGED_FAILED)?;
             hold(&klusterlet, HOSTED_FINALIZER).await?;
-            prepare_managed(&managed, layout).await?;
+            managed_client = managed.client().clone();
+            install::crds(&managed_client, &crds).await.because(CRDS_FAILED)?;
+            namespaces::claim(
+                &managed_client,
+                &layout.managed_namespace,
+                (NAMESPACE_LABEL, &layout.name),
+            )
+            .await
+            .because(MANAGED_FAILED)?;
+            leftovers::remove_ocms(
+                &managed_client,
+                layout,
+                report.related(),
+                &places(&managed_rights),
+            )
+            .await
+            .because(MANAGED_FAILED)?;
             managed.ensure_all(&managed_rights).await.because(MANAGED_FAILED)?;
             managed
                 .prune(&managed_kinds(), &places(&managed_rights))
@@ -150,7 +168,7 @@ impl Operator<'_> {
             (mounted, next) = (Some(derived.digest), next.min(derived.renew_in));
             own.push(derived.secret);
         } else {
-            prepare_managed(home, layout).await?;
+            install::crds(&self.client, &crds).await.because(CRDS_FAILED)?;
             own.extend(managed_rights.iter().cloned());
         }
         let pull_secret = self.pull_secret(owner).await.because(MANAGEMENT_FAILED)?;
@@ -163,24 +181,27 @@ impl Operator<'_> {
         own.push(objects::deployment(&plan, &klusterlet.spec, &setting, mounted));
         let own = labelled(own, layout);
 
+        // Whatever ran this agent before has to stop first.
+        leftovers::remove_ocms(&self.client, layout, report.related(), &places(&own))
+            .await
+            .because(FAILED)?;
+        let former_namespaces = leftovers::move_in(&plan, home).await.because(FAILED)?;
+        let deployment = home.ensure_all(&own).await.because(FAILED)?;
+        // Only now, so that trouble in an add-on's namespace cannot hold up the agent.
+        namespaces::claim(&managed_client, ADDON_NAMESPACE, ADDON_LABEL)
+            .await
+            .because(MANAGED_FAILED)?;
         let mut keep = places(&own);
         if let Some(source) = pull_secret.filter(|_| !layout.is_hosted) {
             keep.extend(
                 self.share_pull_secret(owner, &source, home).await.because(MANAGED_FAILED)?,
             );
         }
-        // Whatever ran this agent before has to stop first.
-        leftovers::remove_ocms(&self.client, layout, report.related(), &keep)
-            .await
-            .because(FAILED)?;
-        let former_namespaces = leftovers::move_in(&plan, home).await.because(FAILED)?;
-        let deployment = home.ensure_all(&own).await.because(FAILED)?;
         home.prune(&kinds(), &keep).await.because(FAILED)?;
         for namespace in former_namespaces {
             cleanup::remove_namespace(&self.client, layout, &namespace).await.because(FAILED)?;
         }
-        let crds =
-            towline_api::agent_crds().into_iter().map(|crd| (Kind::of_object(&crd), Key::of(&crd)));
+        let crds = crds.iter().map(|crd| (Kind::of_object(crd), Key::of(crd)));
         report
             .record(places(own.iter().chain(&managed_rights)).into_iter().chain(crds), &deployment);
         report.set(Condition::new(
@@ -241,6 +262,7 @@ impl Operator<'_> {
     ) -> Result<Vec<(Kind, Key)>, Failure> {
         let scope = Scope::labels(format!("{}={}", ADDON_LABEL.0, ADDON_LABEL.1)).metadata_only();
         let namespaces = self
+            .local
             .inputs
             .watch::<Namespace, _>(owner, scope, |namespace| Some(json::is_terminating(&namespace)))
             .await?;
@@ -267,7 +289,8 @@ impl Operator<'_> {
             return Ok(());
         };
         let health = Health::of(&deployment, &home.pods().await?);
-        let said = self.inputs.object::<ConfigMap>(owner, &layout.connection_report()).await?;
+        let said =
+            self.local.inputs.object::<ConfigMap>(owner, &layout.connection_report()).await?;
         let connection =
             said.and_then(|map| serde_json::from_value(serde_json::json!(map.data)).ok());
         conditions::of(&health, connection.as_ref())
@@ -275,15 +298,4 @@ impl Operator<'_> {
             .for_each(|condition| report.set(condition));
         Ok(())
     }
-}
-
-async fn prepare_managed(managed: &Plot, layout: &Layout) -> Result<(), Setback> {
-    let client = managed.client();
-    install::crds(client, &towline_api::agent_crds()).await.because("CRDApplyFailed")?;
-    if layout.is_hosted {
-        namespaces::claim(client, &layout.managed_namespace, (NAMESPACE_LABEL, &layout.name))
-            .await
-            .because(MANAGED_FAILED)?;
-    }
-    namespaces::claim(client, ADDON_NAMESPACE, ADDON_LABEL).await.because(MANAGED_FAILED)
 }

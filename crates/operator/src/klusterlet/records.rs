@@ -9,6 +9,8 @@ use towline_api::work_status::{
 use towline_connect::RequestError;
 use towline_control::{Failure, Key, Objects, Scope, Step, json};
 
+/// The agent id of a record that could not be parted from all its objects.
+pub const DISOWNED: &str = "disowned";
 const CONCURRENCY: usize = 16;
 
 pub(super) async fn of_agent(
@@ -41,10 +43,12 @@ pub(super) async fn release(
         };
         let others: Vec<_> =
             record.finalizers().iter().filter(|name| *name != APPLIED_WORK_FINALIZER).collect();
-        if others.len() < record.finalizers().len() {
-            let patch = json!({ "metadata": { "resourceVersion": record.resource_version(), "finalizers": others } });
-            objects.merge(&key, &patch).await.step(&step)?;
+        let mut patch = json!({ "metadata": { "resourceVersion": record.resource_version(), "finalizers": others } });
+        if as_agent.is_some() && !is_parted {
+            // Or a later agent of this name would take the objects for its own, and evict them.
+            patch["spec"] = json!({ "agentID": DISOWNED });
         }
+        objects.merge(&key, &patch).await.step(&step)?;
         if is_parted {
             objects.delete(&key, json!({ "uid": record.uid() })).await.step(step)?;
         }
@@ -57,6 +61,7 @@ pub(super) async fn release(
 /// orphaning is not used: it misses objects of kinds that it has not yet seen, and deletes them later.
 async fn part(client: &Client, record: &AppliedManifestWork) -> Result<bool, RequestError> {
     let Some(status) = &record.status else { return Ok(false) };
+    let mut is_parted = true;
     for AppliedResource { group, version, resource, namespace, name, .. } in
         &status.applied_resources
     {
@@ -74,12 +79,12 @@ async fn part(client: &Client, record: &AppliedManifestWork) -> Result<bool, Req
                     "keeping AppliedManifestWork {}, the owner of {resource} {key}: {error}",
                     record.name_any()
                 );
-                return Ok(false);
+                is_parted = false;
             }
             outcome => outcome?,
         }
     }
-    Ok(true)
+    Ok(is_parted)
 }
 
 fn without_owner(live: &Value, uid: &str) -> Option<Value> {

@@ -10,7 +10,7 @@ use towline_control::{Cache, Failure, Key, Objects, Scope, lock};
 use super::current;
 use crate::owner::{Owner, Wakers};
 
-type Watches = HashMap<(String, Scope), Box<dyn Any>>;
+type Watches = HashMap<(String, Scope), Box<dyn Any + Send>>;
 
 pub(crate) struct Inputs {
     client: Client,

@@ -9,21 +9,25 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Pod, Secret, ServiceAccount},
+};
 use kube::{Client, Resource};
-use serde::Deserialize;
+
 use serde_json::{Value, json};
 use towline_connect::RequestError;
 use towline_control::{Cache, Failure, Health, Key, Kind, Manifest, Scope, Step, json, lock};
 
 pub(crate) use self::inputs::Inputs;
 use crate::{
-    owner::{OWNER_LABEL, Wakers},
+    owner::{OWNER_LABEL, Owner, Wakers},
     secrets::Data,
 };
 
 pub(crate) struct Site {
-    pub(crate) client: Client,
+    client: Client,
+    pub(crate) inputs: Inputs,
     scope: Scope,
     wake: Arc<dyn Fn(&str) + Send + Sync>,
     caches: Mutex<HashMap<Kind, Cache<Value>>>,
@@ -34,13 +38,17 @@ pub(crate) struct Site {
 pub(crate) struct Plot {
     site: Arc<Site>,
     label: String,
+    /// Takes over an object of the wanted name that nobody owns.
+    adopts: bool,
+    /// Anyone can put our label on an object in a namespace of their own.
+    namespace: Option<String>,
 }
 
 impl Site {
     /// The operator's own cluster, with one set of watches for all owners.
     pub(crate) fn shared(client: &Client, wakers: &Wakers) -> Self {
-        let wakers = wakers.clone();
-        Self::new(client, Scope::labels(OWNER_LABEL), move |label| wakers.wake_labelled(label))
+        let all = wakers.clone();
+        Self::new(client, wakers, Scope::labels(OWNER_LABEL), move |label| all.wake_labelled(label))
     }
 
     /// Only the objects that bear `label`, and with a namespace, only those in it.
@@ -48,19 +56,32 @@ impl Site {
         client: &Client,
         namespace: &str,
         label: &str,
-        wake: impl Fn() + Send + Sync + 'static,
+        wakers: &Wakers,
+        owner: &Owner,
     ) -> Self {
         let scope =
             Scope { labels: format!("{OWNER_LABEL}={label}"), ..Scope::namespace(namespace) };
-        Self::new(client, scope, move |_| wake())
+        let wake = wakers.waker(owner);
+        Self::new(client, wakers, scope, move |_| wake())
     }
 
-    fn new(client: &Client, scope: Scope, wake: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { client: client.clone(), scope, wake: Arc::new(wake), caches: Mutex::default() }
+    fn new(
+        client: &Client,
+        wakers: &Wakers,
+        scope: Scope,
+        wake: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            client: client.clone(),
+            inputs: Inputs::new(client, wakers),
+            scope,
+            wake: Arc::new(wake),
+            caches: Mutex::default(),
+        }
     }
 
     pub(crate) fn plot(self: &Arc<Self>, label: String) -> Plot {
-        Plot { site: self.clone(), label }
+        Plot { site: self.clone(), label, adopts: true, namespace: None }
     }
 
     async fn cache(&self, kind: &Kind) -> Result<Cache<Value>, Failure> {
@@ -97,6 +118,32 @@ impl Plot {
         &self.site.client
     }
 
+    pub(crate) fn inputs(&self) -> &Inputs {
+        &self.site.inputs
+    }
+
+    pub(crate) fn without_adoption(self) -> Self {
+        Self { adopts: false, ..self }
+    }
+
+    /// Sees nothing outside this namespace.
+    pub(crate) fn within(&self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..self.clone() }
+    }
+
+    /// Whoever's it is. Only the server's word counts for its absence.
+    pub(crate) async fn find(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Value>>, Failure> {
+        match self.site.cache(kind).await?.get(key) {
+            Some(live) => Ok(Some(live)),
+            None => Ok(kind
+                .objects(self.client())
+                .get(key)
+                .await
+                .step(format_args!("read {} {key}", kind.name))?
+                .map(Arc::new)),
+        }
+    }
+
     /// The owner's object of that name, as last seen.
     pub(crate) async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<Arc<Value>>, Failure> {
         Ok(self.site.cache(kind).await?.get(key).filter(|live| self.owns(live)))
@@ -109,61 +156,77 @@ impl Plot {
     }
 
     async fn all_of(&self, kind: &Kind) -> Result<Vec<Arc<Value>>, Failure> {
-        let all = self.site.cache(kind).await?.all().into_iter();
+        let cache = self.site.cache(kind).await?;
+        let all = self
+            .namespace
+            .as_ref()
+            .map_or_else(|| cache.all(), |namespace| cache.in_namespace(namespace))
+            .into_iter();
         Ok(all.map(|(_, live)| live).filter(|live| self.owns(live)).collect())
     }
 
-    fn owns(&self, live: &Value) -> bool {
+    pub(crate) fn owns(&self, live: &Value) -> bool {
         revision::owner_of(live).as_deref() == Some(&self.label)
     }
 
     pub(crate) async fn secret(&self, key: &Key) -> Result<Option<Data>, Failure> {
-        let live = self.get(&Kind::of::<Secret>(), key).await?;
-        let secret = live.map(|live| Secret::deserialize(&*live)).transpose();
-        Ok(secret.step(format_args!("read Secret {key}"))?.map(Data::from))
+        self.get(&Kind::of::<Secret>(), key).await?.map(|live| Data::read(&live)).transpose()
     }
 
     /// In order, so that a pod finds what it needs. Returns the last.
     pub(crate) async fn ensure_all(&self, wanted: &[Manifest]) -> Result<Arc<Value>, Failure> {
-        let mut last = Arc::default();
-        for manifest in wanted {
-            last = self.ensure(manifest).await?;
+        let (mut last, mut account) = (Arc::<Value>::default(), None);
+        for mut manifest in wanted.iter().cloned() {
+            // A pod's token dies with its account, so a new account needs new pods.
+            if let Some(uid) = account.clone().filter(|_| manifest.kind == Kind::of::<Deployment>())
+            {
+                json::map_at(&mut manifest.body, &["spec", "template", "metadata", "annotations"])
+                    .insert("towline.dev/account".into(), uid);
+            }
+            last = self.ensure(&manifest).await?;
+            if manifest.kind == Kind::of::<ServiceAccount>() {
+                account = Some(last["metadata"]["uid"].clone());
+            }
         }
         Ok(last)
     }
 
-    /// Makes the object as wanted, and returns it as it then is. One that nobody owns is adopted.
+    /// Makes the object as wanted, and returns it as it then is.
     pub(crate) async fn ensure(&self, wanted: &Manifest) -> Result<Arc<Value>, Failure> {
-        self.ensure_unless_taken(wanted).await?.ok_or_else(|| {
-            Failure::new(
-                &format!("write {wanted}"),
-                format!("its label {OWNER_LABEL} names another owner"),
-            )
-        })
+        self.revise(self.find(&wanted.kind, &wanted.key()).await?, wanted).await
     }
 
-    /// The same, but gives nothing if the object is another owner's.
-    pub(crate) async fn ensure_unless_taken(
+    /// The same, but an object that is someone else's is no failure.
+    pub(crate) async fn ensure_unless_taken(&self, wanted: &Manifest) -> Result<(), Failure> {
+        match self.find(&wanted.kind, &wanted.key()).await? {
+            Some(live) if !self.may_write(&live) => Ok(()),
+            seen => self.revise(seen, wanted).await.map(drop),
+        }
+    }
+
+    fn may_write(&self, live: &Value) -> bool {
+        revision::owner_of(live).map_or(self.adopts, |owner| owner == self.label)
+    }
+
+    /// Fails with a conflict if the object is no longer as `seen`.
+    pub(crate) async fn revise(
         &self,
+        seen: Option<Arc<Value>>,
         wanted: &Manifest,
-    ) -> Result<Option<Arc<Value>>, Failure> {
+    ) -> Result<Arc<Value>, Failure> {
         let (cache, key, step) =
             (self.site.cache(&wanted.kind).await?, wanted.key(), format!("write {wanted}"));
         let (objects, wanted) = (cache.objects(), revision::marked(&wanted.body, &self.label));
-        let live = match cache.get(&key) {
-            Some(live) => live,
-            None => match objects.create(&revision::first(&wanted)).await {
-                Err(error) if error.is_conflict() => Arc::new(
-                    objects.get(&key).await.and_then(|live| live.ok_or(error)).step(&step)?,
-                ),
-                created => return Ok(cache.absorb(created.step(&step)?)),
-            },
+        let Some(live) = seen else {
+            return Ok(cache
+                .absorb(objects.create(&revision::first(&wanted)).await.step(&step)?)
+                .unwrap_or_default());
         };
-        if revision::owner_of(&live).is_some_and(|owner| owner != self.label) {
-            return Ok(None);
+        if !self.may_write(&live) {
+            return Err(Failure::new(&step, "it exists, and was not made for this resource"));
         }
         let Some(next) = revision::next(&live, &wanted) else {
-            return Ok(Some(live));
+            return Ok(live);
         };
         let mut written = match objects.replace(&next).await {
             Err(error)
@@ -178,7 +241,7 @@ impl Plot {
             written = objects.merge(&key, &patch).await.step(&step)?;
         }
         tracing::info!(owner = self.label, "brought {} {key} up to date", objects.plural());
-        Ok(cache.absorb(written))
+        Ok(cache.absorb(written).unwrap_or_default())
     }
 
     async fn make_again(

@@ -11,10 +11,10 @@ use towline_api::{
     operator::{FeatureGate, GateMode},
 };
 use towline_connect::Selection;
-use towline_control::{Key, Manifest, Objects, Step, install, json};
+use towline_control::{Key, Objects, Step, install, json};
 use towline_operator::{cluster_manager::deployment_key, ocm, setup::MANAGED_BY};
 
-use super::{Pace, list, marked, operator, print, put_resource, waiting};
+use super::{Pace, as_written, list, operator, print, put_resource, waiting};
 use crate::output::say;
 
 const NAME: &str = "cluster-manager";
@@ -30,6 +30,9 @@ docs/moving-from-ocm.md has the details.";
 pub(crate) struct Args {
     #[command(flatten)]
     operator: operator::Args,
+    /// Install only the operator, for control planes or for resources of your own
+    #[arg(long, conflicts_with_all = ["auto_approved_csr_identities", "agent_label_keys"])]
+    operator_only: bool,
     /// Users whose clusters are accepted with no person's approval
     #[arg(long, value_delimiter = ',', value_name = "USER,...")]
     auto_approved_csr_identities: Option<Vec<String>>,
@@ -43,17 +46,28 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self, selection: &Selection) -> Result<()> {
         let fresh = self.revise(ClusterManager::new(NAME, Default::default()))?;
-        if self.pace.dry_run {
-            return print(
-                self.operator.objects()?.into_iter().chain([marked(Manifest::of(&fresh)).body]),
-            );
+        if self.pace.dry_run && self.operator.names_an_image() {
+            return self.preview(None, &fresh).await;
         }
         let (client, deadline) =
             (&selection.load()?.link().client(), Instant::now() + self.pace.timeout);
         let present: Vec<ClusterManager> = list::<ClusterManager, _>(client).await?;
         let old = present.iter().min_by_key(|manager| manager.creation_timestamp());
-        check_cluster(client, old).await?;
         let manager = old.map_or(Ok(fresh), |old| self.revise(old.clone()))?;
+        if self.pace.dry_run {
+            return self.preview(Some(client), &manager).await;
+        }
+        if self.operator_only {
+            self.operator.install(client).await?;
+            if self.pace.wait {
+                waiting::until(deadline, async || waiting::for_operator(client).await).await?;
+            }
+            return say!(
+                "The operator is {}.",
+                if self.pace.wait { "running" } else { "starting" }
+            );
+        }
+        check_cluster(client, old).await?;
         self.operator.install(client).await?;
         put_resource(client, old, &manager).await?;
         if !self.pace.wait {
@@ -67,6 +81,16 @@ impl Args {
         })
         .await?;
         say!("The hub is running. To get the command that joins a cluster, run: towline token")
+    }
+
+    async fn preview(&self, client: Option<&Client>, manager: &ClusterManager) -> Result<()> {
+        print(
+            self.operator
+                .objects(client)
+                .await?
+                .into_iter()
+                .chain((!self.operator_only).then(|| as_written(manager))),
+        )
     }
 
     /// Changes only what a flag names.

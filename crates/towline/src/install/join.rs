@@ -10,18 +10,20 @@ use towline_api::{
     klusterlet::{BootstrapSource, Klusterlet, MANAGED_SECRET},
     names::{self, AGENT_PREFIX, BOOTSTRAP_SECRET},
 };
-use towline_connect::{Kubeconfig, Selection};
+use towline_connect::{Access, Kubeconfig, Selection};
 use towline_control::{Key, Manifest, Objects, Step, install, json};
-use towline_operator::{klusterlet::Layout, ocm, secrets::Data};
-
-use super::{
-    Pace, list, marked, operator, print, put, put_resource,
-    route::{self, Bootstrap},
-    waiting,
+use towline_operator::{
+    klusterlet::Layout,
+    ocm,
+    secrets::{self, Data},
 };
+
+use super::{Pace, as_written, list, marked, operator, print, put, put_resource, route, waiting};
 use crate::output::{note, printable, say};
 
+// A flag added to the command that `token` prints replaces the printed one.
 #[derive(clap::Args)]
+#[command(args_override_self = true)]
 pub(crate) struct Args {
     /// This cluster's name on the hub [default: the one that it has]
     #[arg(long, value_name = "NAME")]
@@ -76,15 +78,10 @@ impl Args {
             self.mode == Some(Mode::Hosted) || self.managed_cluster_kubeconfig.is_none(),
             "--managed-cluster-kubeconfig needs --mode hosted"
         );
-        let bootstrap = self.route.bootstrap()?;
-        if self.pace.dry_run {
-            let klusterlet = self.revise(self.fresh(bootstrap.as_ref())?);
-            let layout = Layout::of(&klusterlet);
-            let own = [install::new_namespace(&layout.agent_namespace)]
-                .into_iter()
-                .chain(self.secrets(&layout, bootstrap.as_ref())?);
-            let own = own.chain([marked(Manifest::of(&klusterlet))]).map(|manifest| manifest.body);
-            return print(self.operator.objects()?.into_iter().chain(own));
+        if self.pace.dry_run && self.operator.names_an_image() && self.route.is_whole() {
+            return self
+                .preview(None, self.revise(self.fresh()?), Some(self.route.revise(None)?))
+                .await;
         }
         let (client, deadline) =
             (&selection.load()?.link().client(), Instant::now() + self.pace.timeout);
@@ -95,22 +92,18 @@ impl Args {
             );
         }
         let old = self.present(list::<Klusterlet, _>(client).await?)?;
-        let klusterlet =
-            self.revise(old.clone().map_or_else(|| self.fresh(bootstrap.as_ref()), Ok)?);
+        let klusterlet = self.revise(old.clone().map_or_else(|| self.fresh(), Ok)?);
         let (layout, cluster) = (Layout::of(&klusterlet), &klusterlet.spec.cluster_name);
+        let bootstrap = self.bootstrap(client, &klusterlet).await?;
+        if self.pace.dry_run {
+            return self.preview(Some(client), klusterlet, bootstrap).await;
+        }
         let secrets = self.secrets(&layout, bootstrap.as_ref())?;
-        if let Some(bootstrap) = &bootstrap {
-            ensure!(
-                klusterlet.spec.registration_configuration.bootstrap_kube_configs.type_
-                    == BootstrapSource::None,
-                "Klusterlet {} lists its hubs' Secrets itself; edit those, and leave out --hub-apiserver",
+        if let Some(release) = klusterlet.annotations().get("meta.helm.sh/release-name") {
+            note(&format!(
+                "warning: Helm release {release} owns Klusterlet {}. Uninstalling it would delete the agent and its identity; see docs/moving-from-ocm.md.",
                 layout.name
-            );
-            // The same command must work again after its token has run out.
-            if stored_bootstrap(client, &layout).await?.as_deref() != Some(&bootstrap.kubeconfig())
-            {
-                bootstrap.check(if cluster.is_empty() { "unnamed" } else { cluster }).await?;
-            }
+            ));
         }
         self.operator.install(client).await?;
         waiting::for_namespaces(client, std::slice::from_ref(&layout.agent_namespace), deadline)
@@ -142,6 +135,43 @@ impl Args {
         )
     }
 
+    async fn preview(
+        &self,
+        client: Option<&Client>,
+        klusterlet: Klusterlet,
+        bootstrap: Option<Access>,
+    ) -> Result<()> {
+        let layout = Layout::of(&klusterlet);
+        let own = [install::new_namespace(&layout.agent_namespace)]
+            .into_iter()
+            .chain(self.secrets(&layout, bootstrap.as_ref())?);
+        let own = own.map(|manifest| manifest.body).chain([as_written(&klusterlet)]);
+        print(self.operator.objects(client).await?.into_iter().chain(own))
+    }
+
+    /// The agent's new way to the hub, if a flag changes it.
+    async fn bootstrap(&self, client: &Client, klusterlet: &Klusterlet) -> Result<Option<Access>> {
+        if !self.route.is_given() {
+            return Ok(None);
+        }
+        let (layout, spec) = (Layout::of(klusterlet), &klusterlet.spec);
+        ensure!(
+            spec.registration_configuration.bootstrap_kube_configs.type_ == BootstrapSource::None,
+            "Klusterlet {} lists its hubs' Secrets itself; edit those, and leave out the hub's flags",
+            layout.name
+        );
+        let stored = stored_bootstrap(client, &layout).await?;
+        let access = self.route.revise(stored.as_ref())?;
+        self.route
+            .check(
+                &access,
+                stored.as_ref(),
+                if spec.cluster_name.is_empty() { "unnamed" } else { &spec.cluster_name },
+            )
+            .await?;
+        Ok(Some(access))
+    }
+
     /// The Klusterlet that this command is about, if it exists.
     fn present(&self, all: Vec<Klusterlet>) -> Result<Option<Klusterlet>> {
         let is_named = |klusterlet: &&Klusterlet| {
@@ -151,7 +181,12 @@ impl Args {
             all.iter().filter(|klusterlet| !Layout::of(klusterlet).is_hosted).collect();
         let found = match (all.iter().find(is_named), &own[..], &self.cluster_name) {
             (Some(named), ..) => Some(named),
-            _ if self.mode == Some(Mode::Hosted) => None,
+            (None, _, Some(_)) if self.mode == Some(Mode::Hosted) => None,
+            (None, _, None)
+                if self.mode == Some(Mode::Hosted) || (own.is_empty() && !all.is_empty()) =>
+            {
+                bail!("a hosted agent needs --cluster-name")
+            }
             (None, [], _) => None,
             (None, [only], None) => Some(*only),
             (None, [_, ..], None) => bail!("this cluster has several agents; pass --cluster-name"),
@@ -174,9 +209,10 @@ impl Args {
         Ok(found.cloned())
     }
 
-    fn fresh(&self, bootstrap: Option<&Bootstrap>) -> Result<Klusterlet> {
+    fn fresh(&self) -> Result<Klusterlet> {
         let needed = "a cluster that joins for the first time needs --cluster-name, --hub-apiserver and --hub-token. On the hub, `towline token` prints the command";
-        let cluster = self.cluster_name.as_ref().filter(|_| bootstrap.is_some()).context(needed)?;
+        let cluster =
+            self.cluster_name.as_ref().filter(|_| self.route.is_whole()).context(needed)?;
         let mut klusterlet = Klusterlet::new("klusterlet", Default::default());
         (klusterlet.spec.cluster_name, klusterlet.spec.deploy_option.mode) =
             (cluster.clone(), "Singleton".into());
@@ -205,7 +241,7 @@ impl Args {
         klusterlet
     }
 
-    fn secrets(&self, layout: &Layout, bootstrap: Option<&Bootstrap>) -> Result<Vec<Manifest>> {
+    fn secrets(&self, layout: &Layout, bootstrap: Option<&Access>) -> Result<Vec<Manifest>> {
         let managed = self.managed_cluster_kubeconfig.as_ref().map(|path| {
             let access = Kubeconfig::read(path)?.access(None)?;
             route::warn_of_loopback(&access.route, "the managed cluster");
@@ -215,7 +251,13 @@ impl Args {
             access.self_contained_kubeconfig().map_err(|problem| anyhow!("kubeconfig {}: {problem}", path.display()))
         });
         let kubeconfigs = [
-            (BOOTSTRAP_SECRET, bootstrap.map(Bootstrap::kubeconfig)),
+            (
+                BOOTSTRAP_SECRET,
+                bootstrap
+                    .map(Access::self_contained_kubeconfig)
+                    .transpose()
+                    .map_err(|problem| anyhow!("the stored bootstrap kubeconfig: {problem}"))?,
+            ),
             (MANAGED_SECRET, managed.transpose()?),
         ];
         let secret = |(name, kubeconfig): (&str, Option<String>)| {
@@ -235,13 +277,14 @@ fn hosted_name(cluster: &str) -> String {
     }
 }
 
-async fn stored_bootstrap(client: &Client, layout: &Layout) -> Result<Option<String>> {
+/// One that cannot be read is as good as none.
+async fn stored_bootstrap(client: &Client, layout: &Layout) -> Result<Option<Access>> {
     let key = Key::new(&layout.agent_namespace, BOOTSTRAP_SECRET);
     let secret = Objects::of::<Secret>(client)
         .get_as::<Secret>(&key)
         .await
         .step(format_args!("read Secret {key}"))?;
-    Ok(secret.map(|secret| Data::from(secret).text("kubeconfig").to_owned()))
+    Ok(secret.and_then(|secret| secrets::access(&key, &secret.into()).ok()))
 }
 
 async fn connection(client: &Client, layout: &Layout) -> Result<Option<HubConnection>> {

@@ -43,6 +43,14 @@ fn print(objects: impl IntoIterator<Item = Value>) -> Result<()> {
         .try_for_each(|object| say!("---\n{}", towline_connect::to_yaml(&object)?.trim_end()))
 }
 
+/// A resource without what the server has added to it.
+fn as_written<K: Resource<DynamicType = ()> + Serialize>(resource: &K) -> Value {
+    let (mut body, kept) = (marked(Manifest::of(resource)).body, ["name", "labels", "annotations"]);
+    json::map_at(&mut body, &["metadata"]).retain(|field, _| kept.contains(&&**field));
+    json::map_at(&mut body, &[]).remove("status");
+    body
+}
+
 /// Enough of an object to name it.
 fn outline(kind: &Kind, key: &Key) -> Value {
     let version = [&*kind.group, &kind.version].join("/");
@@ -94,6 +102,14 @@ async fn put_resource<K: Resource<DynamicType = ()> + Serialize>(
         None => objects.create(&marked(manifest.clone()).body).await.step(step)?,
     };
     note(&format!("{manifest} is written"));
+    Ok(())
+}
+
+/// Deletes the namespaces that Towline made and nobody uses, and names the others.
+async fn take_namespaces(client: &Client, names: &[String]) -> Result<()> {
+    for name in towline_operator::namespaces::remove_empty(client, names).await? {
+        note(&format!("Namespace {name} stays: Towline did not make it, or it holds something."));
+    }
     Ok(())
 }
 

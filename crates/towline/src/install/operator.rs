@@ -7,17 +7,17 @@ use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease, core::v1::
 use kube::Client;
 use serde_json::Value;
 use towline_api::{
-    cluster_manager::ClusterManager, klusterlet::Klusterlet, names::OPERATOR_NAMESPACE,
-    operator::PULL_SECRET,
+    cluster_manager::ClusterManager, karmada::Karmada, klusterlet::Klusterlet,
+    names::OPERATOR_NAMESPACE, operator::PULL_SECRET,
 };
 use towline_control::{Key, Kind, Manifest, Objects, Step, install, json};
 use towline_operator::{
-    namespaces,
+    control_plane::guard,
     secrets::Data,
     setup::{self, MANAGED_BY, Setting},
 };
 
-use super::{is_marked, list, marked, outline, put, take};
+use super::{is_marked, list, marked, outline, put, take, take_namespaces};
 use crate::{flags, output::note};
 
 const NO_IMAGE: &str = "pass --image. No Towline image is published: build one from the Containerfile and \
@@ -30,18 +30,27 @@ pub(super) struct Args {
     /// [default: the one that runs]
     #[arg(long, env = "TOWLINE_IMAGE", value_parser = flags::image)]
     image: Option<String>,
+    /// The image to run if this cluster has no operator yet
+    #[arg(long, value_name = "IMAGE", value_parser = flags::image)]
+    default_image: Option<String>,
     /// A Docker config.json with the login for the image's registry
     #[arg(long, value_name = "FILE")]
     image_pull_credential_file: Option<PathBuf>,
 }
 
 impl Args {
-    /// All that `install` makes in an empty cluster.
-    pub(super) fn objects(&self) -> Result<Vec<Value>> {
+    pub(super) fn names_an_image(&self) -> bool {
+        self.image.is_some() || self.default_image.is_some()
+    }
+
+    /// All that `install` makes: in that cluster, or with none, in an empty one.
+    pub(super) async fn objects(&self, client: Option<&Client>) -> Result<Vec<Value>> {
         let pull_secret = self.pull_secret()?;
-        let image = self.image.clone().context(NO_IMAGE)?;
-        let setting =
-            Setting { image, has_pull_secret: pull_secret.is_some(), assigns_users: false };
+        let mut setting = match client {
+            Some(client) => self.setting(client, deployment(client).await?.as_ref()).await?,
+            None => Setting { image: self.image(None)?, ..Setting::default() },
+        };
+        setting.has_pull_secret |= pull_secret.is_some();
         let crds = towline_api::operator_crds()
             .iter()
             .map(install::stamped)
@@ -55,15 +64,15 @@ impl Args {
 
     pub(super) async fn install(&self, client: &Client) -> Result<()> {
         let (running, pull_secret) = (deployment(client).await?, self.pull_secret()?);
-        let present = running.as_ref().and_then(image_of);
-        let image = self.image.as_deref().or(present).context(NO_IMAGE)?.to_owned();
+        let mut setting = self.setting(client, running.as_ref()).await?;
+        setting.has_pull_secret |= pull_secret.is_some();
         let keeper = running
             .as_ref()
             .filter(|live| !is_marked(live))
             .map(|live| json::label(live, MANAGED_BY).unwrap_or("someone else"));
         if let Some(keeper) = keeper {
             ensure!(
-                present == Some(&image),
+                running.as_ref().and_then(image_of) == Some(&setting.image),
                 "{keeper} manages the operator here; change its image there, and leave out --image"
             );
         }
@@ -76,28 +85,38 @@ impl Args {
             return Ok(());
         }
         install::crds(client, &towline_api::operator_crds()).await?;
-        let stored = Objects::of::<Secret>(client)
-            .get(&pull_secret_key())
-            .await
-            .step("look for the pull secret")?;
-        let setting = Setting {
-            image,
-            has_pull_secret: stored.is_some(),
-            assigns_users: setup::assigns_users(client).await?,
-        };
         for manifest in setup::manifests(&setting) {
             put(client, &manifest).await?;
         }
         Ok(())
     }
 
+    fn image(&self, running: Option<&Value>) -> Result<String> {
+        let image =
+            self.image.as_deref().or(running.and_then(image_of)).or(self.default_image.as_deref());
+        image.map(str::to_owned).context(NO_IMAGE)
+    }
+
+    async fn setting(&self, client: &Client, running: Option<&Value>) -> Result<Setting> {
+        let stored = Objects::of::<Secret>(client)
+            .get(&pull_secret_key())
+            .await
+            .step("look for the pull secret")?;
+        Ok(Setting {
+            image: self.image(running)?,
+            has_pull_secret: stored.is_some(),
+            assigns_users: setup::assigns_users(client).await?,
+        })
+    }
+
     fn pull_secret(&self) -> Result<Option<Manifest>> {
         let Some(path) = &self.image_pull_credential_file else { return Ok(None) };
         let text = flags::read_text(path)?;
         let config: Value = serde_json::from_str(&text).unwrap_or_default();
+        let mut logins = config["auths"].as_object().into_iter().flat_map(|logins| logins.values());
         ensure!(
-            config["auths"].is_object(),
-            "{} is not a Docker config.json: it has no \"auths\"",
+            logins.any(|login| login["auth"].is_string() || login["password"].is_string()),
+            "{} holds no login under \"auths\". A Docker config.json with a credsStore keeps its logins elsewhere",
             path.display()
         );
         let mut data = Data::default();
@@ -137,8 +156,7 @@ impl Purge {
         Ok(places().iter().filter(|_| goes).map(|(kind, key)| outline(kind, key)).collect())
     }
 
-    /// Returns the namespace if that is being deleted.
-    pub(super) async fn run(&self, client: &Client) -> Result<Option<String>> {
+    pub(super) async fn run(&self, client: &Client) -> Result<()> {
         let running = deployment(client).await?;
         if !self.purge_operator
             || running.as_ref().is_some_and(|live| !is_marked(live))
@@ -147,18 +165,21 @@ impl Purge {
             if running.is_some() {
                 note("The operator stays.");
             }
-            return Ok(None);
+            return Ok(());
         }
         for (kind, key) in places() {
             take(client, &kind, &key).await?;
         }
         take(client, &Kind::of::<Secret>(), &pull_secret_key()).await?;
+        for manifest in guard::manifests() {
+            let deleted = manifest.kind.objects(client).delete(&manifest.key(), Value::Null).await;
+            deleted.step(format_args!("delete {manifest}"))?;
+        }
         Objects::of::<Lease>(client)
             .delete(&setup::key(), Value::Null)
             .await
             .step("delete the operator's lease")?;
-        let is_going = namespaces::remove_if_empty(client, OPERATOR_NAMESPACE).await?;
-        Ok(is_going.then(|| OPERATOR_NAMESPACE.into()))
+        take_namespaces(client, &[OPERATOR_NAMESPACE.into()]).await
     }
 }
 
@@ -172,5 +193,6 @@ fn places() -> Vec<(Kind, Key)> {
 
 async fn users(client: &Client) -> Result<usize> {
     Ok(list::<ClusterManager, Value>(client).await?.len()
-        + list::<Klusterlet, Value>(client).await?.len())
+        + list::<Klusterlet, Value>(client).await?.len()
+        + list::<Karmada, Value>(client).await?.len())
 }

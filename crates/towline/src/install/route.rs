@@ -1,12 +1,15 @@
 //! The agent's way to the hub, as `join` is told it. This machine may not share that way.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use towline_api::cluster::ManagedCluster;
 use towline_connect::{
-    Credentials, Link, LinkError, ProxyUrl, RequestError, Route, StoredUser, only_certificates,
+    Access, Credentials, LinkError, ProxyUrl, RequestError, Route, ServerUrl, only_certificates,
 };
 use towline_control::{Key, Objects};
 
@@ -15,12 +18,12 @@ use crate::{flags, output::note};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 // URLs are parsed after clap, whose errors quote the value, and a proxy's holds a password.
-#[derive(clap::Args)]
-#[command(next_help_heading = "The agent's way to the hub")]
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "The agent's way to the hub (each flag changes only its own part)")]
 #[group(id = "route")]
 pub(super) struct Args {
-    /// The hub's API server. Leave out this group to keep the way that the agent has
-    #[arg(long, value_name = "URL", requires = "hub_token")]
+    /// The hub's API server
+    #[arg(long, value_name = "URL")]
     hub_apiserver: Option<String>,
     /// A token that may ask to join, from `towline token`
     #[arg(
@@ -32,45 +35,100 @@ pub(super) struct Args {
     )]
     hub_token: Option<String>,
     /// The authorities that vouch for the hub, in PEM [default: the system's]
-    #[arg(long, value_name = "FILE", requires = "hub_apiserver", conflicts_with = "ca_data")]
+    #[arg(long, value_name = "FILE", conflicts_with = "ca_data")]
     ca_file: Option<PathBuf>,
     /// The same in base64
-    #[arg(long, value_name = "BASE64", requires = "hub_apiserver")]
+    #[arg(long, value_name = "BASE64")]
     ca_data: Option<String>,
     /// The name in the hub's certificate, if it is not the URL's host
-    #[arg(long, value_name = "NAME", requires = "hub_apiserver")]
+    #[arg(long, value_name = "NAME")]
     tls_server_name: Option<String>,
-    /// The proxy through which the agent's pod reaches the hub: http, https or socks5
-    #[arg(long, value_name = "URL", requires = "hub_apiserver")]
+    /// The proxy through which the agent's pod reaches the hub: http, https or socks5. "" removes it
+    #[arg(long, value_name = "URL")]
     proxy_url: Option<String>,
     /// The authorities that vouch for an https proxy, in PEM
-    #[arg(long, value_name = "FILE", requires = "proxy_url")]
+    #[arg(long, value_name = "FILE")]
     proxy_ca_file: Option<PathBuf>,
     /// Don't try that way from this machine first
     #[arg(long)]
     skip_hub_check: bool,
 }
 
-pub(super) struct Bootstrap {
-    pub(super) route: Route,
-    token: String,
-    is_trusted: bool,
-}
-
 impl Args {
-    pub(super) fn bootstrap(&self) -> Result<Option<Bootstrap>> {
-        let (Some(server), Some(token)) = (&self.hub_apiserver, &self.hub_token) else {
-            return Ok(None);
-        };
-        let token = token.trim();
+    pub(super) fn is_given(&self) -> bool {
+        *self != Self { skip_hub_check: self.skip_hub_check, ..Self::default() }
+    }
+
+    /// Whether it needs nothing from an earlier `join`.
+    pub(super) fn is_whole(&self) -> bool {
+        self.hub_apiserver.is_some() && self.hub_token.is_some()
+    }
+
+    /// The stored way, with what the flags change in it. A token and a CA stay with their own server.
+    pub(super) fn revise(&self, stored: Option<&Access>) -> Result<Access> {
+        let server = self
+            .hub_apiserver
+            .as_deref()
+            .map(str::parse::<ServerUrl>)
+            .transpose()
+            .map_err(|problem| anyhow!("--hub-apiserver {problem}"))?;
+        let server = server
+            .or(stored.map(|stored| stored.route.server.clone()))
+            .context("the agent has no way to a hub yet; pass --hub-apiserver and --hub-token")?;
         ensure!(
-            !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
+            server.is_https(),
+            "--hub-apiserver must be https, or anyone on the way could read the token"
+        );
+        let same_hub = stored.filter(|stored| stored.route.server == server);
+        let credentials = self
+            .credentials()?
+            .or(same_hub.map(|stored| stored.credentials.clone()))
+            .context("that --hub-apiserver needs a --hub-token")?;
+        let mut route =
+            same_hub.map_or_else(|| Route::new("hub", server, None), |stored| stored.route.clone());
+        route.insecure_skip_tls_verify = false;
+        route.tls_server_name =
+            self.tls_server_name.clone().or(route.tls_server_name).filter(|name| !name.is_empty());
+        let kept = stored.map(|stored| &stored.route).filter(|_| self.proxy_url.is_none());
+        route.proxy = match self.proxy_url.as_deref().filter(|url| !url.trim().is_empty()) {
+            Some(url) => Some(url.parse().map_err(|problem| anyhow!("--proxy-url {problem}"))?),
+            None => kept.and_then(|kept| kept.proxy.clone()),
+        };
+        if let Some(proxy) = route.proxy.as_ref().filter(|_| kept.is_some()) {
+            note(&format!(
+                "Keeping the agent's proxy, {proxy}. To remove it, pass --proxy-url \"\"."
+            ));
+        }
+        let kept_proxy_ca = kept
+            .filter(|kept| kept.proxy.as_ref().is_some_and(ProxyUrl::is_https))
+            .and_then(|kept| kept.proxy_ca.clone());
+        let proxy_ca = self.proxy_ca_file.as_deref().map(read_authorities).transpose()?;
+        let ca = self.hub_authorities()?.or(route.ca);
+        ensure!(
+            ca.is_some() || proxy_ca.is_none(),
+            "--proxy-ca-file needs --ca-file or --ca-data too: a kubeconfig has one bundle for proxy and hub"
+        );
+        let bundle = ca.map(|ca| {
+            only_certificates(&[ca, proxy_ca.or(kept_proxy_ca).unwrap_or_default()].join(&b'\n'))
+        });
+        route.ca = bundle.transpose().map_err(|problem| anyhow!("the stored CA {problem}"))?;
+        route.proxy_ca.clone_from(&route.ca);
+        warn_of_loopback(&route, "the hub");
+        Ok(Access { route, credentials, namespace: None })
+    }
+
+    fn credentials(&self) -> Result<Option<Credentials>> {
+        let token = self.hub_token.as_deref().map(str::trim);
+        let is_one_word =
+            |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(
+            token.is_none_or(is_one_word),
             "--hub-token is empty, or holds spaces or line breaks"
         );
-        let from_file = |path: &PathBuf| {
-            only_certificates(flags::read_text(path)?.as_bytes())
-                .map_err(|problem| anyhow!("{} {problem}", path.display()))
-        };
+        Ok(token.map(Credentials::token))
+    }
+
+    fn hub_authorities(&self) -> Result<Option<Vec<u8>>> {
         let from_data = |text: &String| {
             let pem = BASE64_STANDARD
                 .decode(text.split_whitespace().collect::<String>())
@@ -78,61 +136,29 @@ impl Args {
                 .context("--ca-data is not base64")?;
             only_certificates(&pem).map_err(|problem| anyhow!("--ca-data {problem}"))
         };
-        let ca = self
-            .ca_file
-            .as_ref()
-            .map(from_file)
-            .or(self.ca_data.as_ref().map(from_data))
-            .transpose()?;
-        let mut route = Route::new(
-            "hub",
-            server.parse().map_err(|problem| anyhow!("--hub-apiserver {problem}"))?,
-            ca,
-        );
-        ensure!(
-            route.server.is_https(),
-            "--hub-apiserver must be https, or anyone on the way could read the token"
-        );
-        route.tls_server_name.clone_from(&self.tls_server_name);
-        route.proxy = self
-            .proxy_url
+        self.ca_file
             .as_deref()
-            .map(str::parse::<ProxyUrl>)
+            .map(read_authorities)
+            .or(self.ca_data.as_ref().map(from_data))
             .transpose()
-            .map_err(|problem| anyhow!("--proxy-url {problem}"))?;
-        if let Some(path) = &self.proxy_ca_file {
-            ensure!(
-                route.ca.is_some(),
-                "--proxy-ca-file needs --ca-file or --ca-data too: a kubeconfig has one bundle for proxy and hub"
-            );
-            route.proxy_ca = Some(from_file(path)?);
-        }
-        warn_of_loopback(&route, "the hub");
-        Ok(Some(Bootstrap { route, token: token.to_owned(), is_trusted: self.skip_hub_check }))
-    }
-}
-
-pub(super) fn warn_of_loopback(route: &Route, what: &str) {
-    let first_hop = route.proxy.as_ref().map_or(route.server.endpoint(), ProxyUrl::endpoint);
-    if first_hop.is_loopback() {
-        note(&format!(
-            "warning: {first_hop} is a loopback address. In the agent's pod that is the pod itself, which leads neither to a proxy nor to {what}."
-        ));
-    }
-}
-
-impl Bootstrap {
-    pub(super) fn kubeconfig(&self) -> String {
-        self.route.named_kubeconfig("bootstrap", &StoredUser::Token(&self.token))
     }
 
     /// Fails only for what would fail the agent too. TLS is always verified before the token is sent.
-    pub(super) async fn check(&self, cluster: &str) -> Result<()> {
-        if self.is_trusted {
+    pub(super) async fn check(
+        &self,
+        access: &Access,
+        stored: Option<&Access>,
+        cluster: &str,
+    ) -> Result<()> {
+        // An agent that has joined needs no token, so its old one may well have run out.
+        let is_old_token = stored.is_some_and(|stored| stored.credentials == access.credentials);
+        if self.skip_hub_check
+            || (is_old_token && stored.is_some_and(|stored| stored.route == access.route))
+        {
             return Ok(());
         }
-        let client = Link::new(self.route.clone(), Credentials::token(&self.token)).client();
-        let (clusters, key) = (Objects::of::<ManagedCluster>(&client), Key::global(cluster));
+        let (clusters, key) =
+            (Objects::of::<ManagedCluster>(&access.link().client()), Key::global(cluster));
         let silence = RequestError::Other(format!("no answer within {} s", PATIENCE.as_secs()));
         let Err(error) =
             tokio::time::timeout(PATIENCE, clusters.get(&key)).await.unwrap_or(Err(silence))
@@ -141,6 +167,7 @@ impl Bootstrap {
         };
         let link = if let RequestError::Link(error) = &error { Some(&**error) } else { None };
         let advice = match (error.code(), link) {
+            (Some(401), _) if is_old_token => return Ok(()),
             (Some(401), _) => {
                 "The token is wrong or has run out; get another with `towline token` on the hub"
             }
@@ -149,10 +176,10 @@ impl Bootstrap {
             }
             (Some(404), _) => "That server is not a hub",
             (_, Some(LinkError::ServerCertificate { .. })) => {
-                "The token was not sent. Pass the hub's CA with --ca-file, or use the command that `towline token` prints"
+                "The token was not sent. The agent's kubeconfig gets its CA from --ca-file, or from the command that `towline token` prints"
             }
             (_, Some(LinkError::ProxyCertificate { .. })) => {
-                "Pass the proxy's CA with --proxy-ca-file"
+                "The agent's kubeconfig gets the proxy's CA from --proxy-ca-file"
             }
             (_, Some(LinkError::ProxyLoginRejected { .. })) => "Check the login in --proxy-url",
             _ => {
@@ -164,7 +191,63 @@ impl Bootstrap {
         };
         bail!(
             "cannot join {}: {error}.\n{advice}. If only this machine sees it so, add --skip-hub-check.",
-            self.route
+            access.route
         )
+    }
+}
+
+fn read_authorities(path: &Path) -> Result<Vec<u8>> {
+    only_certificates(flags::read_text(path)?.as_bytes())
+        .map_err(|problem| anyhow!("{} {problem}", path.display()))
+}
+
+pub(super) fn warn_of_loopback(route: &Route, what: &str) {
+    let first_hop = route.proxy.as_ref().map_or(route.server.endpoint(), ProxyUrl::endpoint);
+    if first_hop.is_loopback() {
+        note(&format!(
+            "warning: {first_hop} is a loopback address. In the agent's pod that is the pod itself, which leads neither to a proxy nor to {what}."
+        ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_changes_only_its_own_part_and_a_token_stays_with_its_server() {
+        let args = |server: Option<&str>, token: Option<&str>, proxy: Option<&str>| Args {
+            hub_apiserver: server.map(Into::into),
+            hub_token: token.map(Into::into),
+            proxy_url: proxy.map(Into::into),
+            ..Args::default()
+        };
+        let stored = args(Some("https://a"), Some("old"), Some("http://p")).revise(None).unwrap();
+        let revised = |args: Args| {
+            args.revise(Some(&stored))
+                .map(|access| (access.route.to_string(), access.credentials == stored.credentials))
+        };
+        assert_eq!(
+            revised(args(None, Some("new"), None)).unwrap(),
+            ("https://a through http://p:80".into(), false)
+        );
+        assert_eq!(
+            revised(args(None, None, Some("socks5://q"))).unwrap(),
+            ("https://a through socks5://q:1080".into(), true)
+        );
+        assert_eq!(
+            revised(args(Some("https://a"), None, Some(""))).unwrap(),
+            ("https://a".into(), true)
+        );
+        assert_eq!(
+            revised(args(Some("https://b"), Some("new"), None)).unwrap().0,
+            "https://b through http://p:80"
+        );
+        assert!(
+            revised(args(Some("https://b"), None, None))
+                .unwrap_err()
+                .to_string()
+                .contains("needs a --hub-token")
+        );
     }
 }

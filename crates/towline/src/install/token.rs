@@ -60,7 +60,7 @@ impl Args {
             ("hub-apiserver", Some(server.to_string())),
             ("tls-server-name", route.tls_server_name.clone().filter(|_| *server == route.server)),
             ("ca-data", authorities(client, route).await?.map(|pem| BASE64_STANDARD.encode(pem))),
-            ("image", running.as_ref().and_then(operator::image_of).map(str::to_owned)),
+            ("default-image", running.as_ref().and_then(operator::image_of).map(str::to_owned)),
             ("cluster-name", self.cluster_name.clone()),
         ];
         let flags = flags.into_iter().filter_map(|(name, value)| Some((name, value?)));

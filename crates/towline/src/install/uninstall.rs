@@ -1,14 +1,17 @@
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Client, ResourceExt};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
-use towline_api::{cluster::ManagedCluster, cluster_manager::ClusterManager};
-use towline_control::{Key, Kind, json};
+use towline_api::{
+    cluster::ManagedCluster, cluster_manager::ClusterManager, names::OPERATOR_NAMESPACE,
+};
+use towline_control::{Key, Kind, Objects, Step, json};
 use towline_hub::admin::{self, Member, Removal};
-use towline_operator::{cluster_manager, namespaces, ocm};
+use towline_operator::{cluster_manager, ocm};
 
-use super::{Pace, list, operator::Purge, outline, print, waiting};
+use super::{Pace, list, operator::Purge, outline, print, take_namespaces, waiting};
 use crate::output::{note, say};
 
 const CONCURRENCY: usize = 16;
@@ -54,6 +57,10 @@ impl Args {
                 clusters.chain(hubs).chain(self.purge.outlines(client, managers.len()).await?),
             );
         }
+        ensure!(
+            clusters.is_empty() || has_running_hub(client, &managers).await?,
+            "only a running hub can remove its clusters. Run towline init --wait first, or with a plain `towline hub`, towline remove"
+        );
         let removals =
             stream::iter(clusters).map(Ok).try_for_each_concurrent(CONCURRENCY, async |name| {
                 remove(client, name).await.context(name.to_owned())
@@ -67,21 +74,35 @@ impl Args {
         }
         // Also what a plain `towline hub`, or a ClusterManager that had clusters, has left.
         cluster_manager::remove_if_unused(client).await?;
-        let mut going = vec![towline_hub::NAMESPACE.to_owned()];
-        for name in admin::clear_records(client).await? {
-            match namespaces::remove_if_empty(client, &name).await? {
-                true => going.push(name),
-                false => note(&format!(
-                    "Namespace {name} stays: the hub did not make it, or it holds something."
-                )),
-            }
-        }
-        going.extend(self.purge.run(client).await?);
+        let mut going = admin::clear_records(client).await?;
+        take_namespaces(client, &going).await?;
+        self.purge.run(client).await?;
+        going.push(OPERATOR_NAMESPACE.into());
         if self.pace.wait {
             waiting::for_namespaces(client, &going, deadline).await?;
         }
-        say!("The hub is removed. Its CRDs stay, with any resources that you made of them.")
+        match managers.is_empty() {
+            true => {
+                say!("This cluster has no ClusterManager, and now nothing of a hub but any CRDs.")
+            }
+            false => {
+                say!("The hub is removed. Its CRDs stay, with any resources that you made of them.")
+            }
+        }
     }
+}
+
+async fn has_running_hub(client: &Client, managers: &[ClusterManager]) -> Result<bool> {
+    for manager in managers {
+        let hub = Objects::of::<Deployment>(client)
+            .get(&cluster_manager::deployment_key(&manager.name_any()))
+            .await
+            .step("look for the hub")?;
+        if hub.is_some_and(|hub| hub["status"]["availableReplicas"].as_u64() > Some(0)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 async fn remove(client: &Client, name: &str) -> Result<()> {

@@ -5,13 +5,17 @@ use serde_json::json;
 use tokio::time::Instant;
 use towline_api::{
     klusterlet::{DISOWN_ANNOTATION, Klusterlet, MANAGED_SECRET},
-    names::{ADDON_NAMESPACE, BOOTSTRAP_SECRET},
+    names::{ADDON_NAMESPACE, BOOTSTRAP_SECRET, OPERATOR_NAMESPACE},
+    work_status::AppliedManifestWork,
 };
 use towline_control::{Key, Kind, Objects, Step};
-use towline_operator::{klusterlet::Layout, namespaces, ocm};
+use towline_operator::{
+    klusterlet::{DISOWNED, Layout},
+    ocm,
+};
 
-use super::{Pace, list, operator::Purge, outline, print, take, waiting};
-use crate::output::say;
+use super::{Pace, list, operator::Purge, outline, print, take, take_namespaces, waiting};
+use crate::output::{note, say};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,7 +44,7 @@ impl Args {
             let operator = self.purge.outlines(client, own.iter().count()).await?;
             return print(own.into_iter().chain(operator));
         }
-        let mut going = vec![ADDON_NAMESPACE.to_owned()];
+        let mut going = vec![ADDON_NAMESPACE.to_owned(), OPERATOR_NAMESPACE.into()];
         if let Some(klusterlet) = chosen {
             let layout = Layout::of(klusterlet);
             let patch = json!({ "metadata": { "annotations": { DISOWN_ANNOTATION: "true" } } });
@@ -60,11 +64,18 @@ impl Args {
                     take(client, &Kind::of::<Secret>(), &Key::new(&layout.agent_namespace, name))
                         .await?;
                 }
-                namespaces::remove_if_empty(client, &layout.agent_namespace).await?;
+                take_namespaces(client, std::slice::from_ref(&layout.agent_namespace)).await?;
             }
             going.extend([layout.agent_namespace, layout.managed_namespace]);
         }
-        going.extend(self.purge.run(client).await?);
+        let records: Vec<AppliedManifestWork> = list::<AppliedManifestWork, _>(client).await?;
+        for record in records.iter().filter(|record| record.spec.agent_id == DISOWNED) {
+            note(&format!(
+                "AppliedManifestWork {} stays, as it may still own objects. Deleting it deletes them.",
+                record.name_any()
+            ));
+        }
+        self.purge.run(client).await?;
         if self.pace.wait {
             waiting::for_namespaces(client, &going, deadline).await?;
         }
@@ -79,7 +90,7 @@ impl Args {
     fn choose<'a>(&self, all: &'a [Klusterlet]) -> Result<Option<&'a Klusterlet>> {
         let is_meant = |klusterlet: &&Klusterlet| match &self.cluster_name {
             Some(name) => [&klusterlet.spec.cluster_name, &klusterlet.name_any()].contains(&name),
-            None => !Layout::of(klusterlet).is_hosted,
+            None => true,
         };
         let names = || {
             all.iter()
@@ -91,7 +102,7 @@ impl Args {
             [one] => Ok(Some(one)),
             [] if all.is_empty() => Ok(None),
             [] if self.cluster_name.is_some() => {
-                crate::output::note(&format!("The agents here are: {}", names()));
+                note(&format!("The agents here are: {}", names()));
                 Ok(None)
             }
             _ => bail!("pass --cluster-name with one of: {}", names()),

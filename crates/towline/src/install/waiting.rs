@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Namespace, Pod},
@@ -70,15 +70,21 @@ fn complaint(resource: &Value) -> Pending {
     Some(format!("Waiting: {}", said["message"].as_str().unwrap_or_default()))
 }
 
+pub(super) async fn for_operator(client: &Client) -> Result<Pending> {
+    rollout(client, &running_operator(client).await?).await
+}
+
+async fn running_operator(client: &Client) -> Result<Value> {
+    operator::deployment(client).await?.context("the operator has been deleted")
+}
+
 /// Until the operator runs, has acted on the resource as it now is, and its pods run the right image.
 pub(super) async fn for_pods<K: Resource<DynamicType = ()>>(
     client: &Client,
     name: &str,
     workload: &Key,
 ) -> Result<Pending> {
-    let Some(operator) = operator::deployment(client).await? else {
-        bail!("the operator has been deleted")
-    };
+    let operator = running_operator(client).await?;
     if let Some(reason) = rollout(client, &operator).await? {
         return Ok(Some(reason));
     }

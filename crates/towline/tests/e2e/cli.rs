@@ -81,7 +81,7 @@ async fn every_example_is_applied() {
     )
     .await
     .ok();
-    assert!(applied.lines().count() >= fs::read_dir(examples).unwrap().count() - 1, "{applied}");
+    assert!(applied.lines().count() >= fs::read_dir(examples).unwrap().count() - 2, "{applied}");
     for work in applied
         .lines()
         .filter_map(|line| line.strip_prefix("manifestwork.work.open-cluster-management.io/"))

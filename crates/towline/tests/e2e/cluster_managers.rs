@@ -78,6 +78,12 @@ async fn a_cluster_manager_is_one_deployment_that_stays_as_specified() {
     api.until(CLUSTER_ROLE, HUB_ROLE, |live| live["rules"] == rules).await;
     api.until_present(POLICY, "managedclusters.towline.dev").await;
 
+    api.delete(ACCOUNT, HUB_PODS).await;
+    api.until(DEPLOYMENT, HUB_PODS, |live| {
+        live["spec"]["template"] != original["spec"]["template"]
+    })
+    .await;
+
     for (name, pool) in [("a", "hub"), ("b", "other"), ("c", "hub")] {
         assert_eq!(api.get(DEPLOYMENT, HUB_PODS).await["spec"]["replicas"], 1);
         api.create(NODE, name, json!({"metadata": {"labels": {"pool": pool}}})).await;

@@ -29,7 +29,7 @@ async fn the_commands_install_join_and_leave_only_crds_and_workloads() {
     let proxy = way.route.proxy.as_ref().unwrap().expose();
     let join = async || {
         let flags =
-            ["--proxy-url", &proxy, "--klusterlet-annotation=site=a,b", "--wait", "--kubeconfig"];
+            ["--proxy-url", proxy, "--klusterlet-annotation=site=a,b", "--wait", "--kubeconfig"];
         run(command("sh").args(["-c", &line, "sh"]).args(flags).arg(&plane.kubeconfig)).await
     };
     let (joined, mut agent) = tokio::join!(join(), plane.run_pod(AGENT_PODS));
@@ -46,6 +46,21 @@ async fn the_commands_install_join_and_leave_only_crds_and_workloads() {
     let again = join().await;
     assert!(!again.err.contains("is written"), "{again:?}");
     again.ok();
+    let stored = async || {
+        api.secret("open-cluster-management-agent/bootstrap-hub-kubeconfig").await.access()
+    };
+    let (before, token) = (
+        stored().await,
+        api.token("open-cluster-management/agent-registration-bootstrap").await + "x",
+    );
+    assert_says(
+        plane.towline(&["join", "--image=localhost/towline:2", "--dry-run"]).await.ok(),
+        "clusterName: self",
+    );
+    plane.towline(&["join", "--hub-token", &token, "--skip-hub-check"]).await.ok();
+    assert!(
+        stored().await.route == before.route && stored().await.credentials != before.credentials
+    );
     plane.towline(&["join", "--cluster-name=other"]).await.fails_with("has joined as \"self\"");
 
     // The hub does all its jobs with the rights that the operator gave it.
@@ -68,19 +83,29 @@ async fn the_commands_install_join_and_leave_only_crds_and_workloads() {
 
     assert_says(plane.towline(&["unjoin", "--dry-run"]).await.ok(), "kind: Klusterlet");
     agent.process.terminate();
+    let unknown =
+        json!({"group": "gone.example", "version": "v1", "resource": "widgets", "name": "w"});
+    api.create(RECORD, "stuck", json!({"spec": {"hubHash": "h", "manifestWorkName": "w", "agentID": "klusterlet-klusterlet"}})).await;
+    api.patch_status(RECORD, "stuck", json!({"appliedResources": [unknown]})).await;
     for said in ["The agent is removed", "no such agent"] {
         assert_says(plane.towline(&["unjoin", "--wait"]).await.ok(), said);
     }
-    assert!(api.list(RECORD, Default::default()).await.is_empty());
-    plane.towline(&["uninstall"]).await.fails_with("still has 1 cluster(s): self");
+    assert_says(plane.towline(&["unjoin"]).await.err, "AppliedManifestWork stuck stays");
+    let records = api.list(RECORD, Default::default()).await;
+    assert!(records.len() == 1 && records[0]["spec"]["agentID"] == "disowned", "{records:?}");
+    api.create(CLUSTER, "used", json!({"spec": {"hubAcceptsClient": true}})).await;
+    api.until_present(NAMESPACE, "used").await;
+    api.create(SET_BINDING, "used/global", json!({"spec": {"clusterSet": "global"}})).await;
+    plane.towline(&["uninstall"]).await.fails_with("still has 2 cluster(s): self, used");
     let stop_pods = async {
         api.until_gone(CLUSTER, "self").await;
+        api.until_gone(CLUSTER, "used").await;
         hub.process.kill();
         api.until_gone(MANAGER, "cluster-manager").await;
         operator.process.kill();
     };
     tokio::join!(plane.towline(&["uninstall", "--force", "--wait"]), stop_pods).0.ok();
-    plane.towline(&["uninstall", "--wait"]).await.ok();
+    assert_says(plane.towline(&["uninstall", "--wait"]).await.err, "Namespace used stays");
     assert_eq!(traces(&plane.kubeconfig).await, [""; 0]);
     assert!(
         api.get(NAMESPACE, "self").await.is_null()
@@ -130,6 +155,17 @@ async fn join_sends_no_token_to_a_server_that_it_cannot_verify() {
     join(&server, &token, &[&right, "--proxy-url=ftp://a:hunter2@proxy"])
         .await
         .fails_with("--proxy-url must start with");
+    let desktop = write(
+        folder.join("config.json"),
+        r#"{"auths": {"r.example": {}}, "credsStore": "desktop"}"#,
+    );
+    join(
+        &server,
+        &token,
+        &["--dry-run", "--image-pull-credential-file", desktop.to_str().unwrap()],
+    )
+    .await
+    .fails_with("holds no login");
     join(&server, &token, &[&right, "--mode=hosted", "--skip-hub-check"])
         .await
         .fails_with("--managed-cluster-kubeconfig");

@@ -8,8 +8,7 @@ const PREFIX: &str = "agent.open-cluster-management.io";
 const PULL_SECRET: &str = "open-cluster-management-image-pull-credentials";
 
 async fn put_kubeconfig(api: &Api, path: &str, kubeconfig: String) {
-    let secret = SECRET.object(path, json!({"stringData": {"kubeconfig": kubeconfig}}));
-    api.objects(SECRET).apply(&secret, "test", true).await.unwrap();
+    api.put_secret(path, json!({"kubeconfig": kubeconfig})).await;
 }
 
 fn bootstrap(route: &Route) -> String {
@@ -192,6 +191,31 @@ async fn an_agent_with_several_hubs_takes_the_first_that_works() {
         live.route.server.as_str(),
     );
 
+    // Our label on someone's own objects gives them nothing.
+    let owner =
+        api.get(DEPLOYMENT, AGENT_PODS).await["metadata"]["labels"]["towline.dev/owner"].take();
+    put_kubeconfig(&api, "default/first", "planted".into()).await;
+    api.delete(SECRET, &format!("{AGENT}/first")).await;
+    api.create(
+        ACCOUNT,
+        "default/forged",
+        json!({"metadata": {"labels": {"towline.dev/owner": owner}}}),
+    )
+    .await;
+    api.until_gone(ACCOUNT, "default/forged").await;
+    assert!(api.get(SECRET, &format!("{AGENT}/first")).await.is_null());
+
+    let of_a_cluster = json!({"metadata": {"labels": {"open-cluster-management.io/cluster-name": "edge"}, "annotations": {"towline.dev/created": "true"}}});
+    api.create(NAMESPACE, "edge", of_a_cluster).await;
+    api.create(KLUSTERLET, "edge", json!({"spec": {"deployOption": {"mode": "Hosted"}}})).await;
+    assert_says(
+        text(&api.until_condition(KLUSTERLET, "edge", "Applied", "False").await["message"]),
+        "holds the works",
+    );
+    api.delete(KLUSTERLET, "edge").await;
+    api.until_gone(KLUSTERLET, "edge").await;
+    assert!(api.get(NAMESPACE, "edge").await["metadata"]["deletionTimestamp"].is_null());
+
     api.create(KLUSTERLET, "twin", json!({})).await;
     assert_says(
         text(&api.until_condition(KLUSTERLET, "twin", "Applied", "False").await["message"]),
@@ -209,11 +233,6 @@ async fn a_hosted_agent_keeps_the_whole_route_and_sees_no_other_tenant() {
     let (to_hub, to_managed) =
         (Way::new(&hub().plane, "http", false).await, Way::new(&managed, "https", true).await);
     let route = Route { tls_server_name: Some("kubernetes".into()), ..to_managed.route.clone() };
-    let admin = |route| {
-        towline_connect::Access { route, ..managed.access.clone() }
-            .self_contained_kubeconfig()
-            .unwrap()
-    };
     api.create(NAMESPACE, "tenant", json!({})).await;
     api.create(
         KLUSTERLET,
@@ -235,7 +254,7 @@ async fn a_hosted_agent_keeps_the_whole_route_and_sees_no_other_tenant() {
         .replace("token: t", "exec: {apiVersion: client.authentication.k8s.io/v1, command: id}");
     put_kubeconfig(&api, source, plugin).await;
     readiness("False", "exec").await;
-    put_kubeconfig(&api, source, admin(route.clone())).await;
+    put_kubeconfig(&api, source, managed.admin_by(&route)).await;
     put_kubeconfig(&api, "tenant/bootstrap-hub-kubeconfig", bootstrap(&to_hub.route)).await;
     let agent = host.run_pod("tenant/tenant-agent").await;
     let derived =
@@ -270,7 +289,7 @@ async fn a_hosted_agent_keeps_the_whole_route_and_sees_no_other_tenant() {
         api.get(DEPLOYMENT, "tenant/tenant-agent").await,
         to_managed.another(&managed, "socks5", false).await,
     );
-    put_kubeconfig(&api, source, admin(next.route.clone())).await;
+    put_kubeconfig(&api, source, managed.admin_by(&next.route)).await;
     api.until(DEPLOYMENT, "tenant/tenant-agent", |live| {
         live["spec"]["template"] != before["spec"]["template"]
     })
@@ -320,7 +339,7 @@ async fn a_hosted_agent_keeps_the_whole_route_and_sees_no_other_tenant() {
         put_kubeconfig(
             &api,
             &format!("{name}/external-managed-kubeconfig"),
-            admin(next.route.clone()),
+            managed.admin_by(&next.route),
         )
         .await;
         api.until_condition(KLUSTERLET, name, "Applied", "True").await;

@@ -8,6 +8,7 @@ mod admission;
 mod chaos;
 mod cli;
 mod cluster_managers;
+mod control_planes;
 mod credentials;
 mod delivery;
 mod drift;

@@ -70,7 +70,7 @@ async fn change_proxy(node: &Node, proxy: &str) {
     let degraded =
         node.api.until_condition(KLUSTERLET, "klusterlet", "HubConnectionDegraded", "True").await;
     assert_says(text(&degraded["message"]), "proxy http://first.default.svc:8888");
-    join(node, "edge", proxy, &["--wait"]).await;
+    node.towline(&["join", "--proxy-url", proxy, "--wait"]).await.ok();
     deliver(node, "edge/moved", &[config_map("app/moved", "yes")]).await;
     assert_eq!(node.pods(AGENT).await, before, "the agent's pod is untouched");
 }

@@ -34,7 +34,7 @@ pub(super) async fn on_a_node(test: impl AsyncFnOnce(&Node)) {
     let mut again = Command::new("unshare");
     again.arg("--net").arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]);
     let output = again
-        .env(WORLD_NAME, name.rsplit("::").nth(1).unwrap())
+        .env(WORLD_NAME, name.replace("::", "-"))
         .stderr(std::process::Stdio::inherit())
         .output()
         .unwrap();
@@ -44,7 +44,8 @@ pub(super) async fn on_a_node(test: impl AsyncFnOnce(&Node)) {
 
 /// Shown even when the test passes. No test fails on a time.
 pub(super) fn report_time(what: &str, since: std::time::Instant) {
-    writeln!(std::io::stderr(), "{what}: {:.1} s", since.elapsed().as_secs_f64()).unwrap();
+    let line = format!("{what}: {:.1} s\n", since.elapsed().as_secs_f64());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub(super) struct Node {

@@ -2,5 +2,6 @@
 //! packages that `.ci/run` installs, and run with `--ignored`.
 
 mod chart;
+mod control_plane;
 mod fleet;
 mod machine;

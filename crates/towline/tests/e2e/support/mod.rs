@@ -1,5 +1,6 @@
 mod api;
 mod cluster;
+mod karmada;
 mod manifests;
 mod pods;
 mod run;
@@ -10,6 +11,7 @@ pub(crate) use std::time::Duration;
 
 pub(crate) use api::*;
 pub(crate) use cluster::*;
+pub(crate) use karmada::*;
 pub(crate) use manifests::*;
 pub(crate) use pods::*;
 pub(crate) use run::*;

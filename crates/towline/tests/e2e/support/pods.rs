@@ -71,34 +71,61 @@ impl Plane {
         self.run_pod(OPERATOR).await
     }
 
+    /// With its service account, once it is ready.
     pub(crate) async fn run_pod(&self, path: &str) -> Pod {
+        let deployment = self.api().until_present(DEPLOYMENT, path).await;
+        let account = text(&deployment["spec"]["template"]["spec"]["serviceAccountName"]);
+        let token = self.api().token(&format!("{}/{account}", key(path).namespace)).await;
+        let kubeconfig = self.access.route.kubeconfig(&StoredUser::Token(&token));
+        let with_account = |program: Program| {
+            let file = write(program.log.with_extension("kubeconfig"), kubeconfig);
+            program.flag("kubeconfig", file)
+        };
+        self.run_component(path, with_account).await
+    }
+
+    /// Towline, or the program of Kubernetes that the container's command names.
+    pub(crate) async fn run_component(
+        &self,
+        path: &str,
+        adjust: impl FnOnce(Program) -> Program,
+    ) -> Pod {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let (api, port, place) = (self.api(), free_port(None).unwrap(), key(path));
         let name = format!("{}-{}", place.name, COUNT.fetch_add(1, Relaxed));
         let deployment = api.until_present(DEPLOYMENT, path).await;
-        let spec = &deployment["spec"]["template"]["spec"];
-        let token =
-            api.token(&format!("{}/{}", place.namespace, text(&spec["serviceAccountName"]))).await;
-        let kubeconfig = write(
-            self.folder.join(format!("{name}.kubeconfig")),
-            self.access.route.kubeconfig(&StoredUser::Token(&token)),
-        );
-        let mounted = self.folder.join(&name);
-        for volume in items(&spec["volumes"]) {
-            let secret = format!("{}/{}", place.namespace, text(&volume["secret"]["secretName"]));
-            Secret::of(&api.get(SECRET, &secret).await).mount(mounted.clone());
+        let root = self.folder.join(&name);
+        let mut mounts = Vec::new();
+        for (volume, mount) in items(&deployment["spec"]["template"]["spec"]["volumes"])
+            .iter()
+            .zip(items(&container(&deployment)["volumeMounts"]))
+        {
+            let secret = api
+                .secret(&format!("{}/{}", place.namespace, text(&volume["secret"]["secretName"])))
+                .await;
+            secret.mount(root.join(text(&mount["mountPath"]).trim_start_matches('/')));
+            mounts.push(format!("={}", text(&mount["mountPath"])));
         }
         let as_the_kubelet_would = |arg: &str| match arg {
             "--listen=:8080" => format!("--listen=127.0.0.1:{port}"),
-            arg => arg.replace("$$", "$").replace("/spoke/config", mounted.to_str().unwrap()),
+            arg if mounts.iter().any(|mount| arg.contains(mount)) => {
+                arg.replacen('=', &format!("={}", root.display()), 1)
+            }
+            arg => arg.replace("$$", "$"),
         };
-        let program = Program::new(&name, TOWLINE, &self.folder)
-            .args(args(&deployment).into_iter().map(as_the_kubelet_would));
-        let pod = Pod {
-            process: world().group.start(program.flag("kubeconfig", kubeconfig)).unwrap(),
-            port,
+        let command = items(&container(&deployment)["command"]).split_first();
+        let program = match command {
+            Some((program, flags)) => {
+                Program::new(&name, world().assets.program(text(program)), &self.folder)
+                    .args(flags.iter().map(text).map(as_the_kubelet_would))
+            }
+            None => Program::new(&name, TOWLINE, &self.folder)
+                .args(args(&deployment).into_iter().map(as_the_kubelet_would)),
         };
-        pod.until_says("/readyz", "200 OK").await;
+        let pod = Pod { process: world().group.start(adjust(program)).unwrap(), port };
+        if command.is_none() {
+            pod.until_says("/readyz", "200 OK").await;
+        }
         self.count_pods(path, deployment["spec"]["replicas"].as_u64().unwrap()).await;
         pod
     }

@@ -8,13 +8,14 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use kube::{Client, Resource, api::ObjectMeta};
 use serde_json::Value;
-use towline_control::{Failure, Objects, Step};
 
-pub(crate) type Policy = (ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding);
+use crate::{Failure, Objects, Step};
+
+pub type Policy = (ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding);
 
 /// Sends a dry run that the policy must refuse: a policy takes a moment to come into force, and
 /// with `--no-install` it may be missing.
-pub(crate) async fn refuses<K: Resource<DynamicType = ()>>(
+pub async fn refuses<K: Resource<DynamicType = ()>>(
     client: &Client,
     policy: &str,
     mut object: Value,
@@ -37,7 +38,7 @@ pub(crate) async fn refuses<K: Resource<DynamicType = ()>>(
     Err(Failure::new("accept any cluster", format!("admission policy {policy} is not in force")))
 }
 
-pub(crate) fn policy<K: Resource<DynamicType = ()>>(
+pub fn policy<K: Resource<DynamicType = ()>>(
     name: &str,
     variables: Vec<Variable>,
     validations: Vec<Validation>,
@@ -71,17 +72,17 @@ pub(crate) fn policy<K: Resource<DynamicType = ()>>(
     )
 }
 
-pub(crate) fn variable(name: &str, expression: &str) -> Variable {
+pub fn variable(name: &str, expression: &str) -> Variable {
     Variable { name: name.into(), expression: expression.into() }
 }
 
 /// Refuses with 422.
-pub(crate) fn invalid(expression: &str, message: &str) -> Validation {
+pub fn invalid(expression: &str, message: &str) -> Validation {
     Validation { reason: Some("Invalid".into()), ..forbidden(expression, message) }
 }
 
 /// Refuses with 403.
-pub(crate) fn forbidden(expression: &str, message: &str) -> Validation {
+pub fn forbidden(expression: &str, message: &str) -> Validation {
     Validation {
         expression: expression.into(),
         message: Some(message.into()),

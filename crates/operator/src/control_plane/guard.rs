@@ -1,0 +1,101 @@
+//! A `Karmada` makes the operator act with a Secret's credentials. An admission policy lets a
+//! resource name a Secret outside its namespace only if its author may read that Secret.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::admissionregistration::v1::MatchCondition;
+use kube::{Client, ResourceExt};
+use towline_api::{karmada::Karmada, operator::IMAGE_ANNOTATION};
+use towline_control::{
+    Failure, Manifest, Step, install, json,
+    policy::{forbidden, policy, variable},
+};
+
+use super::plan::Names;
+
+const NAME: &str = "karmadas.towline.dev";
+/// The server loads new policies once a second.
+const LOADING: Duration = Duration::from_millis(1500);
+
+pub fn manifests() -> [Manifest; 2] {
+    let may_read = |reference: &str| {
+        format!(
+            "variables.{reference}.?name.orValue('') == '' || variables.{reference}[?'namespace'].orValue('') in ['', request.namespace] || \
+             authorizer.group('').resource('secrets').namespace(variables.{reference}['namespace']).name(variables.{reference}.name).check('get').allowed()"
+        )
+    };
+    let variables = vec![
+        variable("host", "object.?spec.?hostCluster.?secretRef.orValue({})"),
+        variable("ca", "object.?spec.?customCertificate.?apiServerCACert.orValue({})"),
+    ];
+    let validations = vec![
+        forbidden(
+            &may_read("host"),
+            "hostCluster.secretRef names a Secret in another namespace, which you may not get",
+        ),
+        // On another host, that Secret is read with credentials that the author has anyway.
+        forbidden(
+            &format!("variables.host.?name.orValue('') != '' || {}", may_read("ca")),
+            "customCertificate.apiServerCACert names a Secret in another namespace, which you may not get",
+        ),
+    ];
+    let (mut policy, binding) = policy::<Karmada>(NAME, variables, validations);
+    // Any edit of these runs something with the Secret's rights. A finalizer or a label doesn't.
+    let image = |object| format!("{object}.metadata.?annotations[?'{IMAGE_ANNOTATION}']");
+    let expression = format!(
+        "oldObject == null || object.?spec != oldObject.?spec || {} != {}",
+        image("object"),
+        image("oldObject")
+    );
+    policy.spec.get_or_insert_default().match_conditions =
+        Some(vec![MatchCondition { name: "contents-change".into(), expression }]);
+    [Manifest::of(&policy), Manifest::of(&binding)]
+}
+
+/// Returns once the policy is in force, with the time of its creation.
+pub(crate) async fn install(client: &Client) -> Result<Timestamp, Failure> {
+    let (mut was_written, mut since) = (false, Timestamp::MIN);
+    for manifest in manifests() {
+        was_written |= install::object(client, &manifest).await?;
+        let live = manifest
+            .kind
+            .objects(client)
+            .get(&manifest.key())
+            .await
+            .step(format_args!("read {manifest}"))?;
+        since = since.max(
+            json::metadata(&live.unwrap_or_default(), "creationTimestamp")
+                .parse()
+                .unwrap_or(Timestamp::MAX),
+        );
+    }
+    if was_written {
+        tokio::time::sleep(LOADING).await;
+    }
+    Ok(since)
+}
+
+/// Refuses a reference that the policy has never seen.
+pub(super) async fn check(client: &Client, karmada: &Karmada) -> Result<(), Failure> {
+    let (names, spec) = (Names::of(karmada), &karmada.spec);
+    let guarded = names
+        .referred(&spec.host_cluster.secret_ref)
+        .or(names.referred(&spec.custom_certificate.api_server_ca_cert));
+    let Some(secret) = guarded.filter(|secret| secret.namespace != names.namespace) else {
+        return Ok(());
+    };
+    let (since, created) = (
+        install(client).await?,
+        karmada.creation_timestamp().map_or(Timestamp::MIN, |time| time.0),
+    );
+    let was_installed =
+        karmada.status.as_ref().is_some_and(|status| !status.secret_ref.name.is_empty());
+    if created > since || was_installed {
+        return Ok(());
+    }
+    let problem = format!(
+        "this resource is older than admission policy {NAME}, so nobody has checked that its author may read it. Create the resource again"
+    );
+    Err(Failure::new(&format!("use Secret {secret}"), problem))
+}
