@@ -13,10 +13,13 @@ use crate::{
 };
 
 pub const READY: &str = "Ready";
+pub const CERTIFICATES_VALID: &str = "towline.dev/CertificatesValid";
 /// With any value but `false`, deleting the resource leaves the control plane running.
 pub const KEEP_LABEL: &str = "operator.karmada.io/disable-cascading-deletion";
 /// The host name or address of the API server, in place of the one that its Service has.
 pub const ADDRESS_ANNOTATION: &str = "towline.dev/address";
+/// With the value `true`, takes a control plane over from the operator of another cluster.
+pub const ADOPT_ANNOTATION: &str = "towline.dev/adopt";
 /// A duration, for a lifetime that `leafCertValidityDays` cannot state.
 pub const LIFETIME_ANNOTATION: &str = "towline.dev/certificate-lifetime";
 
@@ -318,6 +321,12 @@ pub struct KarmadaStatus {
     /// Never written.
     #[serde(skip_serializing_if = "is_default")]
     pub karmada_version: String,
+}
+
+impl KarmadaStatus {
+    pub fn says_we_installed_it(&self) -> bool {
+        self.conditions.get(CERTIFICATES_VALID).is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

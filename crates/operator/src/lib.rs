@@ -25,7 +25,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Client, Resource, ResourceExt, api::ObjectMeta};
 use serde::de::DeserializeOwned;
 use towline_api::{
@@ -35,7 +35,9 @@ use towline_api::{
     operator::{IMAGE_ANNOTATION, PULL_SECRET},
 };
 use towline_connect::Access;
-use towline_control::{Cache, Failure, Key, Next, Scope, install, lock, persist, vitals};
+use towline_control::{
+    Cache, Failure, Key, Next, Objects, Scope, Step, install, json, lock, persist, vitals,
+};
 
 use self::{
     owner::{Owner, OwnerKind, Wakers},
@@ -57,6 +59,8 @@ struct Operator<'a> {
     options: &'a Options,
     access: &'a Access,
     client: Client,
+    /// That of its `kube-system`.
+    cluster_uid: String,
     wakers: Wakers,
     local: Arc<Site>,
     remotes: Mutex<Remotes>,
@@ -80,12 +84,16 @@ enum Remote {
 pub async fn run(access: &Access, options: &Options) -> Infallible {
     let (client, crds) = (access.link().client(), towline_api::operator_crds());
     persist(|| install::crds(&client, &crds)).await;
+    let (namespaces, system) = (Objects::of::<Namespace>(&client), Key::global("kube-system"));
+    let system =
+        persist(async || namespaces.get(&system).await.step("read namespace kube-system")).await;
     let wakers = Wakers::default();
     let karmadas = follow_owners(&client, &wakers, OwnerKind::Karmada);
     karmadas.suspend(true);
     let operator = Operator {
         local: Arc::new(Site::shared(&client, &wakers)),
         memories: Mutex::default(),
+        cluster_uid: json::metadata(&system.unwrap_or_default(), "uid").to_owned(),
         karmadas,
         remotes: Mutex::default(),
         managers: follow_owners(&client, &wakers, OwnerKind::ClusterManager),

@@ -49,6 +49,7 @@ fn rules() -> Vec<PolicyRule> {
         rule("", "namespaces serviceaccounts secrets configmaps services", READ_WRITE),
         rule("", "serviceaccounts/token", &["create"]),
         rule("", "nodes pods", READ),
+        rule("", "events", &["list"]),
         rule("apps", "deployments statefulsets", READ_WRITE),
         rule("policy", "poddisruptionbudgets", READ_WRITE),
         rule("storage.k8s.io", "storageclasses", &["list"]),

@@ -1,7 +1,5 @@
 //! Where the new API server is reached from outside its host's pods.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::karmada::ServiceType;
@@ -11,19 +9,20 @@ use towline_control::json;
 use super::plan;
 
 pub(super) const PORT: u16 = 5443;
+const MAX_FORMER_HOSTS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Address {
     pub(super) host: String,
     pub(super) port: u16,
-    /// Nodes that it has named before. They still lead there, and agents may have joined by them.
+    /// Its latest hosts before this one. They may still lead there, and agents have joined by them.
     #[serde(default)]
-    former: BTreeSet<String>,
+    former: Vec<String>,
 }
 
 impl Address {
     pub(super) fn new(host: &str, port: u16) -> Self {
-        Self { host: host.to_owned(), port, former: BTreeSet::new() }
+        Self { host: host.to_owned(), port, former: Vec::new() }
     }
 
     pub(super) fn url(&self) -> Result<ServerUrl, String> {
@@ -32,7 +31,7 @@ impl Address {
     }
 
     pub(super) fn hosts(self) -> impl Iterator<Item = String> {
-        self.former.into_iter().chain([self.host])
+        [self.host].into_iter().chain(self.former)
     }
 }
 
@@ -114,38 +113,34 @@ impl Choices<'_> {
                     .ok_or("its Service's load balancer to get an address")?
             }
             (None, ServiceType::NodePort) => {
-                return self.on_a_node(port).ok_or("the host to have a node with an address");
+                self.node_address().ok_or("the host to have a node with an address")?
             }
         };
-        Ok(Address::new(&host, port))
+        let former = self
+            .present
+            .clone()
+            .into_iter()
+            .flat_map(Address::hosts)
+            .filter(|former| *former != host);
+        Ok(Address { former: former.take(MAX_FORMER_HOSTS).collect(), host, port })
     }
 
     /// Stays on its node for as long as that is no worse than any other.
-    fn on_a_node(&self, port: u16) -> Option<Address> {
+    fn node_address(&self) -> Option<String> {
         let present = self.present.as_ref().map_or("", |present| &present.host);
-        let all = || {
-            self.nodes
-                .iter()
-                .flat_map(|node| node.addresses.iter().map(move |address| (node, address)))
-        };
-        let (_, host) = all().min_by_key(|(node, address)| {
+        let all = self
+            .nodes
+            .iter()
+            .flat_map(|node| node.addresses.iter().map(move |address| (node, address)));
+        let best = all.min_by_key(|(node, address)| {
             (
                 !node.is_ready,
                 *address != present,
                 *address != self.known_host,
                 !node.is_control_plane,
             )
-        })?;
-        let is_still_a_node =
-            |former: &String| former != host && all().any(|(_, address)| address == former);
-        let former = self
-            .present
-            .clone()
-            .into_iter()
-            .flat_map(Address::hosts)
-            .filter(is_still_a_node)
-            .collect();
-        Some(Address { host: host.clone(), port, former })
+        });
+        best.map(|(_, address)| address.clone())
     }
 }
 
@@ -212,10 +207,13 @@ mod tests {
             };
             choices.choose().unwrap().hosts().collect::<Vec<_>>()
         };
-        assert_eq!(hosts(&[node("a", true, false), node("b", true, true)], "gone"), ["b"]);
-        assert_eq!(hosts(&[node("b", true, true), node("host", true, false)], "gone"), ["host"]);
+        assert_eq!(hosts(&[node("a", true, false), node("b", true, true)], "gone"), ["b", "gone"]);
+        assert_eq!(
+            hosts(&[node("b", true, true), node("host", true, false)], "gone"),
+            ["host", "gone"]
+        );
         assert_eq!(hosts(&[node("a", true, false), node("b", true, true)], "a"), ["a"]);
-        assert_eq!(hosts(&[node("a", false, false), node("b", true, true)], "a"), ["a", "b"]);
+        assert_eq!(hosts(&[node("a", false, false), node("b", true, true)], "a"), ["b", "a"]);
         assert_eq!(hosts(&[node("b", false, true), node("a", false, false)], "a"), ["a"]);
     }
 }

@@ -78,6 +78,12 @@ impl Builder<'_> {
             self.typed(&format!("{FIELD}.extraVolumeMounts"), &given.extra_volume_mounts)?;
         for main in &mut pod.containers {
             main.volume_mounts.get_or_insert_default().extend(mounts.clone());
+            // The official image's program has this file capability, and cannot be run without it.
+            main.security_context
+                .get_or_insert_default()
+                .capabilities
+                .get_or_insert_default()
+                .add = Some(vec!["NET_BIND_SERVICE".into()]);
             main.liveness_probe = tls_probe("/livez?exclude=etcd", PORT, 20, 9);
             main.readiness_probe = tls_probe("/readyz", PORT, 2, 5);
         }

@@ -102,11 +102,11 @@ impl Layout {
         let (reason, message) = match (&volume.empty_dir, &volume.host_path) {
             (Some(_), _) => (
                 "EmptyDir",
-                "etcd's data is in an emptyDir and won't outlive its pod, so the operator never replaces that pod. For a lasting control plane, create one with etcd.local.volumeData.",
+                "etcd's data is in an emptyDir and won't outlive its pod, so the operator never replaces that pod, and a member that loses it cannot rejoin. For a lasting control plane, create one with etcd.local.volumeData.",
             ),
             (_, Some(_)) => (
                 "HostPath",
-                "etcd's data is on its node's disk. A pod that moves to another node starts without it, so pin it with etcd.local.affinity.",
+                "etcd's data is on its node's disk. A pod that moves to another node starts without it and cannot rejoin, so pin it with etcd.local.affinity.",
             ),
             _ => return None,
         };
@@ -116,6 +116,15 @@ impl Layout {
 
 pub(super) fn member_hosts(names: &Names, members: i32) -> impl Iterator<Item = String> {
     (0..members).map(|index| format!("{}-{index}.{}", names.key(SUFFIX).name, names.host(SUFFIX)))
+}
+
+/// One for each member, since several may share a hostPath. Volumes outlive their resource, and the
+/// data of a cluster with other members would start a second cluster beside the new one.
+fn data_folder(names: &Names, members: i32) -> String {
+    match members {
+        1 => format!("{DATA}/$(POD_NAME)"),
+        _ => format!("{DATA}/$(POD_NAME).of-{members}.{}", names.domain),
+    }
 }
 
 impl Builder<'_> {
@@ -134,18 +143,22 @@ impl Builder<'_> {
         );
         let mut pod = self.etcd_pod(&component, members);
         let claims = self.attach(&mut pod, volume)?;
+        let mut template = self.template(&component, pod, &secret)?;
+        let is_fleeting = volume.empty_dir.is_some();
+        if is_fleeting {
+            // etcd reads renewed certificates from its files, with no restart.
+            pod::roll_on(&mut template, String::new());
+        }
         let spec = StatefulSetSpec {
             replicas: Some(members),
             service_name: Some(names.key(SUFFIX).name),
             // No member is ready before most of them run.
             pod_management_policy: Some("Parallel".into()),
-            // etcd reads renewed certificates from its files, with no restart.
-            update_strategy: volume.empty_dir.as_ref().map(|_| StatefulSetUpdateStrategy {
-                type_: Some("OnDelete".into()),
-                rolling_update: None,
+            update_strategy: (is_fleeting && self.store.etcd_has_run()).then(|| {
+                StatefulSetUpdateStrategy { type_: Some("OnDelete".into()), rolling_update: None }
             }),
             selector: pod::label_selector(&component.selector(names)),
-            template: self.template(&component, pod, &secret)?,
+            template,
             volume_claim_templates: claims,
             ..StatefulSetSpec::default()
         };
@@ -210,8 +223,7 @@ impl Builder<'_> {
         let mut flags = component::flags(&fixed, &Flags::default());
         flags.extend([
             ("name".into(), "$(POD_NAME)".into()),
-            // A folder for each member, since several may share a node's hostPath.
-            ("data-dir".into(), format!("{DATA}/$(POD_NAME)")),
+            ("data-dir".into(), data_folder(names, members)),
             ("advertise-client-urls".into(), own_url(CLIENT_PORT)),
             ("initial-advertise-peer-urls".into(), own_url(PEER_PORT)),
         ]);

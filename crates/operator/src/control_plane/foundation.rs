@@ -8,17 +8,21 @@ use k8s_openapi::api::{
     core::v1::{Node, Secret, Service},
     storage::v1::StorageClass,
 };
+use kube::ResourceExt;
 use serde_json::Value;
-use towline_api::{Condition, karmada::ServiceType};
+use towline_api::{
+    Condition,
+    karmada::{ADOPT_ANNOTATION, CERTIFICATES_VALID, KarmadaStatus, ServiceType},
+};
 use towline_control::{Failure, Kind, Manifest, Objects, Scope, Step, json, lock};
 use towline_pki::Authority;
 
 use super::{
-    ADMIN_SUFFIX, Pass,
+    Pass,
     address::{Address, Choices, NodeOutline},
     api_server,
     etcd::{self, Layout},
-    status::{CERTIFICATES, Findings, Halt},
+    status::{Findings, Halt},
     store::{self, Store},
 };
 use crate::secrets::Data;
@@ -28,14 +32,26 @@ pub(super) struct Foundation {
     pub(super) layout: Layout,
     /// What the address waits for, if it does.
     pub(super) pending: Option<&'static str>,
+    /// What failed and has not held up the renewal of certificates.
+    pub(super) failure: Option<Failure>,
 }
 
 impl Pass<'_> {
     /// Looks before the first write, so that nothing of ours is left beside someone else's.
     pub(super) async fn check_not_foreign(&self) -> Result<(), Halt> {
         let names = &self.plan.names;
-        if self.host.plot.secret(&names.key(store::SUFFIX)).await?.is_some() {
-            return Ok(());
+        if let Some(store) = self.host.plot.secret(&names.key(store::SUFFIX)).await?.map(Store) {
+            let adopts = self
+                .karmada
+                .annotations()
+                .get(ADOPT_ANNOTATION)
+                .is_some_and(|value| value == "true");
+            return match adopts || store.keeper() == self.operator.cluster_uid {
+                true => Ok(()),
+                false => Err(Halt::Foreign(format!(
+                    "The operator of another cluster keeps a control plane of this name on the host. To move it here, annotate this resource {ADOPT_ANNOTATION}=true."
+                ))),
+            };
         }
         for (kind, suffix) in [
             (Kind::of::<Secret>(), store::SUFFIX),
@@ -71,11 +87,20 @@ impl Pass<'_> {
             |problem: String| Failure::new(&format!("use Secret {key} on the host"), problem);
         let layout =
             store.layout().ok_or_else(|| damaged("it does not say how etcd is laid out".into()))?;
-        if let Some(custom) = self.custom_authority().await? {
-            store.use_authority(&custom);
+        store.set_keeper(&self.operator.cluster_uid);
+        let etcd = plot.get(&Kind::of::<StatefulSet>(), &self.plan.names.key(etcd::SUFFIX)).await?;
+        if etcd.is_some_and(|etcd| etcd["status"]["availableReplicas"].as_u64() > Some(0)) {
+            store.note_that_etcd_runs();
         }
-        let address = self.address(store.address()).await?;
-        address.iter().for_each(|address| store.set_address(address));
+        let authority =
+            self.custom_authority().await.map(|custom| store.use_authority(custom.as_ref()));
+        let address = self.address(store.address()).await;
+        address.iter().flatten().for_each(|address| store.set_address(address));
+        let pending = address.as_ref().ok().and_then(|address| address.as_ref().err().copied());
+        let failure = authority.and(address).err();
+        if let Some(failure) = failure.clone().filter(|_| seen.is_none()) {
+            return Err(failure.into());
+        }
         let outlook = store.renew(&self.plan, &layout, Timestamp::now()).map_err(damaged)?;
         // Only over what was read: a store that appeared meanwhile has the authorities that count.
         plot.revise(seen, &store.0.clone().into_secret(&key)).await?;
@@ -85,8 +110,8 @@ impl Pass<'_> {
             "The next certificate runs out at {:.0}. The next renewal is at {:.0}.",
             outlook.expiry, outlook.renewal
         );
-        findings.set(Condition::new(CERTIFICATES, true, "Issued", message));
-        Ok(Foundation { store, layout, pending: address.err() })
+        findings.set(Condition::new(CERTIFICATES_VALID, true, "Issued", message));
+        Ok(Foundation { store, layout, pending, failure })
     }
 
     /// New authorities would shut out every agent, so they are made only where none has ever been.
@@ -96,14 +121,15 @@ impl Pass<'_> {
         if let Some((_, store)) = remembered.filter(|(host, _)| *host == self.host.route.server) {
             return Ok(store);
         }
-        let (key, admin) = (self.plan.names.key(store::SUFFIX), self.plan.names.key(ADMIN_SUFFIX));
-        if self.home.secret(&admin).await?.is_some()
-            || !self.host.plot.all::<Secret>().await?.is_empty()
-        {
-            let problem = format!(
-                "it is missing, though this control plane has been installed. If hostCluster now names another cluster, change that back; \
-                 or else restore the Secret. To start anew with new authorities, delete this resource and Secret {admin}, and create it again"
-            );
+        let (key, plot) = (self.plan.names.key(store::SUFFIX), &self.host.plot);
+        let was_installed =
+            self.karmada.status.as_ref().is_some_and(KarmadaStatus::says_we_installed_it)
+                || !plot.all::<Secret>().await?.is_empty()
+                || !plot.all::<StatefulSet>().await?.is_empty()
+                || !plot.all::<Deployment>().await?.is_empty();
+        if was_installed {
+            let problem = "it is missing, though this control plane has been installed. If hostCluster now names another cluster, change that back; \
+                 or else restore the Secret. To start anew with new authorities, delete this resource and create it again";
             return Err(Failure::new(&format!("find Secret {key} on the host"), problem).into());
         }
         let mut layout = Layout::asked(&self.plan);
@@ -188,7 +214,9 @@ impl Pass<'_> {
                 ServiceType::LoadBalancer => {}
             }
             match plot.ensure(&Manifest::of(&service)).await {
-                Err(failure) if failure.cause.code() == Some(422) => {}
+                Err(failure) if failure.cause.code() == Some(422) => {
+                    tracing::warn!("{}: its address changes: {failure}", self.owner)
+                }
                 made => return made,
             }
         }

@@ -6,7 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::MatchCondition;
 use kube::{Client, ResourceExt};
-use towline_api::{karmada::Karmada, operator::IMAGE_ANNOTATION};
+use towline_api::{
+    karmada::{ADDRESS_ANNOTATION, ADOPT_ANNOTATION, Karmada, KarmadaStatus},
+    operator::IMAGE_ANNOTATION,
+};
 use towline_control::{
     Failure, Manifest, Step, install, json,
     policy::{forbidden, policy, variable},
@@ -42,12 +45,14 @@ pub fn manifests() -> [Manifest; 2] {
     ];
     let (mut policy, binding) = policy::<Karmada>(NAME, variables, validations);
     // Any edit of these runs something with the Secret's rights. A finalizer or a label doesn't.
-    let image = |object| format!("{object}.metadata.?annotations[?'{IMAGE_ANNOTATION}']");
-    let expression = format!(
-        "oldObject == null || object.?spec != oldObject.?spec || {} != {}",
-        image("object"),
-        image("oldObject")
-    );
+    let fields = [IMAGE_ANNOTATION, ADDRESS_ANNOTATION, ADOPT_ANNOTATION]
+        .map(|key| format!("metadata.?annotations[?'{key}']"));
+    let changes = fields
+        .iter()
+        .map(String::as_str)
+        .chain(["?spec"])
+        .map(|field| format!(" || object.{field} != oldObject.{field}"));
+    let expression = format!("oldObject == null{}", changes.collect::<String>());
     policy.spec.get_or_insert_default().match_conditions =
         Some(vec![MatchCondition { name: "contents-change".into(), expression }]);
     [Manifest::of(&policy), Manifest::of(&binding)]
@@ -89,8 +94,7 @@ pub(super) async fn check(client: &Client, karmada: &Karmada) -> Result<(), Fail
         install(client).await?,
         karmada.creation_timestamp().map_or(Timestamp::MIN, |time| time.0),
     );
-    let was_installed =
-        karmada.status.as_ref().is_some_and(|status| !status.secret_ref.name.is_empty());
+    let was_installed = karmada.status.as_ref().is_some_and(KarmadaStatus::says_we_installed_it);
     if created > since || was_installed {
         return Ok(());
     }

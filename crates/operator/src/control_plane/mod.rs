@@ -27,17 +27,17 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use kube::ResourceExt;
+use serde_json::json;
 use towline_api::{
     Condition,
     karmada::{KEEP_LABEL, Karmada},
-    operator::YIELDED,
 };
 use towline_connect::{Route, ServerUrl};
-use towline_control::{Failure, Kind, Next, Step, install, lock};
+use towline_control::{Failure, Kind, Next, Objects, Step, install, lock};
 
 use self::{
     plan::{Names, Plan},
-    status::{Findings, Halt, SUSPENDED},
+    status::{Findings, Halt, REPLACED, SUSPENDED},
     store::Store,
 };
 use crate::{
@@ -48,6 +48,8 @@ use crate::{
 };
 
 const FINALIZER: &str = "operator.karmada.io/finalizer";
+/// Karmada's operator uses the same finalizer, and has its own tear-down to finish.
+const HELD_ANNOTATION: &str = "towline.dev/held";
 const ADMIN_SUFFIX: &str = "admin-config";
 
 /// All that a control plane has on its host, in the order of their deletion. Claims are not among them.
@@ -80,6 +82,7 @@ struct Host {
 struct Pass<'a> {
     operator: &'a Operator<'a>,
     owner: &'a Owner,
+    karmada: &'a Karmada,
     plan: Plan<'a>,
     host: Host,
     /// Beside the resource, for the administrator's kubeconfig.
@@ -121,6 +124,7 @@ impl Operator<'_> {
             home: self.home(owner),
             operator: self,
             owner,
+            karmada,
             plan,
         };
         pass.check_not_foreign().await?;
@@ -128,10 +132,27 @@ impl Operator<'_> {
             return pass.observe(findings).await;
         }
         let image = self.image_for(&**karmada).map_err(Halt::Invalid)?;
-        self.karmadas.set_finalizer(karmada, FINALIZER, true).await.step("add its finalizer")?;
+        self.hold(karmada).await?;
+        let replaced = "Towline's hub and admission policies replace karmadaControllerManager, karmadaScheduler, karmadaWebhook and \
+            karmadaAggregatedAPIServer. There is no karmadaDescheduler, karmadaMetricsAdapter or karmadaSearch.";
+        findings.set(Condition::new(REPLACED, true, "ReplacedByHub", replaced));
         install::namespace(pass.host.plot.client(), &owner.key.namespace).await?;
         let foundation = pass.lay_foundation(findings).await?;
-        pass.build_on(&foundation, image, findings).await
+        let built = pass.build_on(&foundation, image, findings).await;
+        foundation.failure.map_or(built, |failure| Err(failure.into()))
+    }
+
+    async fn hold(&self, karmada: &Arc<Karmada>) -> Result<(), Failure> {
+        let mut karmada = karmada.clone();
+        if !karmada.annotations().contains_key(HELD_ANNOTATION) {
+            let patch = json!({ "metadata": { "annotations": { HELD_ANNOTATION: "true" } } });
+            karmada = self.karmadas.patch(&karmada, patch).await.step("mark it")?;
+        }
+        self.karmadas
+            .set_finalizer(&karmada, FINALIZER, true)
+            .await
+            .map(drop)
+            .step("add its finalizer")
     }
 
     fn home(&self, owner: &Owner) -> Plot {
@@ -170,20 +191,31 @@ impl Operator<'_> {
     }
 
     async fn remove_plane(&self, owner: &Owner, karmada: &Arc<Karmada>) -> Result<(), Failure> {
-        // Karmada's operator uses the same finalizer, and has its own tear-down to finish.
-        let is_anothers =
-            karmada.status.as_ref().is_some_and(|status| status.conditions.is_true(YIELDED));
-        if is_anothers || karmada.finalizers().iter().all(|finalizer| finalizer != FINALIZER) {
+        if !karmada.annotations().contains_key(HELD_ANNOTATION)
+            || karmada.finalizers().iter().all(|finalizer| finalizer != FINALIZER)
+        {
             return Ok(());
         }
         if karmada.labels().get(KEEP_LABEL).is_none_or(|value| value == "false") {
-            let torn_down =
-                async { self.host(owner, karmada).await?.plot.prune(&kinds(), &[]).await };
+            let torn_down = async {
+                let plot = self.host(owner, karmada).await?.plot;
+                match plot.secret(&Names::of(karmada).key(store::SUFFIX)).await?.map(Store) {
+                    Some(store) if store.keeper() != self.cluster_uid => Ok(()),
+                    _ => plot.prune(&kinds(), &[]).await,
+                }
+            };
             torn_down.await.map_err(|failure| {
                 let way_out = format!("If the host is gone for good, label this resource {KEEP_LABEL}=true, and it goes without a tear-down");
                 Failure::new("tear the control plane down", format!("{failure}. {way_out}"))
             })?;
-            self.home(owner).prune(&[Kind::of::<Secret>()], &[]).await?;
+        }
+        // It holds the proxy's login. A new resource of this name publishes it again.
+        let admin = Names::of(karmada).key(ADMIN_SUFFIX);
+        if let Some(live) = self.home(owner).get(&Kind::of::<Secret>(), &admin).await? {
+            let deleted = Objects::of::<Secret>(&self.client)
+                .delete(&admin, json!({ "uid": live["metadata"]["uid"] }))
+                .await;
+            deleted.step(format_args!("delete Secret {admin}"))?;
         }
         lock(&self.memories).remove(owner);
         self.karmadas

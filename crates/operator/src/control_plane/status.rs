@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use towline_api::{
-    Condition,
-    karmada::{Karmada, KarmadaStatus, READY},
+    Condition, ConditionStatus,
+    karmada::{CERTIFICATES_VALID, Karmada, KarmadaStatus, READY},
     operator::YIELDED,
 };
 use towline_control::{Cache, Failure, Key, Next, Step};
 
-pub(super) const CERTIFICATES: &str = "towline.dev/CertificatesValid";
+pub(super) const REPLACED: &str = "towline.dev/ComponentsReplaced";
 pub(super) const DATA_AT_RISK: &str = "towline.dev/DataAtRisk";
 pub(super) const CHANGE_REFUSED: &str = "towline.dev/ChangeRefused";
 pub(super) const ROLLING: &str = "towline.dev/RollingOut";
@@ -83,8 +83,17 @@ impl Findings {
                 .conditions
                 .get(READY)
                 .is_some_and(|ready| ready.observed_generation.is_none());
-        if !matches!(outcome, Err(Halt::Failed(_))) {
+        if !matches!(outcome, Err(Halt::Failed(_) | Halt::Invalid(_))) {
             self.flag(YIELDED, yielded);
+        }
+        if let Some(last) = self.status.conditions.get(CERTIFICATES_VALID).cloned()
+            && (karmada.spec.suspend || matches!(outcome, Err(Halt::Invalid(_) | Halt::Foreign(_))))
+        {
+            self.set(Condition {
+                status: ConditionStatus::Unknown,
+                reason: "NotRenewing".into(),
+                ..last
+            });
         }
         let (reason, message, next) = match outcome {
             Ok(message) => ("Completed", message, Ok(Next::After(PROBE_EVERY))),

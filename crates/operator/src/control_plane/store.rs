@@ -13,6 +13,8 @@ pub(super) const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
 pub(super) const HUB_USER: &str = "system:towline:hub";
 pub(super) const ETCD_PEER: &str = "karmada-etcd-peer";
 pub(super) const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
+/// Kept while a custom one is in use, so that naming one by mistake can be undone.
+const GENERATED_CA: &str = "generated-ca";
 const AUTHORITIES: [(&str, &str); 3] =
     [("ca", "karmada"), ("front-proxy-ca", "front-proxy-ca"), ("etcd-ca", "karmada-etcd-ca")];
 
@@ -67,19 +69,40 @@ impl Store {
         self.0.set(key, serde_json::json!(note).to_string());
     }
 
+    pub(super) fn etcd_has_run(&self) -> bool {
+        !self.0.bytes("etcd-has-run").is_empty()
+    }
+
+    pub(super) fn note_that_etcd_runs(&mut self) {
+        self.0.set("etcd-has-run", "true");
+    }
+
+    /// The UID of `kube-system` in the cluster whose operator keeps this control plane.
+    pub(super) fn keeper(&self) -> &str {
+        self.0.text("keeper")
+    }
+
+    pub(super) fn set_keeper(&mut self, cluster: &str) {
+        self.0.set("keeper", cluster);
+    }
+
     /// The only place where an authority is made.
     pub(super) fn found(layout: &Layout) -> Result<Self, towline_pki::Error> {
         let mut store = Self::default();
         for (pair, name) in AUTHORITIES {
             store.set_pair(pair, Authority::generate(name)?.own());
         }
+        store.set_pair(GENERATED_CA, &store.pair("ca"));
         store.0.set(SERVICE_ACCOUNT_KEY, PrivateKey::generate()?.pem());
         store.set_note("etcd.json", layout);
         Ok(store)
     }
 
-    pub(super) fn use_authority(&mut self, custom: &Authority) {
-        self.set_pair("ca", custom.own());
+    pub(super) fn use_authority(&mut self, custom: Option<&Authority>) {
+        self.set_pair(
+            "ca",
+            &custom.map_or_else(|| self.pair(GENERATED_CA), |custom| custom.own().clone()),
+        );
     }
 
     /// Issues each certificate that is missing, wrong, or has under a third of its life left.
@@ -252,7 +275,7 @@ mod tests {
         );
         let custom = Authority::generate("custom").unwrap();
         assert_eq!(
-            replaced(json!({}), 0, |store| store.use_authority(&custom)).unwrap().len(),
+            replaced(json!({}), 0, |store| store.use_authority(Some(&custom))).unwrap().len(),
             all.len() - 1
         );
     }

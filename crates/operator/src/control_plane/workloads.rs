@@ -4,7 +4,7 @@ use std::{cell::RefCell, time::Instant};
 
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
-    core::v1::{Secret, Service},
+    core::v1::{Event, Secret, Service},
 };
 use towline_api::{
     Condition,
@@ -12,7 +12,7 @@ use towline_api::{
     operator::PULL_SECRET,
 };
 use towline_connect::{Access, Credentials, Route, StoredUser};
-use towline_control::{Failure, Key, Kind, Step, lock};
+use towline_control::{Failure, Key, Kind, Objects, Scope, Step, json, lock};
 
 use super::{
     ADMIN_SUFFIX, Pass,
@@ -47,7 +47,7 @@ impl Pass<'_> {
         image: String,
         findings: &mut Findings,
     ) -> Result<String, Halt> {
-        let (Foundation { store, layout, pending }, names) = (foundation, &self.plan.names);
+        let (Foundation { store, layout, pending, .. }, names) = (foundation, &self.plan.names);
         let refusal = layout.refusal(&Layout::asked(&self.plan));
         findings.flag(
             CHANGE_REFUSED,
@@ -252,9 +252,34 @@ impl Pass<'_> {
     ) -> Result<(), Halt> {
         match self.health(kind, suffix).await? {
             Some(health) if health.available >= needed(&health) => Ok(()),
-            Some(health) => Err(Halt::Waiting(format!("{what}: {}", health.summary))),
+            Some(health) => Err(Halt::Waiting(format!(
+                "{what}: {}{}",
+                health.summary,
+                self.why_no_pod(suffix).await
+            ))),
             None => Err(Halt::Waiting(format!("{what} to be installed"))),
         }
+    }
+
+    /// Unlike a Deployment, a StatefulSet says only in an event why it may not make a pod.
+    async fn why_no_pod(&self, suffix: &str) -> String {
+        let key = self.plan.names.key(suffix);
+        let workload = self.host.plot.get(&Kind::of::<StatefulSet>(), &key).await.ok().flatten();
+        let Some(workload) = workload
+            .filter(|set| set["status"]["replicas"].as_u64() < set["spec"]["replicas"].as_u64())
+        else {
+            return String::new();
+        };
+        let fields =
+            format!("involvedObject.uid={},reason=FailedCreate", json::metadata(&workload, "uid"));
+        let events = Objects::of::<Event>(self.host.plot.client())
+            .list_as::<Event>(&Scope { fields, ..Scope::namespace(&key.namespace) })
+            .await;
+        let latest = events.into_iter().flatten().max_by_key(|event| event.last_timestamp.clone());
+        latest
+            .and_then(|event| event.message)
+            .map(|message| format!("; {message}"))
+            .unwrap_or_default()
     }
 
     async fn await_etcd(&self, layout: &Layout) -> Result<(), Halt> {

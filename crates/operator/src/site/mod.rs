@@ -162,7 +162,10 @@ impl Plot {
             .as_ref()
             .map_or_else(|| cache.all(), |namespace| cache.in_namespace(namespace))
             .into_iter();
-        Ok(all.map(|(_, live)| live).filter(|live| self.owns(live)).collect())
+        let is_ours = |live: &Arc<Value>| {
+            self.owns(live) && (*kind == Kind::of::<Pod>() || revision::was_written_by_us(live))
+        };
+        Ok(all.map(|(_, live)| live).filter(is_ours).collect())
     }
 
     pub(crate) fn owns(&self, live: &Value) -> bool {

@@ -18,6 +18,7 @@ const METADATA_MAPS: [&str; 2] = ["labels", "annotations"];
 #[serde(default)]
 struct Note {
     owner: String,
+    name: String,
     digest: String,
     /// Only for workloads.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,6 +36,7 @@ impl Note {
         let maps = METADATA_MAPS.iter().filter_map(|map| wanted["metadata"][map].as_object());
         Self {
             owner: json::label(wanted, OWNER_LABEL).unwrap_or_default().to_owned(),
+            name: json::metadata(wanted, "name").to_owned(),
             digest: json::digest(wanted),
             generation: is_workload(wanted).then_some(generation),
             keys: maps.flat_map(|map| map.keys().cloned()).collect(),
@@ -54,6 +56,11 @@ fn is_workload(object: &Value) -> bool {
 /// The note counts too, so that an object stays its owner's when someone takes the label off.
 pub(super) fn owner_of(live: &Value) -> Option<String> {
     json::label(live, OWNER_LABEL).map(str::to_owned).or_else(|| Some(Note::of(live)?.owner))
+}
+
+/// As opposed to someone's copy under another name, such as a backup.
+pub(super) fn was_written_by_us(live: &Value) -> bool {
+    Note::of(live).is_some_and(|note| note.name == json::metadata(live, "name"))
 }
 
 /// With the owner's label, also on its pods.

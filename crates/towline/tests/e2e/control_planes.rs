@@ -131,6 +131,14 @@ async fn a_control_plane_is_reached_through_its_hosts_https_proxy() {
     api.until_plane(path, "Failed", "reach the new API server").await;
     assert!(remote.get(SERVICE, service).await.is_null());
 
+    // The same resource in another cluster gets nothing, and deleting it deletes nothing.
+    let _other_operator = host.run_operator().await;
+    remote.create(KARMADA, path, json!({})).await;
+    remote.until_plane(path, "Failed", "operator of another cluster").await;
+    remote.delete(KARMADA, path).await;
+    remote.until_gone(KARMADA, path).await;
+    assert!(!remote.get(SECRET, "default/demo-karmada-cert").await.is_null());
+
     // As when their namespace is deleted, the Secret goes first.
     api.delete(SECRET, "default/host").await;
     api.delete(KARMADA, path).await;
@@ -182,7 +190,7 @@ async fn a_control_planes_objects_follow_its_spec_and_keep_its_authorities() {
     let etcd = api.get(STATEFUL_SET, "planes/karmada-etcd").await;
     assert_eq!(
         json!([container(&etcd)["image"], etcd["spec"]["updateStrategy"]["type"]]),
-        json!(["mirror.example/k8s/etcd:3.6.8-0", "OnDelete"])
+        json!(["mirror.example/k8s/etcd:3.6.8-0", "RollingUpdate"])
     );
     api.patch_status(
         STATEFUL_SET,
@@ -191,6 +199,12 @@ async fn a_control_planes_objects_follow_its_spec_and_keep_its_authorities() {
     )
     .await;
     let server = api.until_present(DEPLOYMENT, "planes/karmada-apiserver").await;
+    let etcd = api.get(STATEFUL_SET, "planes/karmada-etcd").await;
+    assert_eq!(etcd["spec"]["updateStrategy"]["type"], "OnDelete", "once it holds data");
+    assert_eq!(
+        container(&server)["securityContext"]["capabilities"]["add"],
+        json!(["NET_BIND_SERVICE"])
+    );
     let pod = &server["spec"]["template"];
     assert!(items(&container(&server)["command"]).contains(&"--v=$$(X)".into()));
     assert_eq!(
@@ -215,6 +229,10 @@ async fn a_control_planes_objects_follow_its_spec_and_keep_its_authorities() {
     operator = plane.run_pod(OPERATOR).await;
     pause(3).await;
     assert_eq!(plane.operator_writes(), writes);
+
+    let mut backup = api.get(SECRET, "planes/karmada-cert").await;
+    backup["metadata"]["resourceVersion"] = Value::Null;
+    api.create(SECRET, "planes/backup", backup).await;
 
     // Drift, in the two objects that agents depend on.
     let url = async || api.secret("planes/karmada-admin-config").await.access().route.server;
@@ -265,12 +283,16 @@ async fn a_control_planes_objects_follow_its_spec_and_keep_its_authorities() {
     until("the custom authority", store, |store| store.text("ca.crt") == custom.own().certificate)
         .await;
 
+    api.patch(KARMADA, path, json!({"spec": {"customCertificate": null}})).await;
+    until("the first authority", store, |store| store.text("ca.key") == first.text("ca.key")).await;
+
     // With nothing to restore it from, a lost store is reported and never made anew.
     operator.process.terminate();
     api.delete(SECRET, "planes/karmada-cert").await;
     let _operator = plane.run_pod(OPERATOR).await;
     api.until_plane(path, "Failed", "it is missing, though").await;
-    let left = names(&api, "planes").await;
+    let mut left = names(&api, "planes").await;
+    assert!(left.remove("Secret karmada-admin-config") && left.contains("Secret backup"));
     api.patch(KARMADA, path, json!({"metadata": {"labels": {KEEP: "true"}}})).await;
     api.delete(KARMADA, path).await;
     api.until_gone(KARMADA, path).await;

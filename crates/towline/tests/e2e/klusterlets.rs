@@ -202,7 +202,7 @@ async fn an_agent_with_several_hubs_takes_the_first_that_works() {
         json!({"metadata": {"labels": {"towline.dev/owner": owner}}}),
     )
     .await;
-    api.until_gone(ACCOUNT, "default/forged").await;
+    pause(2).await;
     assert!(api.get(SECRET, &format!("{AGENT}/first")).await.is_null());
 
     let of_a_cluster = json!({"metadata": {"labels": {"open-cluster-management.io/cluster-name": "edge"}, "annotations": {"towline.dev/created": "true"}}});

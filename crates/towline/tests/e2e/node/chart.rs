@@ -57,6 +57,7 @@ async fn helm_installs_the_operator_that_init_would() {
 
         assert_says(node.towline(&["uninstall", "--wait"]).await.err, "The operator stays");
         helm(&["uninstall", "towline", "--wait"]).await.ok();
+        node.towline(&["uninstall"]).await.ok();
         node.kubectl(&["delete", "namespace", "open-cluster-management"]).await;
         assert_eq!(traces(&node.kubeconfig).await, [""; 0]);
     })

@@ -237,6 +237,9 @@ async fn the_operators_pod_runs_three_etcd_members_under_a_custom_authority() {
         node.api.delete(POD, "default/trio-karmada-etcd-1").await;
         node.api.until(POD, "default/trio-karmada-etcd-1", |now| is_successor(now, &first)).await;
         until_settled(node, "default/trio").await;
+        let on_disk = json!({"etcd": {"local": {"volumeData": {"hostPath": {"path": "/var/lib/refused"}}}}});
+        node.api.create(KARMADA, "default/refused", json!({"spec": {"components": on_disk}})).await;
+        node.api.until_plane("default/refused", "Progressing", "violates PodSecurity").await;
         assert_says(node.towline(&["uninstall"]).await.err, "The operator stays");
     })
     .await;
