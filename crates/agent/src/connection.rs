@@ -152,7 +152,9 @@ impl Outlook {
                 () = stored.until(&key, |now| (now != held).then_some(())) => continue,
             };
             if is_bad_news {
-                sleep(SETTLE).await;
+                let is_over =
+                    |view: &Option<HubConnection>| view.as_ref().is_some_and(|v| v.hop.is_empty());
+                drop(tokio::time::timeout(SETTLE, views.wait_for(is_over)).await);
             }
             let view = views.borrow().clone();
             if !is_news(&view) {

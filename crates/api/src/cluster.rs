@@ -62,6 +62,15 @@ impl ManagedCluster {
         self.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default()
     }
 
+    pub fn claim(&self, name: &str) -> Option<&str> {
+        self.status
+            .as_ref()?
+            .cluster_claims
+            .iter()
+            .rfind(|claim| claim.name == name)
+            .map(|claim| &*claim.value)
+    }
+
     pub fn lease_duration(&self) -> std::time::Duration {
         let seconds = match self.spec.lease_duration_seconds {
             ..=0 => DEFAULT_LEASE_SECONDS,
@@ -94,6 +103,15 @@ pub struct Taint {
     /// When the taint was added. Timed tolerations count from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<Time>,
+}
+
+impl Taint {
+    /// As the hub sets it. One with that key and another effect or a value is an administrator's own.
+    pub fn says_unreachable(&self) -> bool {
+        self.key == UNREACHABLE_TAINT
+            && self.effect == TaintEffect::NoSelect
+            && self.value.is_empty()
+    }
 }
 
 /// What a taint means to a placement that doesn't tolerate it.

@@ -13,6 +13,9 @@ pub const PROGRESSING: &str = "Progressing";
 /// Labels that a cluster may change on itself, with commas between them.
 pub const AGENT_LABEL_KEYS_ANNOTATION: &str = "towline.dev/agent-label-keys";
 
+/// The hub's `--hold-decisions-above`.
+pub const HOLD_ANNOTATION: &str = "towline.dev/hold-decisions-above";
+
 /// How to run the hub.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(

@@ -94,6 +94,14 @@ impl Conditions {
         }
     }
 
+    /// For a condition that is there, and true, only while there is something to say.
+    pub fn flag(&mut self, type_: &str, reason: &str, message: Option<String>, now: Timestamp) {
+        match message {
+            Some(message) => self.set(Condition::new(type_, true, reason, message), now),
+            None => self.retain(|condition| condition.type_ != type_),
+        }
+    }
+
     pub fn retain(&mut self, keep: impl FnMut(&Condition) -> bool) {
         self.0.retain(keep);
     }

@@ -12,6 +12,8 @@ use crate::{
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
     karmada::Karmada,
     klusterlet::Klusterlet,
+    placement::{AddOnPlacementScore, Placement, PlacementDecision},
+    replica_set::{ManifestWorkReplicaSet, TemplateRevision},
     work::ManifestWork,
     work_status::AppliedManifestWork,
 };
@@ -22,7 +24,12 @@ pub fn hub_crds() -> Vec<CustomResourceDefinition> {
         crd::<ManagedCluster>(),
         crd::<ManagedClusterSet>(),
         crd::<ManagedClusterSetBinding>(),
+        crd::<Placement>(),
+        without_spec(crd::<PlacementDecision>()),
+        without_spec(crd::<AddOnPlacementScore>()),
         crd::<ManifestWork>(),
+        crd::<ManifestWorkReplicaSet>(),
+        crd::<TemplateRevision>(),
         crd::<ManagedClusterAddOn>(),
         crd::<ClusterManagementAddOn>(),
     ]
@@ -60,6 +67,19 @@ fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {
         root.required = None;
         drop_nullable(root);
     }
+    crd
+}
+
+/// The derive needs a spec, which these kinds don't have.
+fn without_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let roots = crd
+        .spec
+        .versions
+        .iter_mut()
+        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
+    roots
+        .filter_map(|root| root.properties.as_mut())
+        .for_each(|fields| drop(fields.remove("spec")));
     crd
 }
 

@@ -1,5 +1,7 @@
 //! Names that hub and agent must agree on, and the rules that Kubernetes sets for names.
 
+pub const MAX_LABEL_CHARS: usize = 63;
+
 pub const CLUSTER_NAME_LABEL: &str = "open-cluster-management.io/cluster-name";
 pub const ADDON_NAME_LABEL: &str = "open-cluster-management.io/addon-name";
 /// The part of a ManagedCluster's annotations that its agent may set.
@@ -101,7 +103,10 @@ pub fn is_label_value(value: &str) -> bool {
 
 fn is_word(word: &str, allowed: impl Fn(char) -> bool) -> bool {
     let edge = |c: char| c.is_ascii_alphanumeric();
-    word.len() <= 63 && word.starts_with(edge) && word.ends_with(edge) && word.chars().all(allowed)
+    word.len() <= MAX_LABEL_CHARS
+        && word.starts_with(edge)
+        && word.ends_with(edge)
+        && word.chars().all(allowed)
 }
 
 #[cfg(test)]

@@ -57,6 +57,14 @@ impl Amount {
         let binary = if self.nanos == 0 { other.binary } else { self.binary };
         Self { nanos: self.nanos.saturating_add(other.nanos), binary }
     }
+
+    /// The float that Kubernetes makes of this amount's canonical form, so however it was spelt.
+    pub fn approximate(self) -> f64 {
+        let units = [(NANOS, 1.0), (1_000_000, 1e-3), (1000, 1e-6)];
+        let (unit, scale) =
+            units.into_iter().find(|(unit, _)| self.nanos % unit == 0).unwrap_or((1, 1e-9));
+        (self.nanos / unit) as f64 * scale
+    }
 }
 
 impl FromStr for Amount {

@@ -30,19 +30,17 @@ pub struct Requirement {
 pub struct Matcher<'a>(&'a LabelSelector);
 
 impl LabelSelector {
+    /// For one that [`Self::matcher`] has passed, or where a wrong answer does no harm.
+    pub fn matches_unchecked(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self
+                .match_expressions
+                .iter()
+                .all(|term| term.is_met_by(labels.get(&term.key).map(String::as_str)))
+    }
+
     pub fn matcher(&self) -> Result<Matcher<'_>, String> {
-        for Requirement { key, operator, values } in &self.match_expressions {
-            match (operator.as_str(), values.is_empty()) {
-                ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
-                ("In" | "NotIn", true) => {
-                    return Err(format!("{operator} on {key:?} needs values"));
-                }
-                ("Exists" | "DoesNotExist", false) => {
-                    return Err(format!("{operator} on {key:?} takes no values"));
-                }
-                _ => return Err(format!("{operator:?} is not In, NotIn, Exists or DoesNotExist")),
-            }
-        }
+        self.match_expressions.iter().try_for_each(Requirement::check)?;
         let terms = || self.match_expressions.iter();
         let mut keys = self.match_labels.keys().chain(terms().map(|term| &term.key));
         let mut values = self.match_labels.values().chain(terms().flat_map(|term| &term.values));
@@ -58,17 +56,31 @@ impl LabelSelector {
 
 impl Matcher<'_> {
     pub fn matches(self, labels: &BTreeMap<String, String>) -> bool {
-        let meets = |term: &Requirement| {
-            let value = labels.get(&term.key);
-            match term.operator.as_str() {
-                "In" => value.is_some_and(|value| term.values.contains(value)),
-                "NotIn" => value.is_none_or(|value| !term.values.contains(value)),
-                "Exists" => value.is_some(),
-                _ => value.is_none(),
+        self.0.matches_unchecked(labels)
+    }
+}
+
+impl Requirement {
+    pub fn check(&self) -> Result<(), String> {
+        let Self { key, operator, values } = self;
+        match (operator.as_str(), values.is_empty()) {
+            ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => Ok(()),
+            ("In" | "NotIn", true) => Err(format!("{operator} on {key:?} needs values")),
+            ("Exists" | "DoesNotExist", false) => {
+                Err(format!("{operator} on {key:?} takes no values"))
             }
-        };
-        self.0.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.0.match_expressions.iter().all(meets)
+            _ => Err(format!("{operator:?} is not In, NotIn, Exists or DoesNotExist")),
+        }
+    }
+
+    pub fn is_met_by(&self, value: Option<&str>) -> bool {
+        let is_listed = |value| self.values.iter().any(|listed| listed == value);
+        match self.operator.as_str() {
+            "In" => value.is_some_and(is_listed),
+            "NotIn" => !value.is_some_and(is_listed),
+            "Exists" => value.is_some(),
+            _ => value.is_none(),
+        }
     }
 }
 

@@ -42,6 +42,25 @@ pub struct ManifestWorkSpec {
     pub executor: Option<Executor>,
 }
 
+impl ManifestWorkSpec {
+    /// The JSON merge patch that turns any spec into this one.
+    pub fn as_patch(&self) -> Value {
+        let mut patch = serde_json::json!(self);
+        for (parent, optional) in [
+            ("", &["workload", "deleteOption", "manifestConfigs", "executor"][..]),
+            ("/deleteOption", &["selectivelyOrphans", "ttlSecondsAfterFinished"]),
+            ("/deleteOption/selectivelyOrphans", &["orphaningRules"]),
+            ("/executor", &["subject"]),
+            ("/executor/subject", &["serviceAccount"]),
+        ] {
+            if let Some(fields) = patch.pointer_mut(parent).and_then(Value::as_object_mut) {
+                optional.iter().for_each(|&name| _ = fields.entry(name).or_insert(Value::Null));
+            }
+        }
+        patch
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
     /// Whole Kubernetes objects, of any kind.
@@ -292,4 +311,47 @@ pub struct ExecutorAccount {
     pub namespace: String,
     #[schemars(length(min = 1, max = 253), pattern("^[a-z0-9][-.a-z0-9]*$"))]
     pub name: String,
+}
+
+impl ResourceIdentifier {
+    /// Whether this, taken as a pattern, stands for the object `id`.
+    pub fn selects(&self, id: &Self) -> bool {
+        (&self.group, &self.resource) == (&id.group, &id.resource)
+            && matches(&self.namespace, &id.namespace)
+            && matches(&self.name, &id.name)
+    }
+}
+
+/// `*` stands for any run of characters.
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((prefix, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(prefix).and_then(|text| text.strip_suffix(suffix));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))
+        })
+        .is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_run() {
+        for (pattern, text, expected) in [
+            ("*", "", true),
+            ("web", "web-1", false),
+            ("web-*", "web-1", true),
+            ("*-db-*-a", "x-db-y-a", true),
+            ("a*a", "a", false),
+            ("a*b*c", "acb", false),
+            ("a.c", "abc", false),
+        ] {
+            assert_eq!(matches(pattern, text), expected, "{pattern} {text}");
+        }
+    }
 }

@@ -34,7 +34,7 @@ pub use link::{Link, Settings};
 pub use proxy_url::ProxyUrl;
 pub use route::{Route, ServerUrl};
 pub use tls::{crypto_provider, only_certificates};
-pub use yaml::to_yaml;
+pub use yaml::{from_yaml, to_yaml};
 
 /// A poisoned lock holds nothing half-made here, so it is used as it is.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -57,6 +57,16 @@ pub enum Health {
     Failing(RequestError),
 }
 
+/// A part of a projection that is kept current, and whose change is no event.
+#[derive(Debug)]
+pub struct Quiet<T>(pub T);
+
+impl<T> PartialEq for Quiet<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 /// The watch stops when the last clone is dropped.
 pub struct Cache<T> {
     shared: Arc<Shared<T>>,
@@ -159,6 +169,24 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
             .iter()
             .filter_map(|(key, e)| Some((key.clone(), e.value.clone()?)))
             .collect()
+    }
+
+    pub fn values(&self) -> Vec<Arc<T>> {
+        lock(&self.shared.store)
+            .entries()
+            .values()
+            .filter_map(|entry| entry.value.clone())
+            .collect()
+    }
+
+    /// `visit` must not use this cache.
+    pub fn each(&self, mut visit: impl FnMut(&Key, &T)) {
+        let store = lock(&self.shared.store);
+        store
+            .entries()
+            .iter()
+            .filter_map(|(key, entry)| Some((key, entry.value.as_deref()?)))
+            .for_each(|(key, value)| visit(key, value));
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<(Key, Arc<T>)> {

@@ -39,6 +39,19 @@ pub fn map_at<'a>(mut value: &'a mut Value, path: &[&str]) -> &'a mut Map<String
     }
 }
 
+/// As a server stores it: a field with no value is no field.
+pub fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, field)| !field.is_null())
+            .map(|(name, field)| (name, without_nulls(field)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
 /// Whether `live` has every field that `wanted` sets, with the same value. A list must match item
 /// by item. Servers drop nulls and empty collections, so those match their absence.
 pub fn covers(live: &Value, wanted: &Value) -> bool {

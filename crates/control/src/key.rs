@@ -50,3 +50,16 @@ impl fmt::Display for Key {
         }
     }
 }
+
+/// The name itself if it fits, and else its start with a digest of the whole.
+pub fn shorten(name: &str, most: usize) -> String {
+    if name.len() <= most {
+        return name.to_owned();
+    }
+    let start: String = name.chars().take(most.saturating_sub(9)).collect();
+    format!(
+        "{}-{}",
+        start.trim_end_matches(['.', '-']),
+        crate::json::sha256_hex(name).chars().take(8).collect::<String>()
+    )
+}

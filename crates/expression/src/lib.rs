@@ -6,6 +6,7 @@ pub mod jq;
 pub mod jsonpath;
 mod location;
 mod metering;
+mod names;
 mod scanner;
 
 pub use location::{Budget, Found, Location, Segment};

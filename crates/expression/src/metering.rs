@@ -10,7 +10,7 @@ use kube_cel::cel::{
     Context, ExecutionError, Value,
     common::ast::{
         CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue,
-        operators::{INDEX, OPT_INDEX, OPT_SELECT},
+        operators::{EQUALS, IN, INDEX, NOT_EQUALS, OPT_INDEX, OPT_SELECT},
     },
 };
 
@@ -23,6 +23,7 @@ const MAX_TIME: Duration = Duration::from_secs(5);
 /// No user can write these names.
 const CHARGE: &str = "@charge";
 const AT_MOST: &str = "@atMost";
+const COMPARABLE: &str = "@comparable";
 
 /// Functions whose work is not linear in their input, with the most that each operand may be, the
 /// receiver first: a number's value, or a length.
@@ -68,6 +69,7 @@ impl Meter {
                 .then(|| format!("{limit} for an operand of this function"));
             bounding.charge(0, excess).map(|()| value)
         });
+        context.add_function(COMPARABLE, |value: Value| Ok::<_, ExecutionError>(comparable(value)));
         meter
     }
 
@@ -84,6 +86,11 @@ impl Meter {
             .exceeded
             .as_ref()
             .map_or(Ok(()), |limit| Err(ExecutionError::function_error(CHARGE, limit)))
+    }
+
+    pub(crate) fn renew(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
+            Reading { cost: 0, started: Instant::now(), exceeded: None };
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
@@ -103,6 +110,18 @@ fn size(value: &Value) -> usize {
             .and_then(|o| o.value())
             .map_or(0, size),
         _ => 0,
+    }
+}
+
+/// In CEL `1.0 == 1`, and `parseJSON` gives only doubles. The interpreter compares like types alone.
+fn comparable(value: Value) -> Value {
+    match value {
+        Value::Float(number) if (number as i64) as f64 == number => Value::Int(number as i64),
+        Value::UInt(number) => number.try_into().map_or(value, Value::Int),
+        Value::List(items) => {
+            Value::List(Arc::new(items.iter().cloned().map(comparable).collect()))
+        }
+        other => other,
     }
 }
 
@@ -164,11 +183,15 @@ pub(crate) fn instrument(node: &mut IdedExpr, depth: usize) -> Result<(), Error>
             // `sets.contains` compares every pair; a string's `contains` does not.
             let limits =
                 if in_namespace && call.func_name == "contains" { &[2048; 3] } else { limits };
+            let compares = [EQUALS, NOT_EQUALS, IN].contains(&&*call.func_name);
             let operands = call.target.as_deref_mut().into_iter().chain(&mut call.args);
             for (index, operand) in operands.enumerate().skip(in_namespace.into()) {
                 inner(operand)?;
                 if let Some(limit) = limits.get(index) {
                     wrap(operand, AT_MOST, Some(*limit));
+                }
+                if compares {
+                    wrap(operand, COMPARABLE, None);
                 }
             }
         }
@@ -195,7 +218,7 @@ fn select_by_index(node: &mut IdedExpr) {
     }
 }
 
-const NAMESPACES: [&str; 9] =
+pub(crate) const NAMESPACES: [&str; 9] =
     ["base64", "format", "ip", "jsonpatch", "lists", "math", "optional", "sets", "strings"];
 
 fn wrap(node: &mut IdedExpr, function: &str, limit: Option<i64>) {

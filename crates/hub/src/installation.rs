@@ -33,8 +33,8 @@ pub async fn run(client: &Client, options: &Options) -> Result<(), Failure> {
 
 /// Install them before the CRDs, so that those kinds are never served unguarded.
 pub fn policies(options: &Options) -> Vec<Manifest> {
-    let works = work::admission::works(options.guard_default_executor);
-    let all = admission::policies(&options.agent_label_keys).into_iter().chain([works]);
+    let works = work::admission::policies(options.guard_default_executor);
+    let all = admission::policies(&options.agent_label_keys).into_iter().chain(works);
     all.flat_map(|(policy, binding)| [Manifest::of(&policy), Manifest::of(&binding)]).collect()
 }
 
@@ -66,7 +66,7 @@ pub fn cluster_rules() -> Vec<PolicyRule> {
         named(rule(certificates, "signers", &["approve"]), &[names::CLIENT_SIGNER]),
         rule(register, "managedclusters/accept", &["update"]),
         rule(register, "managedclusters/clientcertificates", &["renew"]),
-        // It creates clusters and bindings only in dry runs, to see that its policies are in force.
+        // It creates clusters, bindings and replica sets only in dry runs, to see that its policies are in force.
         rule(cluster, "managedclusters managedclustersets managedclustersetbindings", read_create),
         rule(cluster, "managedclusters managedclusters/status", &["patch", "update"]),
         rule(cluster, "managedclustersets managedclustersets/status", &["patch"]),
@@ -74,7 +74,14 @@ pub fn cluster_rules() -> Vec<PolicyRule> {
         rule(cluster, "managedclustersets/join", &["create"]),
         rule(addon, "managedclusteraddons", &[READ, &["patch", "delete"]].concat()),
         rule(addon, "managedclusteraddons/status", &["patch"]),
-        rule(work, "manifestworks", READ_WRITE),
+        rule(work, "manifestworks", &[READ_WRITE, &["execute-as"]].concat()),
+        rule(cluster, "placements addonplacementscores", READ),
+        rule(cluster, "placements/status placementdecisions/status", &["patch"]),
+        rule(cluster, "placements/finalizers", &["update"]),
+        rule(cluster, "placementdecisions", READ_WRITE),
+        rule(work, "manifestworkreplicasets", &["get", "list", "watch", "create", "patch"]),
+        rule(work, "manifestworkreplicasets/status", &["patch"]),
+        rule("towline.dev", "templaterevisions", READ_WRITE),
     ]
 }
 

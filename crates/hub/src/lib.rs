@@ -2,9 +2,12 @@
 //! how a cluster applies its work.
 
 pub mod admin;
+mod fleet;
 pub mod installation;
+mod placement;
 
 mod registration;
+mod rollout;
 mod selection;
 mod work;
 
@@ -12,8 +15,11 @@ use std::{collections::BTreeMap, convert::Infallible};
 
 use futures::{FutureExt, future};
 use kube::Client;
+pub use placement::explain::{ExplainError, Explanation, Reasons, explain};
 pub use selection::{Controller, Controllers};
-use towline_control::{persist, vitals};
+use towline_control::persist;
+
+use self::fleet::Fleet;
 
 /// Holds the hub's own records.
 pub const NAMESPACE: &str = "open-cluster-management-hub";
@@ -31,6 +37,8 @@ pub struct Options {
     pub guard_default_executor: bool,
     /// Put on the namespace and roles of every cluster.
     pub labels: BTreeMap<String, String>,
+    /// Placements keep their clusters when over this share of the fleet turns unreachable at once.
+    pub hold_percent: u8,
 }
 
 /// Runs the hub until the future is dropped. A server that is away is waited for.
@@ -39,11 +47,23 @@ pub async fn run(client: Client, options: Options) -> Infallible {
         persist(|| installation::run(&client, &options)).await;
         tracing::info!("CRDs, roles and admission policies are installed");
     }
-    // Registration says so itself, once its policies are in force and its caches are full.
-    vitals::set_ready(!options.controllers.iter().any(|c| c == Controller::Registration));
+    let fleet = Fleet::new(client, options.controllers.iter().count() + 1);
+    fleet.note_started();
     let controllers = options.controllers.iter().map(|controller| match controller {
-        Controller::Registration => registration::run(&client, &options).boxed_local(),
-        Controller::WorkTtl => work::expiry::run(&client).boxed_local(),
+        Controller::Registration => registration::run(&fleet, &options).boxed_local(),
+        Controller::WorkTtl => work::expiry::run(&fleet).boxed_local(),
+        Controller::Placement => placement::run(&fleet, options.hold_percent).boxed_local(),
+        Controller::Rollout => rollout::run(&fleet).boxed_local(),
     });
     future::select_all(controllers.chain([future::pending().boxed_local()])).await.0
+}
+
+/// Reads a value for [`Options::hold_percent`].
+pub fn percent(text: &str) -> Result<u8, &'static str> {
+    text.trim()
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent| *percent <= 100)
+        .ok_or("expected a percentage from 0 to 100")
 }

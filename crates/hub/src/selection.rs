@@ -6,10 +6,16 @@ use std::str::FromStr;
 pub enum Controller {
     Registration,
     WorkTtl,
+    Placement,
+    Rollout,
 }
 
-const ALL: [(&str, Controller); 2] =
-    [("registration", Controller::Registration), ("work-ttl", Controller::WorkTtl)];
+const ALL: [(&str, Controller); 4] = [
+    ("registration", Controller::Registration),
+    ("work-ttl", Controller::WorkTtl),
+    ("placement", Controller::Placement),
+    ("rollout", Controller::Rollout),
+];
 
 /// Parsed from a list such as `*,-name`. The default is all.
 #[derive(Clone, Debug, PartialEq, Eq)]

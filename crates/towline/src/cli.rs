@@ -4,7 +4,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use towline_connect::Selection;
 
-use crate::{accept, agent, get, hub, install, logs, operator, output::say, remove};
+use crate::{
+    accept, agent, explain, get, hub, install, logs, operator, output::say, remove, rollout,
+};
 
 /// Manage a fleet of Kubernetes clusters from one hub, also through proxies.
 #[derive(Parser)]
@@ -45,6 +47,10 @@ enum Command {
     Remove(remove::Args),
     /// List clusters or works
     Get(get::Args),
+    /// Say why a Placement chooses the clusters that it does
+    Explain(explain::Args),
+    /// Follow, pause, resume or undo a ManifestWorkReplicaSet's rollout
+    Rollout(rollout::Args),
     /// Run the hub's controllers
     Hub(hub::Args),
     /// Run the agent that joins this cluster to a hub and applies its work
@@ -77,6 +83,8 @@ impl Cli {
             Command::Deny(args) => args.run(&selection.load()?.link().client()).await,
             Command::Remove(args) => args.run(&selection.load()?.link().client()).await,
             Command::Get(args) => args.run(&selection.load()?.link().client()).await,
+            Command::Explain(args) => args.run(&selection.load()?).await,
+            Command::Rollout(args) => args.run(&selection.load()?).await,
             Command::Crds => towline_api::all_crds().iter().try_for_each(|crd| {
                 say!(
                     "---\n{}",

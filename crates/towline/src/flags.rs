@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 use jiff::SignedDuration;
 use towline_agent::Pairs;
 use towline_api::names;
+use towline_connect::Access;
 
 /// Ten years is as good as for ever, and safe to add to any instant.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -40,6 +41,20 @@ pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
     names::is_dns_label(text)
         .then(|| text.to_owned())
         .ok_or("expected at most 63 lower-case letters, digits and inner hyphens")
+}
+
+#[derive(clap::Args)]
+#[group(id = "in-namespace")]
+pub(crate) struct Namespace {
+    /// The namespace [default: the context's]
+    #[arg(long, short, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
+}
+
+impl Namespace {
+    pub(crate) fn or_that_of<'a>(&'a self, access: &'a Access) -> &'a str {
+        self.namespace.as_deref().or(access.namespace.as_deref()).unwrap_or("default")
+    }
 }
 
 /// The text of a file that a flag names, without a byte order mark.

@@ -12,7 +12,7 @@ pub(crate) struct Args {
     /// Don't install CRDs, roles and admission policies; wait for them to be in force
     #[arg(long)]
     no_install: bool,
-    /// Which of registration and work-ttl to run: `*` is all, NAME adds one and -NAME leaves one out
+    /// Which of registration, work-ttl, placement and rollout to run: `*` is all, NAME adds one and -NAME leaves one out
     #[arg(long, default_value = "*", value_name = "LIST", allow_hyphen_values = true)]
     controllers: Controllers,
     /// Users whose clusters are accepted with no person's approval
@@ -29,6 +29,9 @@ pub(crate) struct Args {
     /// Labels for the namespace and roles of every cluster
     #[arg(long, value_name = "KEY=VALUE,...")]
     labels: Vec<Pairs>,
+    /// When over this share of the available clusters turn unreachable at once, Placements keep them. 100 is never
+    #[arg(long, value_name = "PERCENT", default_value = "50", value_parser = towline_hub::percent)]
+    hold_decisions_above: u8,
     /// NilExecutorValidating (default false)
     #[arg(long, value_name = "NAME=BOOL,...")]
     feature_gates: Vec<Pairs>,
@@ -37,7 +40,8 @@ pub(crate) struct Args {
 }
 
 /// OCM's gates for what Towline always does.
-const ALWAYS_ON: [&str; 4] = [
+const ALWAYS_ON: [&str; 5] = [
+    "ManifestWorkReplicaSet",
     "CleanUpCompletedManifestWork",
     "DefaultClusterSet",
     "ManagedClusterAutoApproval",
@@ -61,6 +65,7 @@ impl Args {
         let options = Options {
             guard_default_executor,
             install: !self.no_install,
+            hold_percent: self.hold_decisions_above,
             controllers: self.controllers,
             auto_approved_users: self.auto_approved_csr_users,
             agent_label_keys: self.agent_label_keys,

@@ -3,6 +3,8 @@
 mod accept;
 mod agent;
 mod cli;
+mod documents;
+mod explain;
 mod flags;
 mod get;
 mod hub;
@@ -11,6 +13,7 @@ mod logs;
 mod operator;
 mod output;
 mod remove;
+mod rollout;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod service;

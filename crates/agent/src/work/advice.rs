@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towline_api::work::{DeletePolicy, ManifestWorkSpec, ResourceIdentifier};
 
-use super::target::{self, Target};
+use super::target::Target;
 
 const HOW_TO_MATCH: &str = "check its group, plural resource, namespace and name";
 
@@ -21,7 +21,7 @@ pub(super) fn unused_options<'a>(
     let objects: BTreeSet<_> = targets.iter().map(Target::id).chain(releasing.cloned()).collect();
     let configs = spec.manifest_configs.iter().enumerate();
     let unmatched = configs.filter(|(_, config)| {
-        !objects.iter().any(|object| target::selects(&config.resource_identifier, object))
+        !objects.iter().any(|object| config.resource_identifier.selects(object))
     });
     let mut advice: Vec<_> = unmatched
         .map(|(index, _)| format!("manifestConfigs[{index}] matches no manifest; {HOW_TO_MATCH}"))

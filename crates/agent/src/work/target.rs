@@ -156,7 +156,7 @@ pub(super) fn options<'a>(
     id: &ResourceIdentifier,
 ) -> ManifestOptions<'a> {
     let configs =
-        || spec.manifest_configs.iter().filter(|config| selects(&config.resource_identifier, id));
+        || spec.manifest_configs.iter().filter(|config| config.resource_identifier.selects(id));
     ManifestOptions {
         strategy: configs().find_map(|config| config.update_strategy.clone()).unwrap_or_default(),
         feedback: configs()
@@ -177,46 +177,11 @@ pub(super) fn options<'a>(
     }
 }
 
-pub(super) fn selects(pattern: &ResourceIdentifier, id: &ResourceIdentifier) -> bool {
-    (&pattern.group, &pattern.resource) == (&id.group, &id.resource)
-        && matches(&pattern.namespace, &id.namespace)
-        && matches(&pattern.name, &id.name)
-}
-
-/// `*` stands for any run of characters.
-fn matches(pattern: &str, text: &str) -> bool {
-    let Some((prefix, rest)) = pattern.split_once('*') else {
-        return pattern == text;
-    };
-    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text.strip_prefix(prefix).and_then(|text| text.strip_suffix(suffix));
-    inner
-        .and_then(|inner| {
-            middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))
-        })
-        .is_some()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn a_star_stands_for_any_run() {
-        for (pattern, text, expected) in [
-            ("*", "", true),
-            ("web", "web-1", false),
-            ("web-*", "web-1", true),
-            ("*-db-*-a", "x-db-y-a", true),
-            ("a*a", "a", false),
-            ("a*b*c", "acb", false),
-            ("a.c", "abc", false),
-        ] {
-            assert_eq!(matches(pattern, text), expected, "{pattern} {text}");
-        }
-    }
 
     #[test]
     fn each_option_comes_from_the_first_entry_that_sets_it() {

@@ -94,13 +94,9 @@ pub(super) struct Context {
 
 impl Document {
     /// Several YAML documents in one file are merged, unless they disagree.
-    pub(super) fn parse(mut bytes: &[u8]) -> Result<Self, String> {
-        let mut options = serde_saphyr::Options::default();
-        // A snippet would quote the lines around an error, and a token with them.
-        options.with_snippet = false;
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
         let mut merged = Self::default();
-        for value in serde_saphyr::read_with_options::<_, Value>(&mut bytes, options) {
-            let mut value = value.map_err(|error| format!("is not valid YAML: {error}"))?;
+        for mut value in crate::from_yaml(bytes)? {
             drop_nulls(&mut value);
             merged.add(typed(value)?)?;
         }

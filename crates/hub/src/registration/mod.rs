@@ -18,29 +18,29 @@ mod sets;
 use std::{convert::Infallible, sync::Arc};
 
 use jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use kube::ResourceExt;
 use towline_api::{Condition, cluster::ManagedCluster};
-use towline_control::{Cache, Failure, Key, Queue, Scope, Step, persist, vitals};
+use towline_control::{Cache, Failure, Key, Queue, Scope, Step, persist};
 
 pub(crate) use self::access::denied;
 use self::{access::Access, approval::Approval, liveness::Liveness, marks::Marks, sets::Sets};
-use crate::Options;
+use crate::{Options, fleet::Fleet};
 
 /// Reconciles in flight for each queue.
 const WORKERS: usize = 16;
 
-pub(crate) async fn run(client: &Client, options: &Options) -> Infallible {
+pub(crate) async fn run(fleet: &Fleet, options: &Options) -> Infallible {
+    let client = &fleet.client;
     persist(|| admission::check_in_force(client)).await;
-    let clusters = Cache::of(client, Scope::default());
+    let clusters = fleet.clusters().clone();
     let addons = Cache::of(client, Scope::default());
     let approval = Approval::new(client, &clusters, &options.auto_approved_users);
     let access = Access::new(client, &clusters, &approval, &options.labels);
     let liveness = Liveness::new(client, &clusters);
     let marks = Marks { clusters: &clusters, addons: &addons, holders: &approval.holders };
-    let sets = Sets::new(client, &clusters);
+    let sets = Sets::new(fleet);
     tokio::join!(clusters.synced(), addons.synced(), approval.synced());
-    tracing::info!("the hub is running");
-    vitals::set_ready(true);
+    fleet.note_started();
     tokio::select! {
         never = approval.run() => never,
         never = access.run() => never,

@@ -4,7 +4,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use jiff::Timestamp;
-use kube::{Client, Resource, ResourceExt};
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 use towline_api::{
     Condition,
@@ -15,9 +15,10 @@ use towline_api::{
     },
     selector::LabelSelector,
 };
-use towline_control::{Cache, Failure, Key, Next, Queue, Scope, Step, json};
+use towline_control::{Cache, Failure, Key, Next, Queue, Step, json};
 
 use super::{WORKERS, by_name, wake};
+use crate::fleet::Fleet;
 
 const AUTO_UPDATE: &str = "cluster.open-cluster-management.io/autoupdate";
 const EMPTY: &str = "ClusterSetEmpty";
@@ -30,11 +31,11 @@ pub(super) struct Sets<'a> {
 }
 
 impl<'a> Sets<'a> {
-    pub(super) fn new(client: &Client, clusters: &'a Cache<ManagedCluster>) -> Self {
+    pub(super) fn new(fleet: &'a Fleet) -> Self {
         Self {
-            clusters,
-            sets: Cache::of(client, Scope::default()),
-            bindings: Cache::of(client, Scope::default()),
+            clusters: fleet.clusters(),
+            sets: fleet.sets().clone(),
+            bindings: fleet.bindings().clone(),
         }
     }
 

@@ -1,9 +1,9 @@
 //! What makes a work valid, and who may name an executor.
 
 use k8s_openapi::api::admissionregistration::v1::MatchCondition;
-use kube::Client;
+use kube::{Client, Resource};
 use serde_json::json;
-use towline_api::work::ManifestWork;
+use towline_api::{replica_set::ManifestWorkReplicaSet, work::ManifestWork};
 use towline_control::{
     Failure,
     policy::{Policy, forbidden, invalid, policy, refuses, variable},
@@ -12,6 +12,7 @@ use towline_control::{
 use crate::NAMESPACE;
 
 const WORKS: &str = "manifestworks.towline.dev";
+const REPLICA_SETS: &str = "manifestworkreplicasets.towline.dev";
 /// CEL can find twins only by comparing every pair. In a larger work, the agent reports them.
 const MAX_COMPARED: usize = 200;
 
@@ -24,16 +25,43 @@ pub(crate) async fn check_in_force(client: &Client) -> Result<(), Failure> {
     .await
 }
 
-pub(crate) fn works(guard_default_executor: bool) -> Policy {
+pub(crate) async fn check_replica_sets_in_force(client: &Client) -> Result<(), Failure> {
+    let empty = json!({ "metadata": { "namespace": NAMESPACE, "name": "empty" }, "spec": { "placementRefs": [{ "name": "none" }] } });
+    refuses::<ManifestWorkReplicaSet>(client, REPLICA_SETS, empty).await
+}
+
+/// The hub writes a replica set's works with its own rights, so its author is checked as a work's
+/// is: also when it names other Placements, and so other clusters.
+pub(crate) fn policies(guard_default_executor: bool) -> [Policy; 2] {
+    [
+        for_works::<ManifestWork>(WORKS, "?spec", None, guard_default_executor),
+        for_works::<ManifestWorkReplicaSet>(
+            REPLICA_SETS,
+            "?spec.?manifestWorkTemplate",
+            Some("?spec.?placementRefs"),
+            guard_default_executor,
+        ),
+    ]
+}
+
+/// `spec` is where a `K` holds a work's spec.
+fn for_works<K: Resource<DynamicType = ()>>(
+    name: &str,
+    spec: &str,
+    also_checked: Option<&str>,
+    guard_default_executor: bool,
+) -> Policy {
     let variables = vec![
-        variable("manifests", "object.?spec.?workload.?manifests.orValue([])"),
+        variable("manifests", &format!("object.{spec}.?workload.?manifests.orValue([])")),
         variable(
             "ids",
             "variables.manifests.map(m, [m.apiVersion, m.kind, m.?metadata.?namespace.orValue(''), m.?metadata.?name.orValue('')].map(part, string(part)).join('/'))",
         ),
         variable(
             "account",
-            "object.?spec.?executor.?subject.?serviceAccount.orValue({'namespace': '', 'name': 'klusterlet-work-sa'})",
+            &format!(
+                "object.{spec}.?executor.?subject.?serviceAccount.orValue({{'namespace': '', 'name': 'klusterlet-work-sa'}})"
+            ),
         ),
     ];
     let validations = vec![
@@ -50,18 +78,24 @@ pub(crate) fn works(guard_default_executor: bool) -> Policy {
         ),
         forbidden(
             &format!(
-                "!({guard_default_executor} || object.?spec.?executor.hasValue()) || \
+                "!({guard_default_executor} || object.{spec}.?executor.hasValue()) || \
                  authorizer.group('work.open-cluster-management.io').resource('manifestworks').namespace(request.namespace)\
                  .name('system:serviceaccount:' + variables.account['namespace'] + ':' + variables.account.name).check('execute-as').allowed()"
             ),
             "this needs execute-as on manifestworks, for the name system:serviceaccount:<namespace>:<name> of the work's executor",
         ),
     ];
-    let (mut policy, binding) = policy::<ManifestWork>(WORKS, variables, validations);
+    let (mut policy, binding) = policy::<K>(name, variables, validations);
     // New manifests act with the executor's rights too, so any change to them is checked. An
     // agent's finalizer and a change of deletion policy are not.
-    let changes = ["workload", "manifestConfigs", "executor"]
-        .map(|field| format!("object.?spec.?{field} != oldObject.?spec.?{field}"));
+    let fields =
+        ["workload", "manifestConfigs", "executor"].map(|field| format!("{spec}.?{field}"));
+    let changes: Vec<_> = fields
+        .iter()
+        .map(String::as_str)
+        .chain(also_checked)
+        .map(|field| format!("object.{field} != oldObject.{field}"))
+        .collect();
     let expression = format!("oldObject == null || {}", changes.join(" || "));
     policy.spec.get_or_insert_default().match_conditions =
         Some(vec![MatchCondition { name: "contents-change".into(), expression }]);

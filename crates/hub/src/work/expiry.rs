@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 
 use jiff::{SignedDuration, Timestamp};
-use kube::Client;
+
 use serde_json::{Value, json};
 use towline_api::{work::ManifestWork, work_status::COMPLETE};
 use towline_control::{Cache, Key, Next, Objects, Queue, Scope, Step, json};
+
+use crate::fleet::Fleet;
 
 /// A replica set would only make its work again.
 const NOT_OF_A_REPLICA_SET: &str = "!work.open-cluster-management.io/manifestworkreplicaset";
@@ -19,10 +21,10 @@ struct Expiry {
     version: String,
 }
 
-pub(crate) async fn run(client: &Client) -> Infallible {
+pub(crate) async fn run(fleet: &Fleet) -> Infallible {
     let scope = Scope::labels(NOT_OF_A_REPLICA_SET);
     let works =
-        Cache::start(Objects::of::<ManifestWork>(client), scope, |work| Some(expiry(&work)));
+        Cache::start(Objects::of::<ManifestWork>(&fleet.client), scope, |work| Some(expiry(&work)));
     let queue = Queue::default();
     let waker = queue.clone();
     works.on_change(move |key, _, new| {
@@ -46,6 +48,8 @@ pub(crate) async fn run(client: &Client) -> Infallible {
         tracing::info!(work = %key, "deleted, since it is complete and its TTL has passed");
         Ok(Next::Idle)
     };
+    works.synced().await;
+    fleet.note_started();
     queue.run("work expiry", WORKERS, reconcile).await
 }
 

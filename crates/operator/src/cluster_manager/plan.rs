@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::PodSpec;
 use kube::ResourceExt;
 use towline_api::{
     cluster_manager::{
-        AGENT_LABEL_KEYS_ANNOTATION, ClusterManager, ClusterManagerSpec, HubMode, WorkDriver,
+        AGENT_LABEL_KEYS_ANNOTATION, ClusterManager, ClusterManagerSpec, HOLD_ANNOTATION, HubMode,
+        WorkDriver,
     },
     names,
     operator::AuthType,
@@ -23,6 +24,7 @@ use crate::{
 pub(super) struct Plan<'a> {
     name: String,
     spec: &'a ClusterManagerSpec,
+    hold: Option<u8>,
     pub(super) gates: Gates,
     pub(super) hub: towline_hub::Options,
     pub(super) ignored: Vec<String>,
@@ -84,7 +86,14 @@ impl<'a> Plan<'a> {
             guard_default_executor,
             ..Default::default()
         };
-        Ok(Self { name, spec, gates, hub, ignored })
+        let hold = manager
+            .annotations()
+            .get(HOLD_ANNOTATION)
+            .map(|text| towline_hub::percent(text))
+            .transpose();
+        let hold =
+            hold.map_err(|problem| format!("the annotation {HOLD_ANNOTATION}: {problem}"))?;
+        Ok(Self { name, spec, hold, gates, hub, ignored })
     }
 
     /// The account of the hub's pods, and its rights.
@@ -110,7 +119,11 @@ impl<'a> Plan<'a> {
             .map(|user| format!("--auto-approved-csr-users={user}"));
         let program = Program {
             selector: BTreeMap::from([("app".into(), "clustermanager-hub".into())]),
-            args: ["hub".into(), "--no-install".into()].into_iter().chain(users).collect(),
+            args: ["hub".into(), "--no-install".into()]
+                .into_iter()
+                .chain(users)
+                .chain(self.hold.map(|percent| format!("--hold-decisions-above={percent}")))
+                .collect(),
             account: &key.name,
             key: key.clone(),
             setting,
@@ -131,8 +144,8 @@ fn gates(spec: &ClusterManagerSpec) -> Gates {
     let work = Known {
         field: "workConfiguration",
         switchable: "NilExecutorValidating",
-        always_on: "CleanUpCompletedManifestWork",
-        never_on: "CloudEventsDrivers ManifestWorkReplicaSet",
+        always_on: "CleanUpCompletedManifestWork ManifestWorkReplicaSet",
+        never_on: "CloudEventsDrivers",
     };
     let absent = |field, never_on| Known { field, switchable: "", always_on: "", never_on };
     Gates::sort([

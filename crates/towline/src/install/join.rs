@@ -11,7 +11,7 @@ use towline_api::{
     names::{self, AGENT_PREFIX, BOOTSTRAP_SECRET},
 };
 use towline_connect::{Access, Kubeconfig, Selection};
-use towline_control::{Key, Manifest, Objects, Step, install, json};
+use towline_control::{Key, Manifest, Objects, Step, install, shorten};
 use towline_operator::{
     klusterlet::Layout,
     ocm,
@@ -221,7 +221,8 @@ impl Args {
                 self.managed_cluster_kubeconfig.is_some(),
                 "--mode hosted needs --managed-cluster-kubeconfig"
             );
-            let name = hosted_name(cluster);
+            // It has to follow `open-cluster-management-` in the 57 characters of `spec.namespace`.
+            let name = shorten(&format!("klusterlet-{cluster}"), 33);
             klusterlet.spec.namespace = format!("open-cluster-management-{name}");
             (klusterlet.metadata.name, klusterlet.spec.deploy_option.mode) =
                 (Some(name), "SingletonHosted".into());
@@ -265,15 +266,6 @@ impl Args {
             Some(marked(data.into_secret(&Key::new(&layout.agent_namespace, name))))
         };
         Ok(kubeconfigs.into_iter().filter_map(secret).collect())
-    }
-}
-
-/// Short enough to follow `open-cluster-management-` in the 57 characters of `spec.namespace`.
-fn hosted_name(cluster: &str) -> String {
-    let start = |text: &str, count| text.chars().take(count).collect::<String>();
-    match cluster.len() {
-        ..=22 => format!("klusterlet-{cluster}"),
-        _ => format!("klusterlet-{}-{}", start(cluster, 13), start(&json::sha256_hex(cluster), 8)),
     }
 }
 

@@ -125,7 +125,8 @@ async fn the_cluster_ends_with_exactly_what_the_hub_wants() {
     }
     assert!(converge(&cluster, &Wanted::new()).await.is_empty());
     let left = cluster.local.list(CONFIG_MAP, Scope::namespace("chaos")).await;
-    assert!(left.iter().all(|map| map["metadata"]["name"] == "kube-root-ca.crt"), "{left:?}");
+    let no_works = ["kube-root-ca.crt", "hub-kubeconfig-secret-status"];
+    assert!(left.iter().all(|map| no_works.contains(&text(&map["metadata"]["name"]))), "{left:?}");
     let records = cluster.local.list(RECORD, Scope::default()).await;
     assert!(
         !records

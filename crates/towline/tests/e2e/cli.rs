@@ -93,4 +93,5 @@ async fn every_example_is_applied() {
             "{work}: {status}"
         );
     }
+    brief_hub().towline(&["rollout", "status", "settings", "-n=shop"]).await.ok();
 }

@@ -8,7 +8,13 @@ use towline_sandbox::{Process, Program, Role};
 
 use crate::support::*;
 
-fn ocm(program: &str, command: &str, logs: &Path, kubeconfig: &Path, namespace: &str) -> Program {
+pub(crate) fn ocm(
+    program: &str,
+    command: &str,
+    logs: &Path,
+    kubeconfig: &Path,
+    namespace: &str,
+) -> Program {
     let path = Path::new(&std::env::var_os("OCM_BIN").unwrap()).join(program);
     let listen = format!("127.0.0.1:{}", towline_sandbox::free_port(None).unwrap());
     let program = Program::new(&format!("ocm-{program}-{command}"), path, logs)

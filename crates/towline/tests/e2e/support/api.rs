@@ -34,6 +34,15 @@ pub(crate) const MANAGER: Kind =
     Kind("operator.open-cluster-management.io/v1", "ClusterManager", "clustermanagers");
 pub(crate) const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease", "leases");
 pub(crate) const NAMESPACE: Kind = Kind("v1", "Namespace", "namespaces");
+pub(crate) const PAGE: Kind = Kind(PLACEMENT.0, "PlacementDecision", "placementdecisions");
+pub(crate) const PLACEMENT: Kind =
+    Kind("cluster.open-cluster-management.io/v1beta1", "Placement", "placements");
+pub(crate) const REPLICA_SET: Kind = Kind(
+    "work.open-cluster-management.io/v1alpha1",
+    "ManifestWorkReplicaSet",
+    "manifestworkreplicasets",
+);
+pub(crate) const SCORE: Kind = Kind(CLAIM.0, "AddOnPlacementScore", "addonplacementscores");
 pub(crate) const POD: Kind = Kind("v1", "Pod", "pods");
 pub(crate) const RECORD: Kind =
     Kind("work.open-cluster-management.io/v1", "AppliedManifestWork", "appliedmanifestworks");

@@ -169,6 +169,11 @@ impl<'a> Cluster<'a> {
     pub(crate) async fn join(&mut self, args: &[&str]) {
         self.start(args);
         self.accept().await;
+        // The last thing that a join writes.
+        let is_connected = |status: &Value| status["data"]["identity"] == "HubConnectionFunctional";
+        self.local
+            .until(CONFIG_MAP, &self.here("hub-kubeconfig-secret-status"), is_connected)
+            .await;
     }
 
     pub(crate) fn log(&self) -> String {

@@ -4,6 +4,7 @@ mod karmada;
 mod manifests;
 mod pods;
 mod run;
+mod team;
 mod waiting;
 mod world;
 
@@ -16,6 +17,7 @@ pub(crate) use manifests::*;
 pub(crate) use pods::*;
 pub(crate) use run::*;
 pub(crate) use serde_json::{Value, json};
+pub(crate) use team::*;
 pub(crate) use towline_control::json::items;
 pub(crate) use waiting::*;
 pub(crate) use world::*;

@@ -215,6 +215,13 @@ pub(crate) fn brief_hub() -> &'static Hub {
     &HUB
 }
 
+/// A third hub, for clusters that are objects and have no agent.
+pub(crate) fn paper_hub() -> &'static Hub {
+    static HUB: LazyLock<Hub> =
+        LazyLock::new(|| apart(async || Hub::start("paper-hub", YEAR).await));
+    &HUB
+}
+
 /// The cluster that all agents run on, each under its own name and in its own namespace.
 pub(crate) fn member() -> &'static Plane {
     static MEMBER: LazyLock<Plane> =

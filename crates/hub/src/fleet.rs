@@ -1,0 +1,100 @@
+//! What several of the hub's controllers follow. Each kind has one watch, from its first use.
+
+use std::{
+    cell::{Cell, OnceCell},
+    sync::Arc,
+};
+
+use kube::Client;
+use towline_api::{
+    cluster::ManagedCluster,
+    cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
+    placement::Placement,
+};
+use towline_control::{Cache, Indexed, Key, Scope, vitals};
+
+use crate::placement::decisions::{self, Page};
+
+pub(crate) struct Fleet {
+    pub(crate) client: Client,
+    /// How many controllers have yet to start.
+    starting: Cell<usize>,
+    clusters: OnceCell<Cache<ManagedCluster>>,
+    sets: OnceCell<Cache<ManagedClusterSet>>,
+    bindings: OnceCell<Cache<ManagedClusterSetBinding>>,
+    placements: OnceCell<Cache<Placement>>,
+    pages: OnceCell<Indexed<Key, Page>>,
+}
+
+impl Fleet {
+    pub(crate) fn new(client: Client, controllers: usize) -> Self {
+        Self {
+            client,
+            starting: Cell::new(controllers),
+            clusters: OnceCell::new(),
+            sets: OnceCell::new(),
+            bindings: OnceCell::new(),
+            placements: OnceCell::new(),
+            pages: OnceCell::new(),
+        }
+    }
+
+    /// Each controller calls it once, when its caches are full.
+    pub(crate) fn note_started(&self) {
+        self.starting.update(|count| count.saturating_sub(1));
+        if self.starting.get() == 0 {
+            tracing::info!("the hub is running");
+            vitals::set_ready(true);
+        }
+    }
+
+    pub(crate) fn clusters(&self) -> &Cache<ManagedCluster> {
+        self.clusters.get_or_init(|| Cache::of(&self.client, Scope::default()))
+    }
+
+    pub(crate) fn sets(&self) -> &Cache<ManagedClusterSet> {
+        self.sets.get_or_init(|| Cache::of(&self.client, Scope::default()))
+    }
+
+    pub(crate) fn bindings(&self) -> &Cache<ManagedClusterSetBinding> {
+        self.bindings.get_or_init(|| Cache::of(&self.client, Scope::default()))
+    }
+
+    pub(crate) fn placements(&self) -> &Cache<Placement> {
+        self.placements.get_or_init(|| Cache::of(&self.client, Scope::default()))
+    }
+
+    /// By their Placement.
+    pub(crate) fn pages(&self) -> &Indexed<Key, Page> {
+        self.pages.get_or_init(|| decisions::watch(&self.client))
+    }
+
+    /// The sets that are bound to a namespace.
+    pub(crate) fn sets_of(&self, namespace: &str) -> Vec<Arc<ManagedClusterSet>> {
+        let bindings = self.bindings().in_namespace(namespace).into_iter();
+        bindings.filter_map(|(key, _)| self.sets().get(&Key::global(&key.name))).collect()
+    }
+
+    pub(crate) async fn placements_synced(&self) {
+        let (sets, bindings) = (self.sets().synced(), self.bindings().synced());
+        tokio::join!(
+            self.clusters().synced(),
+            sets,
+            bindings,
+            self.placements().synced(),
+            self.pages().cache.synced()
+        );
+    }
+
+    /// After an outage the caches return one by one, and old clusters would meet new Placements.
+    pub(crate) fn placements_are_live(&self) -> bool {
+        let since = [
+            self.clusters().live_since(),
+            self.sets().live_since(),
+            self.bindings().live_since(),
+            self.placements().live_since(),
+            self.pages().cache.live_since(),
+        ];
+        since.iter().all(Option::is_some)
+    }
+}

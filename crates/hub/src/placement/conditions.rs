@@ -1,0 +1,105 @@
+//! A Placement's conditions.
+
+use jiff::Timestamp;
+use towline_api::{
+    Condition, Conditions,
+    operator::IGNORED,
+    placement::{HELD, MISCONFIGURED, PlacementSpec, PlacementStatus, SATISFIED},
+};
+use towline_schedule::placement::{Fate, Outcome, Shortage};
+
+use super::expressions::Answers;
+
+const EXPRESSION_ERRORS: &str = "towline.dev/ExpressionErrors";
+
+/// The decisions and their counts stay as they are.
+pub(super) fn misconfigured(status: &mut PlacementStatus, problem: &str, now: Timestamp) {
+    let (reason, kept) = match status.number_of_selected_clusters {
+        0 => ("NoManagedClusterMatched", String::new()),
+        count => {
+            ("NotAllDecisionsScheduled", format!(" It keeps the {count} cluster(s) that it had."))
+        }
+    };
+    status.conditions.set(
+        Condition::new(MISCONFIGURED, true, "Misconfigured", format!("{problem}.{kept}")),
+        now,
+    );
+    status.conditions.set(
+        Condition::new(SATISFIED, false, reason, format!("The Placement is misconfigured.{kept}")),
+        now,
+    );
+}
+
+pub(super) fn decided(
+    conditions: &mut Conditions,
+    spec: &PlacementSpec,
+    shortage: Option<Shortage>,
+    outcome: &Outcome<'_>,
+    now: Timestamp,
+) {
+    conditions.set(
+        Condition::new(MISCONFIGURED, false, "Succeedconfigured", "The Placement is valid."),
+        now,
+    );
+    let tainted =
+        outcome.verdicts.iter().filter(|verdict| matches!(verdict.fate, Fate::Tainted(_))).count();
+    let taints = if tainted > 0 { format!(" Taints keep {tainted} out.") } else { String::new() };
+    let (reason, message) = match shortage {
+        None => ("AllDecisionsScheduled", "It has all the clusters that it asks for.".into()),
+        Some(Shortage::NoBinding) => {
+            ("NoManagedClusterSetBindings", "No cluster set is bound to its namespace.".into())
+        }
+        Some(Shortage::NoIntersection) => (
+            "NoIntersection",
+            format!("None of {} is bound to its namespace.", spec.cluster_sets.join(", ")),
+        ),
+        Some(Shortage::EmptySets) => {
+            ("AllManagedClusterSetsEmpty", "Its cluster sets are empty.".into())
+        }
+        Some(Shortage::NoMatch) => {
+            ("NoManagedClusterMatched", format!("No cluster is selected.{taints}"))
+        }
+        Some(Shortage::Missing(count)) => {
+            ("NotAllDecisionsScheduled", format!("It lacks {count} cluster(s).{taints}"))
+        }
+    };
+    conditions.set(Condition::new(SATISFIED, shortage.is_none(), reason, message), now);
+    let unset = PlacementSpec::default();
+    let ignored = [
+        ("sortBy", spec.sort_by != unset.sort_by),
+        ("scoreRateLimit", spec.score_rate_limit != unset.score_rate_limit),
+    ];
+    let ignored: Vec<_> =
+        ignored.into_iter().filter(|(_, is_set)| *is_set).map(|(field, _)| field).collect();
+    conditions.flag(
+        IGNORED,
+        "FieldsIgnored",
+        (!ignored.is_empty()).then(|| format!("Not acted on: {}.", ignored.join("; "))),
+        now,
+    );
+}
+
+pub(super) fn expression_errors(
+    conditions: &mut Conditions,
+    outcome: &Outcome<'_>,
+    answers: &Answers,
+    now: Timestamp,
+) {
+    let unmatched =
+        outcome.verdicts.iter().filter(|verdict| matches!(verdict.fate, Fate::Unmatched(_)));
+    let errors: Vec<_> = unmatched
+        .filter_map(|verdict| Some((verdict.cluster, answers.error(verdict.cluster)?)))
+        .collect();
+    let message = errors.first().map(|(cluster, error)| {
+        format!("An expression fails for {} cluster(s), such as {cluster}: {error}.", errors.len())
+    });
+    conditions.flag(EXPRESSION_ERRORS, "EvaluationFailed", message, now);
+}
+
+pub(super) fn held(conditions: &mut Conditions, count: usize, now: Timestamp) {
+    let message = format!(
+        "It keeps {count} unreachable cluster(s), because most of the fleet turned unreachable with them, as when a shared proxy fails. \
+         To let one go, give it a taint of your own, or remove it."
+    );
+    conditions.flag(HELD, "FleetUnreachable", (count > 0).then_some(message), now);
+}

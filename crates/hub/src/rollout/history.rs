@@ -1,0 +1,94 @@
+//! The templates that a replica set has had. They are a kind of their own, since a template can hold
+//! Secrets and Kubernetes' `view` role reads ControllerRevisions.
+
+use kube::{Client, Resource, ResourceExt};
+use serde_json::{Value, json};
+use towline_api::replica_set::{
+    ManifestWorkReplicaSet, REVISION_ANNOTATION, REVISION_OF_LABEL, TemplateRevision,
+    TemplateRevisionSpec,
+};
+use towline_control::{Cache, Failure, Indexed, Key, Objects, Scope, Step, json};
+
+const KEPT: usize = 10;
+
+#[derive(PartialEq)]
+pub(super) struct Entry {
+    owner_uid: String,
+    number: u64,
+}
+
+pub(super) struct History(pub(super) Indexed<String, Entry>);
+
+impl History {
+    pub(super) fn watch(client: &Client) -> Self {
+        let read = |revision: Value| {
+            let number = json::annotation(&revision, REVISION_ANNOTATION)
+                .and_then(|number| number.parse().ok())
+                .unwrap_or(0);
+            Some(Entry { owner_uid: json::label(&revision, REVISION_OF_LABEL)?.to_owned(), number })
+        };
+        let cache = Cache::start(
+            Objects::of::<TemplateRevision>(client),
+            Scope::labels(REVISION_OF_LABEL).metadata_only(),
+            read,
+        );
+        Self(Indexed::new(cache, |_, entry| entry.owner_uid.clone()))
+    }
+
+    /// Makes the present template, whose digest this is, the latest.
+    pub(super) async fn record(
+        &self,
+        replica_set: &ManifestWorkReplicaSet,
+        digest: &str,
+    ) -> Result<(), Failure> {
+        let (uid, Key { namespace, name }) =
+            (replica_set.uid().unwrap_or_default(), Key::of(replica_set));
+        let key = Key::new(
+            &namespace,
+            &format!(
+                "{name}-{}",
+                json::sha256_hex(format!("{uid}{digest}")).chars().take(12).collect::<String>()
+            ),
+        );
+        let (cache, step) =
+            (&self.0.cache, format!("record its template as TemplateRevision {key}"));
+        let mut known = self.0.of(&uid);
+        known.retain(|(other, _)| other.namespace == namespace);
+        known.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.number));
+        if known.first().is_some_and(|(latest, _)| *latest == key) {
+            return Ok(());
+        }
+        let number =
+            known.first().map_or(1, |(_, entry)| entry.number.saturating_add(1)).to_string();
+        let written =
+            match cache.get(&key) {
+                Some(_) => cache
+                    .objects()
+                    .merge(
+                        &key,
+                        &json!({ "metadata": { "annotations": { REVISION_ANNOTATION: number } } }),
+                    )
+                    .await,
+                None => {
+                    let mut metadata = key.metadata();
+                    metadata.labels = Some([(REVISION_OF_LABEL.into(), uid)].into());
+                    metadata.annotations = Some([(REVISION_ANNOTATION.into(), number)].into());
+                    metadata.owner_references =
+                        Some(Vec::from_iter(replica_set.controller_owner_ref(&())));
+                    let spec = TemplateRevisionSpec {
+                        template: replica_set.spec.manifest_work_template.clone(),
+                    };
+                    cache.objects().create(&TemplateRevision { metadata, spec }).await
+                }
+            };
+        cache.absorb(written.step(&step)?);
+        for (old, _) in known.iter().filter(|(other, _)| *other != key).skip(KEPT - 1) {
+            cache
+                .objects()
+                .delete(old, Value::Null)
+                .await
+                .step(format_args!("delete TemplateRevision {old}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,255 @@
+//! A replica set's works. Each bears a note of the template that it was given and when, which is
+//! all the state that a rollout has.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::{Client, Resource};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use towline_api::{
+    replica_set::REPLICA_SET_LABEL,
+    work::{ManifestWork, ManifestWorkSpec},
+    work_status::{APPLIED, AVAILABLE},
+};
+use towline_connect::RequestError;
+use towline_control::{Cache, Indexed, Key, Objects, Quiet, Scope, json};
+use towline_schedule::rollout::Report;
+
+use super::health::{DEGRADED, PROGRESSING};
+
+const NOTE: &str = "towline.dev/rollout";
+const MAX_CAUSE_CHARS: usize = 300;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Note {
+    pub(super) template: String,
+    /// The one that our write made. A later one is someone's edit.
+    pub(super) generation: i64,
+    /// In milliseconds since the epoch, like the next.
+    started: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    healthy_since: Option<i64>,
+}
+
+impl Note {
+    pub(super) fn new(template: &str, now: Timestamp) -> Self {
+        Self {
+            template: template.to_owned(),
+            generation: 1,
+            started: now.as_millisecond(),
+            healthy_since: None,
+        }
+    }
+
+    pub(super) fn started(&self) -> Timestamp {
+        Timestamp::from_millisecond(self.started).unwrap_or_default()
+    }
+
+    pub(super) fn healthy_since(&self) -> Option<Timestamp> {
+        Timestamp::from_millisecond(self.healthy_since?).ok()
+    }
+
+    pub(super) fn healthy(&self, since: Option<Timestamp>) -> Self {
+        Self { healthy_since: since.map(Timestamp::as_millisecond), ..self.clone() }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Work {
+    pub(super) labels: BTreeMap<String, String>,
+    pub(super) note: Note,
+    pub(super) generation: i64,
+    pub(super) is_terminating: bool,
+    pub(super) report: Report,
+    /// Whether Applied, Available, Progressing and Degraded are true.
+    pub(super) flags: [bool; 4],
+    /// So that a write names what it was decided on.
+    version: Quiet<(Value, Value)>,
+}
+
+impl Work {
+    fn read(mut work: Value) -> Option<Self> {
+        let conditions = json::items(&work["status"]["conditions"]);
+        let is_true =
+            |type_| conditions.iter().any(|c| c["type"] == type_ && c["status"] == "True");
+        Some(Self {
+            flags: [APPLIED, AVAILABLE, PROGRESSING, DEGRADED].map(is_true),
+            report: report(&work),
+            note: json::annotation(&work, NOTE)
+                .and_then(|note| serde_json::from_str(note).ok())
+                .unwrap_or_default(),
+            generation: work["metadata"]["generation"].as_i64()?,
+            is_terminating: json::is_terminating(&work),
+            labels: serde_json::from_value(work["metadata"]["labels"].take()).ok()?,
+            version: Quiet((
+                work["metadata"]["uid"].take(),
+                work["metadata"]["resourceVersion"].take(),
+            )),
+        })
+    }
+}
+
+/// Only what is said of the present generation counts.
+fn report(work: &Value) -> Report {
+    let generation = &work["metadata"]["generation"];
+    let is_current = |c: &&Value| {
+        c["observedGeneration"] == *generation
+            || (c["type"] == AVAILABLE && c["observedGeneration"].is_null())
+    };
+    let find = |type_| {
+        json::items(&work["status"]["conditions"])
+            .iter()
+            .filter(is_current)
+            .find(|c| c["type"] == type_)
+            .unwrap_or(&Value::Null)
+    };
+    let [applied, available, progressing, degraded] =
+        [APPLIED, AVAILABLE, PROGRESSING, DEGRADED].map(find);
+    let since = |condition: &Value| {
+        condition["lastTransitionTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok())
+    };
+    let why = |condition: &Value| {
+        towline_api::abridge(condition["message"].as_str().unwrap_or_default(), MAX_CAUSE_CHARS)
+    };
+    let mut rules = json::items(&work["spec"]["manifestConfigs"])
+        .iter()
+        .flat_map(|config| json::items(&config["conditionRules"]));
+    let mut of_manifests = json::items(&work["status"]["resourceStatus"]["manifests"])
+        .iter()
+        .flat_map(|manifest| json::items(&manifest["conditions"]));
+    // A rule that fails gives False, which would read as done.
+    let is_unjudged = of_manifests
+        .any(|c| c["type"] == PROGRESSING && c["reason"] == "ConditionRuleExpressionError");
+    let is_done = match progressing.is_null() {
+        true => {
+            available["status"] == "True" && !rules.any(|rule| rule["condition"] == PROGRESSING)
+        }
+        false => progressing["status"] == "False" && available["status"] != "False" && !is_unjudged,
+    };
+    match applied["status"].as_str() {
+        None => Report::Silent,
+        Some("False") => Report::NotApplied { since: since(applied), why: why(applied) },
+        Some("True") if degraded["status"] == "True" => {
+            Report::Degraded { since: since(degraded), why: why(degraded) }
+        }
+        Some("True") if is_done => Report::Healthy {
+            since: [applied, progressing, degraded].into_iter().filter_map(since).max(),
+        },
+        Some(_) => Report::Progressing {
+            since: [applied, progressing].into_iter().filter_map(since).max(),
+        },
+    }
+}
+
+pub(super) fn replica_set_of(_: &Key, work: &Work) -> Key {
+    let (namespace, name) = work
+        .labels
+        .get(REPLICA_SET_LABEL)
+        .and_then(|label| label.split_once('.'))
+        .unwrap_or_default();
+    Key::new(namespace, name)
+}
+
+pub(super) struct Works(pub(super) Indexed<Key, Work>);
+
+impl Works {
+    pub(super) fn watch(client: &Client) -> Self {
+        Self(Indexed::new(
+            Cache::start(
+                Objects::of::<ManifestWork>(client),
+                Scope::labels(REPLICA_SET_LABEL),
+                Work::read,
+            ),
+            replica_set_of,
+        ))
+    }
+
+    /// Creates the work, or changes its labels and its note, and with a `spec`, that too.
+    pub(super) async fn write(
+        &self,
+        key: &Key,
+        held: Option<&Work>,
+        labels: &BTreeMap<String, String>,
+        note: &Note,
+        spec: Option<&ManifestWorkSpec>,
+    ) -> Result<(), RequestError> {
+        let cache = &self.0.cache;
+        let generation = held.map_or(1, |held| held.generation + i64::from(spec.is_some()));
+        let note = if spec.is_some() { &Note { generation, ..note.clone() } } else { note };
+        let metadata = json!({ "namespace": key.namespace, "name": key.name, "labels": labels, "annotations": { NOTE: json!(note).to_string() } });
+        let mut work = json!({ "apiVersion": ManifestWork::api_version(&()), "kind": "ManifestWork", "metadata": metadata });
+        let written = match held {
+            None => {
+                work["spec"] = json!(spec);
+                self.create(key, work).await?
+            }
+            Some(Work { version: Quiet((uid, version)), .. }) => {
+                (work["metadata"]["uid"], work["metadata"]["resourceVersion"]) =
+                    (uid.clone(), version.clone());
+                json::map_at(&mut work, &[])
+                    .extend(spec.map(|spec| ("spec".into(), spec.as_patch())));
+                cache.objects().merge(key, &work).await?
+            }
+        };
+        cache.absorb(written);
+        Ok(())
+    }
+
+    /// One of that name that we don't see has lost its label, which gives it back.
+    async fn create(&self, key: &Key, work: Value) -> Result<Value, RequestError> {
+        let objects = self.0.cache.objects();
+        match objects.create(&work).await {
+            Err(error) if error.is_conflict() => {
+                let is_stray = |live: &Value| {
+                    json::label(live, REPLICA_SET_LABEL).is_none()
+                        && json::annotation(live, NOTE).is_some()
+                };
+                objects.get(key).await?.filter(is_stray).ok_or(error)?;
+                objects
+                    .merge(key, &json!({ "metadata": { "labels": work["metadata"]["labels"] } }))
+                    .await
+            }
+            created => created,
+        }
+    }
+
+    pub(super) async fn delete(&self, key: &Key, held: &Work) -> Result<(), RequestError> {
+        let terminating =
+            self.0.cache.objects().delete(key, json!({ "uid": held.version.0.0 })).await?;
+        terminating.into_iter().for_each(|work| drop(self.0.cache.absorb(work)));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reported(has_rule: bool, conditions: &[(&str, &str, i64)]) -> String {
+        let rules = Vec::from_iter(
+            has_rule.then(|| json!({"conditionRules": [{"condition": "Progressing"}]})),
+        );
+        let conditions: Vec<_> = conditions.iter().map(|(type_, status, at)| json!({"type": type_, "status": status, "observedGeneration": at})).collect();
+        let work = json!({"metadata": {"generation": 2}, "spec": {"manifestConfigs": rules}, "status": {"conditions": conditions}});
+        format!("{:?}", report(&work)).split(' ').next().unwrap().to_owned()
+    }
+
+    #[test]
+    fn health_counts_for_the_present_generation_only() {
+        let (applied, available) = ((APPLIED, "True", 2), (AVAILABLE, "True", 2));
+        assert_eq!(reported(false, &[(APPLIED, "True", 1), (AVAILABLE, "True", 1)]), "Silent");
+        assert_eq!(reported(false, &[applied, available, (DEGRADED, "True", 1)]), "Healthy");
+        assert_eq!(reported(true, &[applied, available, (PROGRESSING, "False", 1)]), "Progressing");
+        assert_eq!(reported(true, &[applied, available, (PROGRESSING, "False", 2)]), "Healthy");
+        assert_eq!(
+            reported(true, &[applied, available, (PROGRESSING, "False", 2), (DEGRADED, "True", 2)]),
+            "Degraded"
+        );
+        assert_eq!(
+            reported(true, &[(APPLIED, "False", 2), available, (PROGRESSING, "False", 2)]),
+            "NotApplied"
+        );
+    }
+}

@@ -1,0 +1,7 @@
+//! Where work goes and how fast, as pure functions. This crate knows no clients and no clocks: the
+//! time is an argument.
+
+pub mod outage;
+pub mod placement;
+pub mod rollout;
+mod share;

@@ -1,0 +1,92 @@
+use jiff::SignedDuration;
+use towline_api::{
+    duration,
+    rollout::{GroupReference, RolloutStrategy, RolloutType},
+};
+
+use crate::share::Share;
+
+/// A rollout strategy that has been checked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pace {
+    pub(super) type_: RolloutType,
+    pub(super) mandatory: Vec<GroupReference>,
+    pub(super) max_failures: Share,
+    pub(super) max_concurrency: Option<Share>,
+    pub(super) soak: SignedDuration,
+    pub(super) deadline: Option<SignedDuration>,
+}
+
+impl Pace {
+    pub fn new(strategy: &RolloutStrategy) -> Result<Self, String> {
+        let progressive = strategy.progressive.clone().unwrap_or_default();
+        let (limits, mandatory, concurrency) = match strategy.type_ {
+            // The server's default is All, so a forgotten type would send a change everywhere at once.
+            RolloutType::All
+                if strategy.progressive.is_some() || strategy.progressive_per_group.is_some() =>
+            {
+                return Err(
+                    "its type is All, though it has settings for a progressive rollout".into()
+                );
+            }
+            RolloutType::All => (strategy.all.clone().unwrap_or_default(), Vec::new(), None),
+            RolloutType::Progressive
+                if strategy.progressive.is_none() && strategy.progressive_per_group.is_some() =>
+            {
+                return Err(
+                    "its type is Progressive, and its settings are under progressivePerGroup"
+                        .into(),
+                );
+            }
+            RolloutType::Progressive => (
+                progressive.stages.limits,
+                progressive.stages.mandatory_decision_groups,
+                progressive.max_concurrency,
+            ),
+            RolloutType::ProgressivePerGroup
+                if strategy.progressive_per_group.is_none() && strategy.progressive.is_some() =>
+            {
+                return Err(
+                    "its type is ProgressivePerGroup, and its settings are under progressive"
+                        .into(),
+                );
+            }
+            RolloutType::ProgressivePerGroup => {
+                let staged = strategy.progressive_per_group.clone().unwrap_or_default();
+                (staged.limits, staged.mandatory_decision_groups, None)
+            }
+        };
+        let share = |field, given| {
+            Share::read(given).ok_or(format!("{field} is not a number or a percentage"))
+        };
+        let period = |field, text: &str| match text {
+            "" | "None" => Ok(None),
+            text => duration::parse(text)
+                .and_then(|period| period.try_into().ok())
+                .map(Some)
+                .ok_or(format!("{field} is not a duration such as 90s or 10m")),
+        };
+        Ok(Self {
+            type_: strategy.type_,
+            max_failures: share("maxFailures", &limits.max_failures)?,
+            max_concurrency: concurrency
+                .as_ref()
+                .map(|given| share("maxConcurrency", given))
+                .transpose()?,
+            soak: period("minSuccessTime", &limits.min_success_time)?
+                .filter(|_| strategy.type_ != RolloutType::All)
+                .unwrap_or_default(),
+            deadline: period("progressDeadline", &limits.progress_deadline)?,
+            mandatory,
+        })
+    }
+
+    /// Whether the time at which a cluster turned healthy matters.
+    pub fn soaks(&self) -> bool {
+        self.soak.is_positive()
+    }
+
+    pub fn mandatory_names(&self) -> impl Iterator<Item = &str> {
+        self.mandatory.iter().map(|group| &*group.group_name).filter(|name| !name.is_empty())
+    }
+}
