@@ -37,6 +37,7 @@ pub const LIFETIME_ANNOTATION: &str = "towline.dev/certificate-lifetime";
     derive = "PartialEq",
     derive = "Default",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Rolling","type":"string","jsonPath":".status.conditions[?(@.type==\"towline.dev/RollingOut\")].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]

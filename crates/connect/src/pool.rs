@@ -190,9 +190,14 @@ impl Slot {
                 sender.try_send_request(request).await
             }
         };
-        sent.map_err(|error| Broken {
-            maybe_sent: error.message().is_none(),
-            error: error.into_error(),
+        sent.map_err(|error| {
+            let (was_taken, error) = (error.message().is_none(), error.into_error());
+            // A server's GOAWAY fails only the streams that it will never act on. The API server
+            // sends one after a 401, and when it shuts down.
+            let cause = std::error::Error::source(&error)
+                .and_then(|cause| cause.downcast_ref::<h2::Error>());
+            let is_declined = cause.is_some_and(|cause| cause.is_go_away() && cause.is_remote());
+            Broken { maybe_sent: was_taken && !is_declined, error }
         })
     }
 

@@ -21,6 +21,10 @@ pub(crate) async fn open(
             Some(_) => LinkError::ProxyLoginRejected { proxy, answer },
             None => LinkError::ProxyLoginMissing { proxy, answer },
         }),
+        // tinyproxy's answer to a wrong password.
+        Ok(StatusCode::UNAUTHORIZED) if proxy.login.is_some() => {
+            Err(LinkError::ProxyLoginRejected { proxy, answer: "401 Unauthorized" })
+        }
         // The standard wording of the status, since the proxy's own could echo the login.
         Ok(status) => Err(LinkError::ConnectDenied { proxy, server, answer: status.to_string() }),
         Err(cause) => Err(LinkError::ProxyExchange { proxy, server, cause }),

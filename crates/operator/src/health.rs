@@ -68,7 +68,13 @@ fn condition(object: &Value, type_: &str, status: &str) -> Option<String> {
 fn pod_problem(pod: &Value) -> Option<String> {
     let name = json::metadata(pod, "name");
     if let Some(cause) = condition(pod, "PodScheduled", "False") {
-        return Some(format!("pod {name} fits on no node: {cause}"));
+        let claim = json::items(&pod["spec"]["volumes"])
+            .iter()
+            .find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+        let advice = claim.filter(|_| cause.contains("unbound")).map(|claim| {
+    format!(" `kubectl describe pvc {claim}` says why. If its storage class is wrong, delete this resource and that claim, then create the resource again")
+});
+        return Some(format!("pod {name} fits on no node: {cause}{}", advice.unwrap_or_default()));
     }
     json::items(&pod["status"]["containerStatuses"]).iter().find_map(|container| {
         let (state, image) = (&container["state"], text(&container["image"]));

@@ -47,8 +47,21 @@ impl Args {
             what.is_empty() || kind.to_lowercase().trim_end_matches('s') == "placement",
             "only a placement can be explained, and not {kind:?}"
         );
+        let objects =
+            self.filename.as_deref().map(documents::read).transpose()?.unwrap_or_default();
+        let place = |object: &Value| {
+            Key::new(
+                object["metadata"]["namespace"].as_str().unwrap_or(namespace),
+                json::metadata(object, "name"),
+            )
+        };
+        let bindings: Vec<_> = objects
+            .iter()
+            .filter(|object| object["kind"] == "ManagedClusterSetBinding")
+            .map(place)
+            .collect();
         let placements = match &self.filename {
-            Some(path) => previewed(client, documents::read(path)?, namespace, name)
+            Some(path) => previewed(client, objects, namespace, name)
                 .await
                 .with_context(|| path.display().to_string())?,
             None if name.is_empty() => bail!("name the placement, or pass -f"),
@@ -59,7 +72,7 @@ impl Args {
         let mut printed = Vec::new();
         for placement in &placements {
             let key = Key::of(placement);
-            let explanation = towline_hub::explain(client, placement)
+            let explanation = towline_hub::explain(client, placement, &bindings)
                 .await
                 .with_context(|| format!("Placement {key}"))?;
             if placement.is_scheduled_by_others() {
@@ -110,6 +123,12 @@ async fn previewed(
         let (key, spec) =
             (Key::of_json(&object), Value::Object(json::map_at(&mut object, &["spec"]).clone()));
         ensure!(!key.name.is_empty(), "a Placement has no metadata.name");
+        let mut fields = object.as_object().into_iter().flat_map(|fields| fields.keys());
+        if let Some(field) = fields.find(|field| {
+            !["apiVersion", "kind", "metadata", "spec", "status"].contains(&field.as_str())
+        }) {
+            bail!("Placement {key} has no field {field}");
+        }
         let mut unknown = Vec::new();
         let mut track = serde_path_to_error::Track::new();
         let read = serde_ignored::deserialize(

@@ -138,10 +138,19 @@ async fn follow(client: &Client, first: ManifestWorkReplicaSet, watch: bool) -> 
             None => say!("Waiting for the hub to see the change.")?,
         }
         match said.as_ref().and_then(|said| serde_json::from_value(json!(said.reason)).ok()) {
-            Some(Phase::Complete) => return say!("{} is rolled out.", key.name),
+            Some(Phase::Complete) => {
+                let latest = cache.get(&key).unwrap_or_else(|| first.clone().into());
+                let has_clusters =
+                    latest.status.as_ref().is_some_and(|status| status.summary.desired_total > 0);
+                ensure!(
+                    has_clusters,
+                    "{} is on no cluster, since its Placements select none",
+                    key.name
+                );
+                return say!("{} is rolled out.", key.name);
+            }
             Some(Phase::Stopped) => bail!(
-                "the rollout of {} has stopped. To go back, run: towline rollout undo {} -n {}",
-                key.name,
+                "the rollout of {0} has stopped. For the templates that `undo` can return to, run: towline rollout history {0} -n {1}",
                 key.name,
                 key.namespace
             ),
@@ -261,7 +270,8 @@ async fn undo(client: &Client, replica_set: &ManifestWorkReplicaSet, wanted: u64
     .await?;
     match is_paused(replica_set) {
         true => say!(
-            "{name} has revision {number} again. It is paused, so no cluster gets that before: towline rollout resume {name}"
+            "{name} has revision {number} again. It is paused, so no cluster gets that before: towline rollout resume {name} -n {}",
+            Key::of(replica_set).namespace
         ),
         false => say!("{name} is going back to revision {number}."),
     }

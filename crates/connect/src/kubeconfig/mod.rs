@@ -128,7 +128,16 @@ impl Kubeconfig {
             Some(bytes) => Self::parse(origin, bytes, Files::SecretKeys(data.clone())),
             None => Err(KubeconfigError {
                 origin,
-                problem: "the Secret, or its key kubeconfig, is missing".into(),
+                problem: match data
+                    .keys()
+                    .map(String::as_str)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+                    .as_str()
+                {
+                    "" => "the Secret is missing or empty".into(),
+                    keys => format!("the Secret has no key kubeconfig, only {keys}"),
+                },
             }),
         }
     }

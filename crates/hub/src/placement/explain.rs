@@ -19,6 +19,7 @@ use towline_schedule::placement::{Fate, Outcome, Part, Rules, Verdict, name};
 
 use super::{
     decisions::{self, Page},
+    doubts,
     expressions::{Answers, ScoreSheet},
     inputs::{self, Inputs},
     usage::Usage,
@@ -57,7 +58,12 @@ pub struct Reasons {
 }
 
 /// The Placement need not exist. If one of its name does, its decisions count as the present ones.
-pub async fn explain(client: &Client, placement: &Placement) -> Result<Explanation, ExplainError> {
+/// `more_bindings` count as if they were stored.
+pub async fn explain(
+    client: &Client,
+    placement: &Placement,
+    more_bindings: &[Key],
+) -> Result<Explanation, ExplainError> {
     let key = Key::of(placement);
     let (clusters, sets, bindings, pages, scores) = tokio::try_join!(
         list::<ManagedCluster>(client, ""),
@@ -68,9 +74,12 @@ pub async fn explain(client: &Client, placement: &Placement) -> Result<Explanati
     )?;
     let clusters: Vec<Arc<ManagedCluster>> =
         clusters.into_values().filter_map(|cluster| serde_json::from_value(cluster).ok()).collect();
-    let bound = sets
-        .into_iter()
-        .filter(|(set, _)| bindings.contains_key(&Key::new(&key.namespace, &set.name)));
+    let is_bound = |set: &str| {
+        let binding = Key::new(&key.namespace, set);
+        bindings.contains_key(&binding) || more_bindings.contains(&binding)
+    };
+    let set_names: BTreeSet<_> = sets.keys().map(|set| set.name.clone()).collect();
+    let bound = sets.into_iter().filter(|(set, _)| is_bound(&set.name));
     let sets: Vec<ManagedClusterSet> =
         bound.filter_map(|(_, set)| serde_json::from_value(set).ok()).collect();
     let mut sheets = HashMap::<String, ScoreSheet>::new();
@@ -108,6 +117,10 @@ pub async fn explain(client: &Client, placement: &Placement) -> Result<Explanati
         &inputs,
         Timestamp::now(),
     );
+    doubts::check(&placement.spec, &outcome, &selected, &answers, |set| {
+        set_names.contains(set) || is_bound(set)
+    })
+    .map_err(ExplainError::Misconfigured)?;
     Ok(Explanation {
         bound_sets: sets.iter().map(|set| Key::of(set).name).collect(),
         prioritizers: outcome

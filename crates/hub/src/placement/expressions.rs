@@ -127,6 +127,15 @@ impl Answers {
             == Some(&Some(Ok(true)))
     }
 
+    /// One of the errors, if no cluster has an answer.
+    pub(super) fn error_of_all(&self) -> Option<&Error> {
+        let mut results =
+            self.by_cluster.values().flat_map(|answer| answer.results.values().flatten());
+        results.try_fold(None, |first: Option<&Error>, result| {
+            Some(first.or(Some(result.as_ref().err()?)))
+        })?
+    }
+
     pub(super) fn error(&self, cluster: &str) -> Option<&Error> {
         self.by_cluster
             .get(cluster)?

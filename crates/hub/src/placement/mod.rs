@@ -2,6 +2,7 @@
 
 mod conditions;
 pub(crate) mod decisions;
+mod doubts;
 pub(crate) mod explain;
 mod expressions;
 mod inputs;
@@ -178,6 +179,11 @@ impl Scheduler<'_> {
                 answers,
             };
             let outcome = rules.place(&clusters, &inputs, Timestamp::now());
+            let is_named = |set: &str| {
+                self.fleet.sets().get(&Key::global(set)).is_some()
+                    || self.fleet.bindings().get(&Key::new(&key.namespace, set)).is_some()
+            };
+            doubts::check(spec, &outcome, &selected, answers, is_named)?;
             usage.set(&key, outcome.selected().map(|verdict| verdict.cluster));
             outcome
         });

@@ -10,11 +10,14 @@ use towline_api::replica_set::{
 use towline_control::{Cache, Failure, Indexed, Key, Objects, Scope, Step, json};
 
 const KEPT: usize = 10;
+/// Its template has been rolled out to its end.
+const PROVEN: &str = "towline.dev/proven";
 
 #[derive(PartialEq)]
 pub(super) struct Entry {
     owner_uid: String,
     number: u64,
+    is_proven: bool,
 }
 
 pub(super) struct History(pub(super) Indexed<String, Entry>);
@@ -25,7 +28,11 @@ impl History {
             let number = json::annotation(&revision, REVISION_ANNOTATION)
                 .and_then(|number| number.parse().ok())
                 .unwrap_or(0);
-            Some(Entry { owner_uid: json::label(&revision, REVISION_OF_LABEL)?.to_owned(), number })
+            Some(Entry {
+                owner_uid: json::label(&revision, REVISION_OF_LABEL)?.to_owned(),
+                number,
+                is_proven: json::annotation(&revision, PROVEN).is_some(),
+            })
         };
         let cache = Cache::start(
             Objects::of::<TemplateRevision>(client),
@@ -35,12 +42,12 @@ impl History {
         Self(Indexed::new(cache, |_, entry| entry.owner_uid.clone()))
     }
 
-    /// Makes the present template, whose digest this is, the latest.
+    /// Makes the present template, whose digest this is, the latest. Returns its revision.
     pub(super) async fn record(
         &self,
         replica_set: &ManifestWorkReplicaSet,
         digest: &str,
-    ) -> Result<(), Failure> {
+    ) -> Result<Key, Failure> {
         let (uid, Key { namespace, name }) =
             (replica_set.uid().unwrap_or_default(), Key::of(replica_set));
         let key = Key::new(
@@ -56,7 +63,7 @@ impl History {
         known.retain(|(other, _)| other.namespace == namespace);
         known.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.number));
         if known.first().is_some_and(|(latest, _)| *latest == key) {
-            return Ok(());
+            return Ok(key);
         }
         let number =
             known.first().map_or(1, |(_, entry)| entry.number.saturating_add(1)).to_string();
@@ -89,6 +96,21 @@ impl History {
                 .await
                 .step(format_args!("delete TemplateRevision {old}"))?;
         }
+        Ok(key)
+    }
+
+    pub(super) fn is_proven(&self, revision: &Key) -> bool {
+        self.0.cache.get(revision).is_some_and(|entry| entry.is_proven)
+    }
+
+    pub(super) async fn prove(&self, revision: &Key) -> Result<(), Failure> {
+        let patched = self
+            .0
+            .cache
+            .objects()
+            .merge(revision, &json!({ "metadata": { "annotations": { PROVEN: "true" } } }))
+            .await;
+        self.0.cache.absorb(patched.step(format_args!("mark TemplateRevision {revision}"))?);
         Ok(())
     }
 }

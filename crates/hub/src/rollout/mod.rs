@@ -20,14 +20,14 @@ use serde_json::json;
 use towline_api::{
     cluster::{AVAILABLE, ManagedCluster},
     names,
-    replica_set::{CascadePolicy, ManifestWorkReplicaSet, ReplicaSetStatus},
+    replica_set::{CascadePolicy, ManifestWorkReplicaSet, Phase, ReplicaSetStatus},
 };
 use towline_control::{Cache, Failure, Key, Next, Queue, Scope, Step, json, persist};
 use towline_schedule::placement::labels;
 
 use self::{
     history::History,
-    plan::{Member, Plan, Planner, owner_label},
+    plan::{Member, Plan, Planner, Standing, owner_label},
     status::Writer,
     works::{Work, Works},
 };
@@ -168,7 +168,8 @@ impl Rollouts<'_> {
             return Ok(None);
         }
         let template = json::digest(&json!(replica_set.spec.manifest_work_template));
-        self.history.record(replica_set, &template).await?;
+        let revision = self.history.record(replica_set, &template).await?;
+        let is_proven = self.history.is_proven(&revision);
         let targets = match targets::of(self.fleet, replica_set) {
             Ok(targets) => targets,
             Err(standstill) => {
@@ -187,9 +188,14 @@ impl Rollouts<'_> {
                 cluster,
             }
         };
-        let plan =
-            Planner { replica_set, template: &template, member: &member, now: Timestamp::now() }
-                .plan(&targets, works);
+        let plan = Planner {
+            replica_set,
+            template: &template,
+            is_proven,
+            member: &member,
+            now: Timestamp::now(),
+        }
+        .plan(&targets, works);
         let mut failures = self.carry_out(replica_set, &plan).await;
         let refuse = |cluster| {
             Failure::new(
@@ -198,6 +204,12 @@ impl Rollouts<'_> {
             )
         };
         failures.extend(plan.forbidden.iter().map(refuse));
+        let is_complete = |standing: &Standing<'_>| {
+            standing.phase == Phase::Complete && !standing.stages.is_empty()
+        };
+        if !is_proven && plan.standings.iter().all(is_complete) {
+            failures.extend(self.history.prove(&revision).await.err());
+        }
         let troubles: Vec<_> = failures
             .iter()
             .filter(|failure| !failure.cause.is_conflict())

@@ -1,7 +1,7 @@
 //! From the targets and the works as they are to the writes of one pass.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -14,7 +14,7 @@ use towline_api::{
     replica_set::{ManifestWorkReplicaSet, PAUSED_ANNOTATION, Phase, REPLICA_SET_LABEL},
 };
 use towline_control::{Key, json, shorten};
-use towline_schedule::rollout::{self, Attempt, Report, Stage, State};
+use towline_schedule::rollout::{self, Attempt, Report, Setting, Stage, State};
 
 use super::{
     targets::Target,
@@ -78,6 +78,7 @@ pub(super) struct Planner<'a> {
     pub(super) replica_set: &'a ManifestWorkReplicaSet,
     /// The digest of its template.
     pub(super) template: &'a str,
+    pub(super) is_proven: bool,
     pub(super) member: &'a dyn Fn(&str) -> Member,
     pub(super) now: Timestamp,
 }
@@ -103,8 +104,19 @@ impl Planner<'_> {
             plan.deletions.extend(other);
             by_cluster.insert(best.0.namespace.clone(), best);
         }
+        let selected: HashSet<_> =
+            targets.iter().flat_map(|target| target.groups.values().flatten()).collect();
+        // Such a work stays, held by its agent's finalizer, until the cluster returns or is removed.
+        let is_lost = |(cluster, (_, work)): &(&String, &(Key, Arc<Work>))| {
+            !selected.contains(cluster)
+                && work.note.template == self.template
+                && (self.member)(cluster)
+                    .unreachable_since()
+                    .is_some_and(|since| since >= work.note.started_second())
+        };
+        let lost = by_cluster.iter().filter(is_lost).count();
         for target in targets {
-            self.advance(target, &mut by_cluster, &mut plan);
+            self.advance(target, lost, &mut by_cluster, &mut plan);
         }
         plan.deletions.extend(by_cluster.into_values());
         plan.deletions.retain(|(key, work)| {
@@ -128,6 +140,7 @@ impl Planner<'_> {
     fn advance<'a>(
         &self,
         target: &'a Target,
+        lost: usize,
         works: &mut HashMap<String, (Key, Arc<Work>)>,
         plan: &mut Plan<'a>,
     ) {
@@ -157,7 +170,11 @@ impl Planner<'_> {
             }
             stages.push(stage);
         }
-        let mut step = rollout::step(&target.pace, &stages, target.group_size);
+        let mut step = rollout::step(
+            &target.pace,
+            &stages,
+            Setting { group_size: target.group_size, is_proven: self.is_proven, lost },
+        );
         let has_waiting = stages
             .iter()
             .flat_map(|stage| &stage.clusters)

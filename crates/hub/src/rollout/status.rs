@@ -144,8 +144,8 @@ fn words(standings: &[Standing<'_>], troubles: &[String]) -> String {
         "Clusters: {}.",
         tally(standings.iter().flat_map(|standing| &standing.stages))
     )];
-    let stopped = standings.iter().filter(|standing| standing.phase == Phase::Stopped);
-    lines.extend(stopped.map(|standing| format!("Stopped: {}.", standing.reason)));
+    let halted = standings.iter().filter(|standing| !standing.reason.is_empty());
+    lines.extend(halted.map(|standing| format!("{:?}: {}.", standing.phase, standing.reason)));
     let cause = |standing: &Standing<'_>, &(cluster, state): &(&str, State)| match (
         state,
         &standing.current.get(cluster)?.report,

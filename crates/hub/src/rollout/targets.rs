@@ -71,11 +71,12 @@ pub(super) fn of(
         if let Some(name) = pace.mandatory_names().find(|name| !is_known(name)) {
             return Err(invalid(format!("that Placement has no decision group {name:?}")));
         }
+        groups.retain(|_, clusters| !clusters.is_empty());
         let group_size = group_size(strategy, groups.values().map(Vec::len).sum());
         groups
             .values_mut()
             .for_each(|clusters| clusters.retain(|cluster| taken.insert(cluster.clone())));
-        groups.retain(|_, clusters| !clusters.is_empty());
+
         targets.push(Target { placement: key.name, pace, group_size, groups });
     }
     Ok(targets)

@@ -47,6 +47,11 @@ impl Note {
         Timestamp::from_millisecond(self.started).unwrap_or_default()
     }
 
+    /// To compare with a condition's time, which has no fraction.
+    pub(super) fn started_second(&self) -> Timestamp {
+        Timestamp::from_second(self.started / 1000).unwrap_or_default()
+    }
+
     pub(super) fn healthy_since(&self) -> Option<Timestamp> {
         Timestamp::from_millisecond(self.healthy_since?).ok()
     }
@@ -116,12 +121,17 @@ fn report(work: &Value) -> Report {
     let mut rules = json::items(&work["spec"]["manifestConfigs"])
         .iter()
         .flat_map(|config| json::items(&config["conditionRules"]));
-    let mut of_manifests = json::items(&work["status"]["resourceStatus"]["manifests"])
-        .iter()
-        .flat_map(|manifest| json::items(&manifest["conditions"]));
+    let of_manifests = || {
+        json::items(&work["status"]["resourceStatus"]["manifests"]).iter().flat_map(|manifest| {
+            json::items(&manifest["conditions"]).iter().map(move |c| (manifest, c))
+        })
+    };
+    // The work's own is true only when every manifest's is.
+    let failed = of_manifests()
+        .find(|(_, c)| c["type"] == DEGRADED && c["status"] == "True" && is_current(c));
     // A rule that fails gives False, which would read as done.
-    let is_unjudged = of_manifests
-        .any(|c| c["type"] == PROGRESSING && c["reason"] == "ConditionRuleExpressionError");
+    let is_unjudged = of_manifests()
+        .any(|(_, c)| c["type"] == PROGRESSING && c["reason"] == "ConditionRuleExpressionError");
     let is_done = match progressing.is_null() {
         true => {
             available["status"] == "True" && !rules.any(|rule| rule["condition"] == PROGRESSING)
@@ -133,6 +143,14 @@ fn report(work: &Value) -> Report {
         Some("False") => Report::NotApplied { since: since(applied), why: why(applied) },
         Some("True") if degraded["status"] == "True" => {
             Report::Degraded { since: since(degraded), why: why(degraded) }
+        }
+        Some("True") if let Some((manifest, condition)) = failed => {
+            let [kind, name] = ["kind", "name"]
+                .map(|field| manifest["resourceMeta"][field].as_str().unwrap_or_default());
+            Report::Degraded {
+                since: since(condition),
+                why: format!("{kind} {name}: {}", why(condition)),
+            }
         }
         Some("True") if is_done => Report::Healthy {
             since: [applied, progressing, degraded].into_iter().filter_map(since).max(),
@@ -234,6 +252,19 @@ mod tests {
         let conditions: Vec<_> = conditions.iter().map(|(type_, status, at)| json!({"type": type_, "status": status, "observedGeneration": at})).collect();
         let work = json!({"metadata": {"generation": 2}, "spec": {"manifestConfigs": rules}, "status": {"conditions": conditions}});
         format!("{:?}", report(&work)).split(' ').next().unwrap().to_owned()
+    }
+
+    #[test]
+    fn one_failed_workload_of_several_fails_the_work() {
+        let stating =
+            |type_, status| json!({"type": type_, "status": status, "observedGeneration": 1});
+        let manifests =
+            ["False", "True"].map(|status| json!({"conditions": [stating(DEGRADED, status)]}));
+        let status = json!({"conditions": [stating(APPLIED, "True"), stating(DEGRADED, "False")], "resourceStatus": {"manifests": manifests}});
+        assert!(matches!(
+            report(&json!({"metadata": {"generation": 1}, "status": status})),
+            Report::Degraded { .. }
+        ));
     }
 
     #[test]

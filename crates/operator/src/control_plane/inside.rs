@@ -1,12 +1,14 @@
 //! What the operator does in the new control plane itself.
 
+use std::time::Duration;
+
 use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRole};
 use kube::{Client, api::ObjectMeta};
 use towline_api::{
     cluster_set::{GLOBAL_SET, ManagedClusterSet},
     names::OPERATOR_NAMESPACE,
 };
-use towline_connect::Route;
+use towline_connect::{RequestError, Route};
 use towline_control::{
     Failure, Key, Manifest, Objects, Step, install,
     rbac::{self, READ, READ_WRITE, rule},
@@ -17,29 +19,42 @@ use super::store::HUB_USER;
 use crate::site::Plot;
 
 const HUB_ROLE: &str = "towline:hub";
+/// An API server whose etcd is down keeps a request for a minute, and the status would wait as long.
+/// This is still enough for a dial to fail with its own cause.
+const PATIENCE: Duration = Duration::from_secs(12);
 
 /// The version, once the server says that it is ready.
 pub(super) async fn probe(client: &Client) -> Result<String, Failure> {
     let step = "reach the new API server";
-    let request = http::Request::get("/readyz")
+    // A pod that is being replaced serves on for a moment, and says that it is shutting down.
+    let request = http::Request::get("/readyz?exclude=shutdown")
         .body(Vec::new())
         .map_err(|error| Failure::new(step, error))?;
-    match client.request_text(request).await.step(step) {
+    match promptly(step, client.request_text(request)).await {
         // Its answer lists some fifty checks.
         Err(failure) if failure.cause.code() == Some(500) => {
             Err(Failure::new(step, "it runs, but is not ready"))
         }
         answer => answer
-            .and(client.apiserver_version().await.step(step))
+            .and(promptly(step, client.apiserver_version()).await)
             .map(|version| version.git_version),
     }
 }
 
 pub(super) async fn has_global_set(client: &Client) -> Result<bool, Failure> {
-    match Objects::of::<ManagedClusterSet>(client).get(&Key::global(GLOBAL_SET)).await {
-        Err(error) if error.is_not_found() => Ok(false),
-        found => found.map(|set| set.is_some()).step("read the global cluster set"),
+    let (sets, key) = (Objects::of::<ManagedClusterSet>(client), Key::global(GLOBAL_SET));
+    match promptly("read the global cluster set", sets.get(&key)).await {
+        Err(failure) if failure.cause.is_not_found() => Ok(false),
+        found => found.map(|set| set.is_some()),
     }
+}
+
+async fn promptly<T>(
+    step: &str,
+    request: impl Future<Output = Result<T, impl Into<RequestError>>>,
+) -> Result<T, Failure> {
+    let late = |_| Failure::new(step, format!("no answer within {} s", PATIENCE.as_secs()));
+    tokio::time::timeout(PATIENCE, request).await.map_err(late)?.step(step)
 }
 
 /// `groundwork` includes what is not watched: the CRDs, the namespaces and `cluster-info`.

@@ -99,6 +99,13 @@ impl<'a> Plan<'a> {
         {
             return Err("karmadaAPIServer.loadBalancerClass is not a name such as internal or example.com/internal".into());
         }
+        if api_server
+            .service_subnet
+            .split(',')
+            .any(|subnet| !subnet.is_empty() && subnet.parse::<ipnet::IpNet>().is_err())
+        {
+            return Err("karmadaAPIServer.serviceSubnet is not a range such as 10.96.0.0/12".into());
+        }
         let hosts = |field, given: &[String]| {
             given.iter().map(|text| host(field, text)).collect::<Result<Vec<_>, _>>()
         };

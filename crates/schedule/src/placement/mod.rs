@@ -119,6 +119,14 @@ impl<'a> Rules<'a> {
             facts::check(&predicate.required_cluster_selector.facts)
                 .map_err(|problem| format!("predicates[{index}]: {problem}"))?;
         }
+        if spec
+            .prioritizer_policy
+            .configurations
+            .iter()
+            .any(|given| !(-10..=10).contains(&given.weight))
+        {
+            return Err("a prioritizer's weight must be from -10 to 10".into());
+        }
         taints::check(&spec.tolerations)?;
         groups::check(&spec.decision_strategy.group_strategy)?;
         let set_name = |set: &ManagedClusterSet| set.metadata.name.clone().unwrap_or_default();

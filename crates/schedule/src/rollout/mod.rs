@@ -23,22 +23,33 @@ pub struct Stage<'a> {
 pub struct Step<'a> {
     pub start: Vec<&'a str>,
     pub phase: Phase,
-    /// For a stopped one.
+    /// For one that is stopped or waiting.
     pub reason: String,
 }
 
 type Clusters<'a> = [(&'a str, State)];
+type Halt = (Phase, String);
 
-/// `group_size` is the concurrency of a progressive rollout that states none.
-pub fn step<'a>(pace: &Pace, stages: &[Stage<'a>], group_size: usize) -> Step<'a> {
+/// What a step depends on, besides the clusters' states.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setting {
+    /// The concurrency of a progressive rollout that states none.
+    pub group_size: usize,
+    /// The template has been rolled out to its end before, so it needs no canary that is away.
+    pub is_proven: bool,
+    /// How many clusters took the template, turned unreachable, and left the Placement for that.
+    pub lost: usize,
+}
+
+pub fn step<'a>(pace: &Pace, stages: &[Stage<'a>], setting: Setting) -> Step<'a> {
     let all: Vec<_> = stages.iter().flat_map(|stage| stage.clusters.iter().copied()).collect();
     let next = match pace.type_ {
         RolloutType::All => Ok(waiting(&all).collect()),
-        _ => staged(pace, stages, &all, group_size),
+        _ => staged(pace, stages, &all, setting),
     };
     let has = |test: fn(State) -> bool| count(&all, test) > 0;
     let (start, phase, reason) = match next {
-        Err(reason) => (Vec::new(), Phase::Stopped, reason),
+        Err((phase, reason)) => (Vec::new(), phase, reason),
         Ok(start) if has(|state| state == State::Waiting || state.is_under_way()) => {
             (start, Phase::Progressing, String::new())
         }
@@ -55,8 +66,14 @@ fn staged<'a>(
     pace: &Pace,
     stages: &[Stage<'a>],
     all: &Clusters<'a>,
-    group_size: usize,
-) -> Result<Vec<&'a str>, String> {
+    Setting { group_size, is_proven, lost }: Setting,
+) -> Result<Vec<&'a str>, Halt> {
+    let is_on_trial = !is_proven && waiting(all).next().is_some();
+    if is_on_trial && lost > pace.max_failures.exactly_of(all.len() + lost) {
+        return stop(format!(
+            "{lost} cluster(s) turned unreachable after they took the update, and have left the Placement"
+        ));
+    }
     let mut others: Vec<_> = stages.iter().collect();
     for wanted in &pace.mandatory {
         let is_meant = |stage: &mut &Stage<'_>| {
@@ -66,23 +83,31 @@ fn staged<'a>(
                 stage.name == wanted.group_name
             }
         };
-        for stage in others.extract_if(.., is_meant) {
-            if let Some((cluster, state)) = stage
-                .clusters
-                .iter()
-                .find(|(_, state)| state.is_failure() || matches!(state, State::Offline { .. }))
+        let meant: Vec<_> = others.extract_if(.., is_meant).collect();
+        if meant.is_empty() && is_on_trial {
+            let group = if wanted.group_name.is_empty() {
+                wanted.group_index.to_string()
+            } else {
+                wanted.group_name.clone()
+            };
+            return Err((Phase::Waiting, format!("the mandatory group {group} has no cluster")));
+        }
+        let is_away = |state| matches!(state, State::Offline { .. });
+        for stage in meant {
+            let blocks = |state: State| state.is_failure() || (is_away(state) && !is_proven);
+            if let Some((cluster, state)) = stage.clusters.iter().find(|(_, state)| blocks(*state))
             {
-                return Err(format!("{cluster} of a mandatory group counts as {}", state.word()));
+                return stop(format!("{cluster} of a mandatory group counts as {}", state.word()));
             }
-            if count(&stage.clusters, |state| state != State::Succeeded) > 0 {
+            if count(&stage.clusters, |state| state != State::Succeeded && !is_away(state)) > 0 {
                 return Ok(waiting(&stage.clusters).collect());
             }
         }
     }
     // An update can cut a cluster off before its agent has reported.
     let silent = count(all, |state| state == State::Offline { was_known: false });
-    if silent > count(all, |state| state == State::Succeeded) + 1 && waiting(all).next().is_some() {
-        return Err(format!(
+    if silent > count(all, |state| state == State::Succeeded) + 1 && is_on_trial {
+        return stop(format!(
             "{silent} clusters have not answered since they were given the update"
         ));
     }
@@ -105,7 +130,7 @@ fn staged<'a>(
         .unwrap_or(group_size);
     let stuck = count(&rest, |state| state == State::Failed { is_overdue: false });
     if stuck >= places && pace.deadline.is_none() && waiting(&rest).next().is_some() {
-        return Err(format!(
+        return stop(format!(
             "failed clusters take up all {places} place(s) of maxConcurrency, and no progressDeadline frees them"
         ));
     }
@@ -114,9 +139,13 @@ fn staged<'a>(
         .collect())
 }
 
-fn check_failures(clusters: &Clusters<'_>, allowed: usize) -> Result<(), String> {
+fn stop<T>(reason: String) -> Result<T, Halt> {
+    Err((Phase::Stopped, reason))
+}
+
+fn check_failures(clusters: &Clusters<'_>, allowed: usize) -> Result<(), Halt> {
     match count(clusters, State::is_failure) {
-        failures if failures > allowed => Err(format!(
+        failures if failures > allowed => stop(format!(
             "{failures} cluster(s) failed or timed out, and maxFailures allows {allowed}"
         )),
         _ => Ok(()),
@@ -155,6 +184,28 @@ mod tests {
 
     /// A sign for each cluster, and `|` between groups. The last group is called canary.
     fn next(type_: &str, settings: Value, signs: &str) -> (String, Phase) {
+        next_in(Setting::default(), type_, settings, signs)
+    }
+
+    #[test]
+    fn a_canary_that_is_missing_or_lost_holds_back_all_but_a_proven_template() {
+        let with = |group: Value, is_proven, lost, signs| {
+            next_in(
+                Setting { is_proven, lost, group_size: 0 },
+                "Progressive",
+                json!({"mandatoryDecisionGroups": [group]}),
+                signs,
+            )
+        };
+        let (absent, canary) = (|| json!({"groupIndex": 7}), || json!({"groupName": "canary"}));
+        assert_eq!(with(absent(), false, 0, ".."), ("".into(), Phase::Waiting));
+        assert_eq!(with(canary(), false, 1, "..|+"), ("".into(), Phase::Stopped));
+        assert_eq!(with(absent(), true, 1, "..").0, "ab");
+        assert_eq!(with(canary(), true, 0, "..|o").0, "ab");
+        assert_eq!(with(canary(), true, 0, "..|x").0, "");
+    }
+
+    fn next_in(setting: Setting, type_: &str, settings: Value, signs: &str) -> (String, Phase) {
         let field = if type_ == "Progressive" {
             "progressive"
         } else if type_ == "All" {
@@ -172,7 +223,7 @@ mod tests {
         };
         let mut stages: Vec<_> = (0..).zip(signs.split('|')).map(stage).collect();
         stages.last_mut().unwrap().name = "canary";
-        let step = step(&pace, &stages, 3);
+        let step = step(&pace, &stages, Setting { group_size: 3, ..setting });
         (step.start.concat(), step.phase)
     }
 
@@ -226,6 +277,11 @@ mod tests {
     fn settings_under_another_type_are_a_mistake() {
         let refusal = |strategy| Pace::new(&from_value(strategy).unwrap()).unwrap_err();
         assert!(refusal(json!({"progressive": {"maxConcurrency": 1}})).contains("type is All"));
+        assert!(refusal(json!({"type": "Progressive", "all": {}})).contains("under all"));
+        assert!(
+            refusal(json!({"type": "Progressive", "progressive": {"maxConcurrency": -1}}))
+                .contains("maxConcurrency")
+        );
         assert!(
             refusal(json!({"type": "Progressive", "progressive": {"minSuccessTime": "soon"}}))
                 .contains("minSuccessTime")

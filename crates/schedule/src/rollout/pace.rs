@@ -1,4 +1,5 @@
 use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use towline_api::{
     duration,
     rollout::{GroupReference, RolloutStrategy, RolloutType},
@@ -20,44 +21,40 @@ pub struct Pace {
 impl Pace {
     pub fn new(strategy: &RolloutStrategy) -> Result<Self, String> {
         let progressive = strategy.progressive.clone().unwrap_or_default();
+        let given = [
+            ("all", strategy.all.is_some()),
+            ("progressive", strategy.progressive.is_some()),
+            ("progressivePerGroup", strategy.progressive_per_group.is_some()),
+        ];
+        let (type_, mut fields) = (
+            format!("{:?}", strategy.type_),
+            given.into_iter().filter(|given| given.1).map(|given| given.0),
+        );
+        let has_own = fields.clone().any(|field| field.eq_ignore_ascii_case(&type_));
+        // The server's default is All, so a forgotten type would send a change everywhere at once.
+        if let Some(field) = fields
+            .find(|field| !field.eq_ignore_ascii_case(&type_))
+            .filter(|_| !has_own || strategy.type_ == RolloutType::All)
+        {
+            return Err(format!("its type is {type_}, and it has settings under {field}"));
+        }
         let (limits, mandatory, concurrency) = match strategy.type_ {
-            // The server's default is All, so a forgotten type would send a change everywhere at once.
-            RolloutType::All
-                if strategy.progressive.is_some() || strategy.progressive_per_group.is_some() =>
-            {
-                return Err(
-                    "its type is All, though it has settings for a progressive rollout".into()
-                );
-            }
             RolloutType::All => (strategy.all.clone().unwrap_or_default(), Vec::new(), None),
-            RolloutType::Progressive
-                if strategy.progressive.is_none() && strategy.progressive_per_group.is_some() =>
-            {
-                return Err(
-                    "its type is Progressive, and its settings are under progressivePerGroup"
-                        .into(),
-                );
-            }
             RolloutType::Progressive => (
                 progressive.stages.limits,
                 progressive.stages.mandatory_decision_groups,
                 progressive.max_concurrency,
             ),
-            RolloutType::ProgressivePerGroup
-                if strategy.progressive_per_group.is_none() && strategy.progressive.is_some() =>
-            {
-                return Err(
-                    "its type is ProgressivePerGroup, and its settings are under progressive"
-                        .into(),
-                );
-            }
             RolloutType::ProgressivePerGroup => {
                 let staged = strategy.progressive_per_group.clone().unwrap_or_default();
                 (staged.limits, staged.mandatory_decision_groups, None)
             }
         };
         let share = |field, given| {
-            Share::read(given).ok_or(format!("{field} is not a number or a percentage"))
+            let is_negative = matches!(given, &IntOrString::Int(..0));
+            Share::read(given)
+                .filter(|_| !is_negative)
+                .ok_or(format!("{field} is not a count or a percentage"))
         };
         let period = |field, text: &str| match text {
             "" | "None" => Ok(None),

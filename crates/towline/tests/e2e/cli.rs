@@ -74,6 +74,10 @@ async fn kubectl_takes_the_crds_and_a_closed_pipe_is_no_error() {
 async fn every_example_is_applied() {
     let mut cluster = Cluster::on(brief_hub(), member(), "member1").await;
     cluster.join(&[]).await;
+    cluster
+        .hub
+        .patch(CLUSTER, "member1", json!({"metadata": {"labels": {"ring": "canary"}}}))
+        .await;
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
     let applied = kubectl(
         &brief_hub().plane.kubeconfig,

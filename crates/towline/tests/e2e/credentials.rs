@@ -70,7 +70,7 @@ async fn a_plugin_runs_once_and_again_when_its_token_is_rejected() {
     let (folder, token) = (scratch("exec-token"), member().api().account("default/plugged").await);
     let api = open(&folder, plugin(&folder, json!({"token": "stale"})));
     write(folder.join("next"), json!({"status": {"token": token}}).to_string());
-    for answer in futures::future::join_all((0..5).map(|_| api.whoami())).await {
+    for answer in futures::future::join_all((0..50).map(|_| api.whoami())).await {
         assert_eq!(answer.unwrap(), "system:serviceaccount:default:plugged");
     }
     let runs = fs::read_to_string(folder.join("runs")).unwrap();

@@ -222,6 +222,47 @@ async fn concurrency_failures_and_a_pause_set_the_pace() {
 }
 
 #[tokio::test]
+async fn a_canary_that_the_update_cuts_off_releases_nothing_and_blocks_no_undo() {
+    let team = placed(paper_hub(), "cut", &["a", "b"]).await;
+    team.roll("1", json!({})).await;
+    team.until_sent("a1 b1").await;
+    tokio::join!(team.report("a", "False"), team.report("b", "False"));
+    team.until_phase("Complete").await;
+    let group = json!({"groupName": "canary", "groupClusterSelector": {"labelSelector": {"matchLabels": {"ring": "0"}}}});
+    team.place(
+        "p",
+        json!({"decisionStrategy": {"groupStrategy": {"decisionGroups": [group]}}}),
+        "a b",
+    )
+    .await;
+    team.roll("2", progressive(json!({"mandatoryDecisionGroups": [{"groupName": "canary"}]})))
+        .await;
+    team.api
+        .until(REPLICA_SET, "cut/r", |set| {
+            set["status"].to_string().contains("canary has no cluster")
+        })
+        .await;
+    team.change("b", json!({"metadata": {"labels": {"ring": "0"}}})).await;
+    team.until_sent("a1 b2").await;
+    let path = towline_control::Key::of_json(&team.works().await[1]).to_string();
+    team.api.patch(WORK, &path, json!({"metadata": {"finalizers": ["example.com/agent"]}})).await;
+    team.set_available("b", "Unknown").await;
+    team.until_decided("p", "a").await;
+    team.api
+        .until(REPLICA_SET, "cut/r", |set| {
+            set["status"].to_string().contains("have left the Placement")
+        })
+        .await;
+    assert_eq!(team.sent().await, "a1 b2");
+
+    team.roll("3", json!({})).await;
+    team.until_sent("a3 b2").await;
+    team.roll("1", progressive(json!({"mandatoryDecisionGroups": [{"groupName": "canary"}]})))
+        .await;
+    team.until_sent("a1 b2").await;
+}
+
+#[tokio::test]
 async fn a_silent_cluster_times_out_and_is_counted_apart() {
     let team = placed(paper_hub(), "silent", &["a", "b"]).await;
     team.roll("1", progressive(json!({"maxConcurrency": 1, "progressDeadline": "3s"}))).await;

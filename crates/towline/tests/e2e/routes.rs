@@ -101,7 +101,7 @@ async fn a_secret_can_be_the_bootstrap_and_its_correction_unblocks_a_join() {
         )
         .await;
     cluster.launch(cluster.program());
-    cluster.until_logged("its key kubeconfig, is missing").await;
+    cluster.until_logged("the Secret is missing").await;
     dead.block();
     cluster.local.create(SECRET, &path, contents(&dead.route)).await;
     cluster.until_logged("denied CONNECT").await;

@@ -85,12 +85,12 @@ async fn labels_claims_and_expressions_select() {
     team.change("c", json!({"metadata": {"labels": {"version": "2.0.0"}}})).await;
     team.until_decided("p", "b c").await;
 
-    team.place("p", cel("managedCluster.scores('load').exists(s, s.value > 5)"), "").await;
+    team.place("q", cel("managedCluster.scores('load').exists(s, s.value > 5)"), "").await;
     team.api.create(SCORE, "facts-a/load", json!({})).await;
     team.api
         .patch_status(SCORE, "facts-a/load", json!({"scores": [{"name": "cpu", "value": 6}]}))
         .await;
-    team.until_decided("p", "a").await;
+    team.until_decided("q", "a").await;
 }
 
 #[tokio::test]
@@ -211,6 +211,14 @@ async fn explain_gives_each_clusters_reason_and_previews_a_file() {
     assert_says(row(&preview("{numberOfClusters: 2}").await.ok(), "told-c"), "yes (new)");
     preview("{numberOfCluster: 2}").await.fails_with("has no field spec.numberOfCluster");
     preview("{numberOfClusters: -1}").await.fails_with("numberOfClusters is negative");
+    preview("{}\r\nsepc: {}").await.fails_with("has no field sepc");
+    preview(
+        "{prioritizerPolicy: {configurations: [{scoreCoordinate: {builtIn: Steady}, weight: 50}]}}",
+    )
+    .await
+    .fails_with("from -10 to 10");
+    let bound = "{}\r\n---\r\nkind: ManagedClusterSetBinding\r\nmetadata: {name: global}";
+    assert_says(preview(bound).await.ok(), "Bound sets: global, told.");
     explain(&["placement", "absent"]).await.fails_with("there is no Placement absent");
     assert_eq!(team.decided("p").await, "b");
 }

@@ -25,6 +25,11 @@ async fn a_mistake_keeps_the_decisions_and_harms_no_other_placement() {
         (json!({"tolerations": [{"value": "a"}]}), "tolerations[0]"),
         (json!({"prioritizerPolicy": unknown}), "Stedy"),
         (json!({"numberOfClusters": -1}), "negative"),
+        (json!({"clusterSets": ["typo"]}), "no cluster set \"typo\""),
+        (
+            cel("managedCluster.status.conditions.exists(c, c.tpye == 'x')"),
+            "fail for every cluster",
+        ),
     ] {
         team.apply(PLACEMENT, "p", spec).await;
         let says_it = |placement: &Value| {
@@ -138,10 +143,10 @@ async fn decisions_are_held_when_most_of_the_fleet_goes_at_once() {
         ["a", "b", "c", "d"].map(|short| team.set_available(short, "Unknown")),
     )
     .await;
-    assert_says(
-        team.until_reason(PLACEMENT, "old", HELD, "FleetUnreachable").await,
-        "keeps 4 unreachable",
-    );
+    let says_so = |placement: &Value| {
+        text(&condition(&placement["status"], HELD)["message"]).contains("keeps 4 unreachable")
+    };
+    team.api.until(PLACEMENT, "outage/old", says_so).await;
     team.place("new", json!({}), "e").await;
     hub.run_controller(&[]);
     hub.until_logged("most of the fleet is unreachable").await;

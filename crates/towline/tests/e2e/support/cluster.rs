@@ -169,11 +169,6 @@ impl<'a> Cluster<'a> {
     pub(crate) async fn join(&mut self, args: &[&str]) {
         self.start(args);
         self.accept().await;
-        // The last thing that a join writes.
-        let is_connected = |status: &Value| status["data"]["identity"] == "HubConnectionFunctional";
-        self.local
-            .until(CONFIG_MAP, &self.here("hub-kubeconfig-secret-status"), is_connected)
-            .await;
     }
 
     pub(crate) fn log(&self) -> String {
@@ -261,6 +256,11 @@ impl<'a> Cluster<'a> {
 
     /// Those made while `during` runs, besides heartbeats and health checks.
     pub(crate) async fn calls_during(&self, during: impl Future) -> Vec<String> {
+        // The last thing that a join writes.
+        let is_connected = |status: &Value| status["data"]["identity"] == "HubConnectionFunctional";
+        self.local
+            .until(CONFIG_MAP, &self.here("hub-kubeconfig-secret-status"), is_connected)
+            .await;
         let before = self.calls();
         during.await;
         let new = self
