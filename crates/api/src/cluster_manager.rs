@@ -15,6 +15,8 @@ pub const AGENT_LABEL_KEYS_ANNOTATION: &str = "towline.dev/agent-label-keys";
 
 /// The hub's `--hold-decisions-above`.
 pub const HOLD_ANNOTATION: &str = "towline.dev/hold-decisions-above";
+/// With the value `true`, the hub propagates, and gets the wide rights that this takes.
+pub const PROPAGATION_ANNOTATION: &str = "towline.dev/propagation";
 
 /// How to run the hub.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,12 +7,15 @@ use serde_json::json;
 use crate::{
     addon::ManagedClusterAddOn,
     addon_management::ClusterManagementAddOn,
+    binding::ResourceBinding,
     cluster::{ClusterClaim, ManagedCluster},
     cluster_manager::ClusterManager,
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
     karmada::Karmada,
     klusterlet::Klusterlet,
+    overrides::OverridePolicy,
     placement::{AddOnPlacementScore, Placement, PlacementDecision},
+    propagation::PropagationPolicy,
     replica_set::{ManifestWorkReplicaSet, TemplateRevision},
     work::ManifestWork,
     work_status::AppliedManifestWork,
@@ -35,6 +38,28 @@ pub fn hub_crds() -> Vec<CustomResourceDefinition> {
     ]
 }
 
+/// Karmada's kinds, for a hub that propagates.
+pub fn propagation_crds() -> Vec<CustomResourceDefinition> {
+    let namespaced =
+        [crd::<PropagationPolicy>(), crd::<OverridePolicy>(), crd::<ResourceBinding>()];
+    namespaced.into_iter().flat_map(|crd| [hub_wide(crd.clone()), crd]).collect()
+}
+
+/// The twin of a kind, without namespaces.
+fn hub_wide(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let names = &mut crd.spec.names;
+    names.kind.insert_str(0, "Cluster");
+    names.short_names.iter_mut().flatten().for_each(|name| name.insert(0, 'c'));
+    crd.metadata
+        .name
+        .iter_mut()
+        .chain(&mut names.singular)
+        .chain([&mut names.plural])
+        .for_each(|name| name.insert_str(0, "cluster"));
+    crd.spec.scope = "Cluster".into();
+    crd
+}
+
 /// The kinds that an agent needs on its own cluster.
 pub fn agent_crds() -> Vec<CustomResourceDefinition> {
     vec![crd::<AppliedManifestWork>(), crd::<ClusterClaim>()]
@@ -51,7 +76,7 @@ pub fn operator_crds() -> Vec<CustomResourceDefinition> {
 }
 
 pub fn all_crds() -> Vec<CustomResourceDefinition> {
-    [hub_crds(), agent_crds(), operator_crds(), vec![karmada_crd()]].concat()
+    [hub_crds(), propagation_crds(), agent_crds(), operator_crds(), vec![karmada_crd()]].concat()
 }
 
 fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {

@@ -1,11 +1,13 @@
 //! Wire types for the resources that Towline serves, and the CRDs generated from them.
 //!
-//! Names and fields are those of Open Cluster Management. The types are lenient: whatever a CRD
+//! Names and fields are those of Open Cluster Management and Karmada.
+//! The types are lenient: whatever a CRD
 //! admits must decode, or one cluster's status could hide its object from the hub. This crate
 //! knows no clients and does no I/O.
 
 pub mod addon;
 pub mod addon_management;
+pub mod binding;
 pub mod cluster;
 pub mod cluster_manager;
 pub mod cluster_set;
@@ -18,17 +20,20 @@ pub mod karmada;
 pub mod klusterlet;
 pub mod names;
 pub mod operator;
+pub mod overrides;
 pub mod placement;
+pub mod propagation;
 mod quantity;
 pub mod replica_set;
 pub mod rollout;
+pub mod room;
 pub mod selector;
 mod time;
 pub mod work;
 pub mod work_status;
 
 pub use condition::{Condition, ConditionStatus, Conditions, abridge};
-pub use crds::{agent_crds, all_crds, hub_crds, karmada_crd, operator_crds};
+pub use crds::{agent_crds, all_crds, hub_crds, karmada_crd, operator_crds, propagation_crds};
 pub use freeform::Freeform;
 pub use quantity::{Amount, Quantity, QuantityError};
 pub use time::Time;

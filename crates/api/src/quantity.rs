@@ -58,6 +58,11 @@ impl Amount {
         Self { nanos: self.nanos.saturating_add(other.nanos), binary }
     }
 
+    /// In thousandths, rounded up.
+    pub fn millis(self) -> i128 {
+        self.nanos.saturating_add(999_999) / 1_000_000
+    }
+
     /// The float that Kubernetes makes of this amount's canonical form, so however it was spelt.
     pub fn approximate(self) -> f64 {
         let units = [(NANOS, 1.0), (1_000_000, 1e-3), (1000, 1e-6)];

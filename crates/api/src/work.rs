@@ -173,6 +173,26 @@ pub struct UpdateStrategy {
     pub server_side_apply: Option<ServerSideApply>,
 }
 
+const GUARD: &str = "work-agent-towline-guarded";
+
+impl UpdateStrategy {
+    /// To Towline's agent, `Update` unless the cluster has that object as someone else's. An agent
+    /// that cannot promise this sees `ReadOnly`, and writes nothing.
+    pub fn guarded() -> Self {
+        Self {
+            type_: UpdateStrategyType::ReadOnly,
+            server_side_apply: Some(ServerSideApply {
+                field_manager: GUARD.into(),
+                ..ServerSideApply::default()
+            }),
+        }
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        *self == Self::guarded()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum UpdateStrategyType {
     #[default]

@@ -13,6 +13,8 @@ pub const APPLIED: &str = "Applied";
 pub const AVAILABLE: &str = "Available";
 pub const COMPLETE: &str = "Complete";
 pub const DELETING: &str = "Deleting";
+/// On a manifest: the agent has understood its guarded strategy.
+pub const GUARDED: &str = "towline.dev/Guarded";
 
 pub const APPLIED_WORK_FINALIZER: &str =
     "cluster.open-cluster-management.io/applied-manifest-work-cleanup";

@@ -142,6 +142,17 @@ impl RequestError {
         self.code() == Some(409)
     }
 
+    /// For the API server or for its etcd, whose refusal comes as a 500.
+    pub fn is_too_large(&self) -> bool {
+        self.status().is_some_and(|status| {
+            status.code == 413
+                || (status.code == 500
+                    && ["request is too large", "larger than max"]
+                        .iter()
+                        .any(|words| status.message.contains(words)))
+        })
+    }
+
     pub fn hop(&self) -> Hop {
         match (self, self.code()) {
             (Self::Link(error), _) => error.hop(),

@@ -24,6 +24,8 @@ pub struct Scope {
     pub labels: String,
     pub fields: String,
     pub metadata_only: bool,
+    /// Show `managedFields` to a cache's projection.
+    pub with_managers: bool,
 }
 
 impl Scope {
@@ -240,8 +242,10 @@ impl<T> Shared<T> {
     pub(crate) fn entry(&self, mut object: Value) -> (Key, Entry<T>) {
         let key = Key::of_json(&object);
         let version = json::metadata(&object, "resourceVersion").parse().unwrap_or(0);
-        // Often half of an object, and never needed from a cache.
-        json::map_at(&mut object, &["metadata"]).remove("managedFields");
+        // Often half of an object, and seldom needed from a cache.
+        if !self.scope.with_managers {
+            json::map_at(&mut object, &["metadata"]).remove("managedFields");
+        }
         let value = if object[OUTLINE] == true { None } else { (self.project)(object) };
         if value.is_none() {
             let kind = self.objects.plural();

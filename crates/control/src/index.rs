@@ -14,21 +14,35 @@ pub struct Indexed<G, T> {
 
 impl<G: Eq + Hash + Send + 'static, T: PartialEq + Send + Sync + 'static> Indexed<G, T> {
     pub fn new(cache: Cache<T>, group_of: fn(&Key, &T) -> G) -> Self {
+        Self::under_each(cache, move |key, object| vec![group_of(key, object)])
+    }
+
+    pub fn under_each(
+        cache: Cache<T>,
+        groups_of: impl Fn(&Key, &T) -> Vec<G> + Send + Sync + 'static,
+    ) -> Self {
         let groups = Arc::<Mutex<HashMap<G, BTreeSet<Key>>>>::default();
         let index = groups.clone();
         cache.on_change(move |key, old, new| {
-            let ([old, new], mut index) =
-                ([old, new].map(|object| object.map(|object| group_of(key, object))), lock(&index));
-            if let Some(group) = old.as_ref().filter(|_| old != new)
-                && index.get_mut(group).is_some_and(|keys| keys.remove(key) && keys.is_empty())
-            {
-                index.remove(group);
+            let [old, new] = [old, new]
+                .map(|object| object.map(|object| groups_of(key, object)).unwrap_or_default());
+            if old == new {
+                return;
             }
-            if let Some(group) = new.filter(|new| old.as_ref() != Some(new)) {
-                index.entry(group).or_default().insert(key.clone());
+            let mut index = lock(&index);
+            for group in old {
+                if index.get_mut(&group).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                    index.remove(&group);
+                }
             }
+            new.into_iter()
+                .for_each(|group| _ = index.entry(group).or_default().insert(key.clone()));
         });
         Self { cache, groups }
+    }
+
+    pub fn has(&self, group: &G) -> bool {
+        lock(&self.groups).contains_key(group)
     }
 
     /// In the order of their keys.

@@ -4,6 +4,7 @@
 mod backoff;
 mod cache;
 mod decode;
+pub mod discovery;
 mod failure;
 mod follow;
 mod index;

@@ -1,6 +1,9 @@
 //! What a hub needs in its cluster. `towline hub` installs it, or the operator does.
 
-use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::PolicyRule};
+use k8s_openapi::{
+    api::{core::v1::ServiceAccount, rbac::v1::PolicyRule},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::Client;
 use towline_api::names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE};
 use towline_control::{
@@ -9,7 +12,7 @@ use towline_control::{
 };
 
 use crate::{
-    NAMESPACE, Options,
+    NAMESPACE, Options, propagation,
     registration::{admission, roles},
     work,
 };
@@ -21,7 +24,7 @@ pub async fn run(client: &Client, options: &Options) -> Result<(), Failure> {
     for policy in policies(options) {
         install::object(client, &policy).await?;
     }
-    install::crds(client, &towline_api::hub_crds()).await?;
+    install::crds(client, &crds(options)).await?;
     for namespace in [NAMESPACE, OPERATOR_NAMESPACE] {
         install::namespace(client, namespace).await?;
     }
@@ -31,10 +34,22 @@ pub async fn run(client: &Client, options: &Options) -> Result<(), Failure> {
     Ok(())
 }
 
+pub fn crds(options: &Options) -> Vec<CustomResourceDefinition> {
+    let karmadas = options.controllers.propagates().then(towline_api::propagation_crds);
+    [towline_api::hub_crds(), karmadas.unwrap_or_default()].concat()
+}
+
 /// Install them before the CRDs, so that those kinds are never served unguarded.
 pub fn policies(options: &Options) -> Vec<Manifest> {
     let works = work::admission::policies(options.guard_default_executor);
-    let all = admission::policies(&options.agent_label_keys).into_iter().chain(works);
+    let all = admission::policies(&options.agent_label_keys).into_iter().chain(works).chain(
+        options
+            .controllers
+            .propagates()
+            .then(propagation::admission::policies)
+            .into_iter()
+            .flatten(),
+    );
     all.flat_map(|(policy, binding)| [Manifest::of(&policy), Manifest::of(&binding)]).collect()
 }
 
@@ -47,9 +62,19 @@ pub fn joining() -> Vec<Manifest> {
     roles.into_iter().chain(bindings).chain([Manifest::of(&account)]).collect()
 }
 
-/// The cluster-wide rights of a hub that installs nothing. It reads no Secret, and can grant no
-/// right that it lacks but those of the two roles that agents share.
-pub fn cluster_rules() -> Vec<PolicyRule> {
+/// The cluster-wide rights of a hub that installs nothing.
+pub fn cluster_rules(options: &Options) -> Vec<PolicyRule> {
+    // Any kind can be a template, which is marked and given a status.
+    let propagating =
+        [rule("*", "*", &[READ, &["patch"]].concat()), rule("work.karmada.io", "*", READ_WRITE)];
+    fleet_rules()
+        .into_iter()
+        .chain(propagating.into_iter().filter(|_| options.controllers.propagates()))
+        .collect()
+}
+
+/// They read no Secret, and can grant no right but those of the two roles that agents share.
+fn fleet_rules() -> Vec<PolicyRule> {
     let (cluster, register) =
         ("cluster.open-cluster-management.io", "register.open-cluster-management.io");
     let (addon, work) = ("addon.open-cluster-management.io", "work.open-cluster-management.io");

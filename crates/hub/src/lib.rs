@@ -5,7 +5,7 @@ pub mod admin;
 mod fleet;
 pub mod installation;
 mod placement;
-
+mod propagation;
 mod registration;
 mod rollout;
 mod selection;
@@ -16,6 +16,7 @@ use std::{collections::BTreeMap, convert::Infallible};
 use futures::{FutureExt, future};
 use kube::Client;
 pub use placement::explain::{ExplainError, Explanation, Reasons, explain};
+pub use propagation::explain::{Destination, Propagation, explain_template};
 pub use selection::{Controller, Controllers};
 use towline_control::persist;
 
@@ -54,6 +55,7 @@ pub async fn run(client: Client, options: Options) -> Infallible {
         Controller::WorkTtl => work::expiry::run(&fleet).boxed_local(),
         Controller::Placement => placement::run(&fleet, options.hold_percent).boxed_local(),
         Controller::Rollout => rollout::run(&fleet).boxed_local(),
+        Controller::Propagation => propagation::run(&fleet).boxed_local(),
     });
     future::select_all(controllers.chain([future::pending().boxed_local()])).await.0
 }

@@ -8,13 +8,15 @@ pub enum Controller {
     WorkTtl,
     Placement,
     Rollout,
+    Propagation,
 }
 
-const ALL: [(&str, Controller); 4] = [
+const ALL: [(&str, Controller); 5] = [
     ("registration", Controller::Registration),
     ("work-ttl", Controller::WorkTtl),
     ("placement", Controller::Placement),
     ("rollout", Controller::Rollout),
+    ("propagation", Controller::Propagation),
 ];
 
 /// Parsed from a list such as `*,-name`. The default is all.
@@ -22,6 +24,10 @@ const ALL: [(&str, Controller); 4] = [
 pub struct Controllers(Vec<Controller>);
 
 impl Controllers {
+    pub fn propagates(&self) -> bool {
+        self.0.contains(&Controller::Propagation)
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = Controller> {
         self.0.iter().copied()
     }

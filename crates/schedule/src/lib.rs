@@ -3,5 +3,6 @@
 
 pub mod outage;
 pub mod placement;
+pub mod propagation;
 pub mod rollout;
 mod share;

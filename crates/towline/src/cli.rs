@@ -47,7 +47,7 @@ enum Command {
     Remove(remove::Args),
     /// List clusters or works
     Get(get::Args),
-    /// Say why a Placement chooses the clusters that it does
+    /// Say why a Placement chooses its clusters, or why an object is propagated where it is
     Explain(explain::Args),
     /// Follow, pause, resume or undo a ManifestWorkReplicaSet's rollout
     Rollout(rollout::Args),

@@ -12,7 +12,7 @@ pub(crate) struct Args {
     /// Don't install CRDs, roles and admission policies; wait for them to be in force
     #[arg(long)]
     no_install: bool,
-    /// Which of registration, work-ttl, placement and rollout to run: `*` is all, NAME adds one and -NAME leaves one out
+    /// Which of registration, work-ttl, placement, rollout and propagation to run: `*` is all, NAME adds one and -NAME leaves one out
     #[arg(long, default_value = "*", value_name = "LIST", allow_hyphen_values = true)]
     controllers: Controllers,
     /// Users whose clusters are accepted with no person's approval

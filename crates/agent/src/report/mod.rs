@@ -6,18 +6,21 @@ mod heartbeat;
 pub(crate) mod metadata;
 mod namespaces;
 mod nodes;
+mod room;
 
 use std::convert::Infallible;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use tokio::sync::watch;
 use towline_api::{
     Condition, ConditionStatus,
     cluster::{AVAILABLE, JOINED},
+    room::{FREE_CLAIM, WANTED_ANNOTATION},
 };
 use towline_control::{Failure, Next, Queue, Step};
 
-use self::{claims::Claims, health::Probe, namespaces::Namespaces, nodes::Nodes};
+use self::{claims::Claims, health::Probe, namespaces::Namespaces, nodes::Nodes, room::FreeRoom};
 use crate::session::Session;
 
 pub(crate) async fn run(session: &Session<'_>) -> Infallible {
@@ -25,6 +28,7 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
     let status = Status {
         session,
         nodes: Nodes::watch(session.local, &queue),
+        room: FreeRoom::new(session.local, &queue),
         claims: Claims::watch(session.local, &session.options.claims, &queue),
         namespaces: Namespaces::watch(session, &queue),
         probe: watch::Sender::new(None),
@@ -70,6 +74,7 @@ fn wake<T: PartialEq + Send + Sync + 'static>(
 struct Status<'a> {
     session: &'a Session<'a>,
     nodes: Nodes,
+    room: FreeRoom,
     claims: Claims<'a>,
     namespaces: Namespaces,
     probe: watch::Sender<Option<Probe>>,
@@ -107,7 +112,10 @@ impl Status<'_> {
             self.nodes.report(&mut status).await;
             self.claims.report(&mut status).await;
         }
-        let next = self.namespaces.report(&mut status.managed_namespaces, now).await;
+        let is_room_wanted = cluster.annotations().contains_key(WANTED_ANNOTATION);
+        let next =
+            self.room.report(is_room_wanted, cluster.claim(FREE_CLAIM), &self.nodes, &mut status);
+        let next = next.min(self.namespaces.report(&mut status.managed_namespaces, now).await);
         let written =
             self.session.clusters.patch_status(&cluster, cluster.status.as_ref(), &status).await;
         written.step("update the cluster's status on the hub").map(|_| next)

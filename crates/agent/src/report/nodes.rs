@@ -1,13 +1,16 @@
 //! The cluster's capacity, from its nodes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::watch;
-use towline_api::{Amount, Quantity, cluster::ManagedClusterStatus};
-use towline_control::{Cache, Health, Objects, Queue, Scope};
+use towline_api::{Amount, Quantity, cluster::ManagedClusterStatus, room::Room};
+use towline_control::{Cache, Health, Objects, Queue, Scope, json};
 
 pub(super) struct Nodes(Cache<Resources>);
 
@@ -16,6 +19,7 @@ pub(super) struct Nodes(Cache<Resources>);
 struct Resources {
     capacity: Vec<(String, Amount)>,
     allocatable: Vec<(String, Amount)>,
+    is_ready: bool,
 }
 
 impl Resources {
@@ -28,6 +32,9 @@ impl Resources {
         };
         let is_schedulable = node["spec"]["unschedulable"] != true;
         Self {
+            is_ready: json::items(&node["status"]["conditions"])
+                .iter()
+                .any(|c| c["type"] == "Ready" && c["status"] == "True"),
             capacity: amounts("capacity"),
             allocatable: if is_schedulable { amounts("allocatable") } else { Vec::new() },
         }
@@ -45,6 +52,15 @@ impl Nodes {
 
     pub(super) fn health(&self) -> watch::Receiver<Health> {
         self.0.health()
+    }
+
+    /// What each ready node offers to pods, if that is known.
+    pub(super) fn usable(&self) -> Option<HashMap<String, Room>> {
+        let ready = self.0.all().into_iter().filter(|(_, node)| node.is_ready);
+        let offer = |node: &Resources| {
+            node.allocatable.iter().map(|(name, amount)| (&**name, *amount)).collect()
+        };
+        self.0.live_since().map(|_| ready.map(|(key, node)| (key.name, offer(&node))).collect())
     }
 
     pub(super) async fn report(&self, status: &mut ManagedClusterStatus) {

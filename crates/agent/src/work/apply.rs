@@ -10,6 +10,7 @@ use super::{
     decide::Write,
     desired::{Desired, Strategy},
     live::Watch,
+    propagated::FOREIGN,
 };
 
 const ATTEMPTS: usize = 6;
@@ -56,6 +57,9 @@ impl Job {
         let mut just_applied = false;
         for _ in 0..ATTEMPTS {
             let write = match &self.live {
+                Some(live) if self.desired.must_leave(live) => {
+                    return Err(RequestError::Other(FOREIGN.into()));
+                }
                 Some(live) if json::is_terminating(live) => {
                     return Err(RequestError::Other(
                         "the object is being deleted, and is made again once it is gone".into(),

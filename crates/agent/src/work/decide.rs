@@ -75,7 +75,7 @@ impl Desired {
 
     fn compared(&self, live: &Value) -> Option<Value> {
         match &self.strategy {
-            Strategy::Update => Some(self.body.clone()),
+            Strategy::Update => Some(self.retaining(live)),
             Strategy::ServerSide(_, ignored) => Some(ignored.deferring_to(live, &self.body, false)),
             Strategy::CreateOnly => None,
         }
@@ -113,12 +113,12 @@ impl Desired {
         {
             (before["data"], before["binaryData"]) = (json!(0), json!(0));
         }
-        let merge =
-            Merge { depth, keep_added_items: self.api_version == "v1" && self.kind == "Pod" };
-        let mut object = merge.apply(live, &self.body, &before);
+        let merge = Merge { depth, keep_added_items: self.keeps_added_items() };
+        let mut object = merge.apply(live, &self.retaining(live), &before);
         let whole = Merge { depth: usize::MAX, ..merge };
         object["metadata"] = whole.apply(&live["metadata"], &self.body["metadata"], &Value::Null);
         map_at(&mut object, &["metadata"]).remove("managedFields");
+        self.drop_former_keys(live, &mut object);
         self.mark(&mut object);
         self.typed(object)
     }

@@ -84,6 +84,7 @@ pub(super) struct Desired {
     pub(super) digest: String,
     pub(super) owner: Owner,
     pub(super) orphan: bool,
+    pub(super) is_guarded: bool,
     /// The object has run to its end, and gets nothing but our marks.
     pub(super) is_frozen: bool,
 }
@@ -189,6 +190,7 @@ impl Desired {
             digest,
             owner: owner.clone(),
             orphan: target.options.orphan,
+            is_guarded: target.options.is_guarded,
             is_frozen: false,
         })
     }

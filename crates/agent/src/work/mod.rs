@@ -21,7 +21,7 @@ mod flight;
 mod ignore;
 mod kinds;
 mod live;
-
+mod propagated;
 mod record;
 mod release;
 mod rules;

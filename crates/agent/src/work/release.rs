@@ -20,6 +20,7 @@ use super::{
     desired::{MANAGED_LABEL, Owner},
     flight::Flight,
     live::Source,
+    propagated,
     record::{self, Entries},
     target,
     tracker::Tracker,
@@ -310,6 +311,7 @@ fn disown(live: &Value, owner: &Owner, heir: Option<&Owner>) -> Value {
     });
     if !owner.shares(live) && heir.is_none() {
         metadata["labels"] = json!({ MANAGED_LABEL: null });
+        propagated::unmark(live, &mut metadata);
     }
     json!({ "metadata": metadata })
 }

@@ -60,6 +60,7 @@ pub(super) struct ManifestOptions<'a> {
     pub(super) feedback: &'a [FeedbackRule],
     pub(super) rules: &'a [ConditionRule],
     pub(super) orphan: bool,
+    pub(super) is_guarded: bool,
 }
 
 impl<'a> Target<'a> {
@@ -157,8 +158,10 @@ pub(super) fn options<'a>(
 ) -> ManifestOptions<'a> {
     let configs =
         || spec.manifest_configs.iter().filter(|config| config.resource_identifier.selects(id));
+    let strategy = configs().find_map(|config| config.update_strategy.clone());
     ManifestOptions {
-        strategy: configs().find_map(|config| config.update_strategy.clone()).unwrap_or_default(),
+        is_guarded: strategy.as_ref().is_some_and(UpdateStrategy::is_guarded),
+        strategy: strategy.filter(|strategy| !strategy.is_guarded()).unwrap_or_default(),
         feedback: configs()
             .map(|config| &*config.feedback_rules)
             .find(|rules| !rules.is_empty())

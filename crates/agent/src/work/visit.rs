@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use towline_api::{
     Condition,
     work::ManifestWork,
-    work_status::{AVAILABLE, AppliedResource, ManifestStatus},
+    work_status::{AVAILABLE, AppliedResource, GUARDED, ManifestStatus},
 };
 use towline_connect::RequestError;
 use towline_control::{Next, json};
@@ -158,6 +158,8 @@ impl<'a> Visit<'a> {
                         live.as_ref().is_some_and(|live| desired.is_applied_to(live));
                     let desired = Desired { is_frozen: is_complete, ..desired };
                     self.converge(&desired, watch, &mut live).await;
+                    // Its status is not ours to report either.
+                    live.take_if(|live| desired.must_leave(live));
                     let stored = live
                         .as_ref()
                         .filter(|live| desired.is_reworded_as(live, self.baseline.as_deref()));
@@ -280,6 +282,8 @@ fn first_report(target: &Target<'_>) -> Report {
         );
         Condition::new(IGNORED, true, NO_EFFECT, message)
     });
+    let guarded =
+        target.options.is_guarded.then(|| Condition::new(GUARDED, true, "Understood", ""));
     Report {
         meta: target.meta.clone(),
         applied: status::applied(Ok(())),
@@ -289,6 +293,6 @@ fn first_report(target: &Target<'_>) -> Report {
         ),
         observed: None,
         rule_types: usable.iter().map(|rule| rule.condition.clone()).collect(),
-        warnings: ignored.into_iter().collect(),
+        warnings: ignored.into_iter().chain(guarded).collect(),
     }
 }

@@ -3,6 +3,7 @@
 use towline_api::{
     cluster::ManagedCluster,
     placement::{Placement, PlacementSpec},
+    room::FREE_CLAIM,
 };
 use towline_control::{Cache, Key, Queue};
 use towline_schedule::placement::selects;
@@ -89,10 +90,12 @@ impl Scheduler<'_> {
 
 fn schedules_alike(old: &ManagedCluster, new: &ManagedCluster) -> bool {
     let [old, new] = [old, new].map(|cluster| {
-        let reported = cluster
-            .status
-            .as_ref()
-            .map(|status| (&status.cluster_claims, &status.allocatable, &status.capacity));
+        let reported = cluster.status.as_ref().map(|status| {
+            // Free capacity changes every few seconds, and is for propagation.
+            let claims: Vec<_> =
+                status.cluster_claims.iter().filter(|claim| claim.name != FREE_CLAIM).collect();
+            (claims, &status.allocatable, &status.capacity)
+        });
         (
             &cluster.metadata.labels,
             cluster.metadata.deletion_timestamp.is_some(),

@@ -96,8 +96,11 @@ impl Operator<'_> {
         held.step("add its finalizer").because(RESOURCES_FAILED)?;
 
         let fleet = self.local.plot(FLEET_LABEL.into());
-        let (policies, joining, crds) =
-            (installation::policies(&plan.hub), installation::joining(), towline_api::hub_crds());
+        let (policies, joining, crds) = (
+            installation::policies(&plan.hub),
+            installation::joining(),
+            installation::crds(&plan.hub),
+        );
         fleet.ensure_all(&policies).await.because(RESOURCES_FAILED)?;
         install::crds(&self.client, &crds).await.because("CRDApplyFailed")?;
         for namespace in [NAMESPACE, OPERATOR_NAMESPACE] {

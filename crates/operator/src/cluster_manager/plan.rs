@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use towline_api::{
     cluster_manager::{
         AGENT_LABEL_KEYS_ANNOTATION, ClusterManager, ClusterManagerSpec, HOLD_ANNOTATION, HubMode,
-        WorkDriver,
+        PROPAGATION_ANNOTATION, WorkDriver,
     },
     names,
     operator::AuthType,
@@ -20,6 +20,8 @@ use crate::{
     gates::{Gates, Known},
     pod::{self, Program, Setting},
 };
+
+const WITHOUT_PROPAGATION: &str = "*,-propagation";
 
 pub(super) struct Plan<'a> {
     name: String,
@@ -80,7 +82,18 @@ impl<'a> Plan<'a> {
             ));
         }
         let guard_default_executor = gates.get("NilExecutorValidating") == Some(true);
+        let controllers =
+            match manager.annotations().get(PROPAGATION_ANNOTATION).map(String::as_str) {
+                Some("true") => "*",
+                Some("false") | None => WITHOUT_PROPAGATION,
+                Some(_) => {
+                    return Err(format!(
+                        "the annotation {PROPAGATION_ANNOTATION} must be true or false"
+                    ));
+                }
+            };
         let hub = towline_hub::Options {
+            controllers: controllers.parse()?,
             auto_approved_users,
             agent_label_keys,
             guard_default_executor,
@@ -101,7 +114,7 @@ impl<'a> Plan<'a> {
         let (account, role) =
             (deployment_key(&self.name), format!("open-cluster-management:{}:hub", self.name));
         let grants = [
-            (Key::global(&role), installation::cluster_rules()),
+            (Key::global(&role), installation::cluster_rules(&self.hub)),
             (Key::new(NAMESPACE, &role), installation::namespace_rules()),
         ];
         let grants = grants
@@ -121,6 +134,10 @@ impl<'a> Plan<'a> {
             selector: BTreeMap::from([("app".into(), "clustermanager-hub".into())]),
             args: ["hub".into(), "--no-install".into()]
                 .into_iter()
+                .chain(
+                    (!self.hub.controllers.propagates())
+                        .then(|| format!("--controllers={WITHOUT_PROPAGATION}")),
+                )
                 .chain(users)
                 .chain(self.hold.map(|percent| format!("--hold-decisions-above={percent}")))
                 .collect(),

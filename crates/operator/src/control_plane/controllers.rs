@@ -19,6 +19,9 @@ pub(super) const HUB_SUFFIX: &str = "controller-manager";
 pub(super) const CLUSTER_ENTRY: &str = "karmada-apiserver";
 pub(super) const KUBECONFIG_KEY: &str = "karmada.config";
 const KUBE_PORT: u16 = 10257;
+/// Karmada's gates for what a policy alone turns on here.
+const ALWAYS_ON: [&str; 4] =
+    ["PropagateDeps", "GracefulEviction", "Failover", "PropagationPolicyPreemption"];
 /// None that makes pods: a workload here is a template for the clusters.
 const KUBE_CONTROLLERS: [&str; 9] = [
     "namespace",
@@ -110,8 +113,12 @@ impl Builder<'_> {
                 unknown.join(", ")
             ));
         }
-        for gate in self.plan.spec.feature_gates.keys().chain(given.flags.feature_gates.keys()) {
-            self.ignore(format!("feature gate {gate} (the hub has no such gate)"));
+        for (gate, is_on) in self.plan.spec.feature_gates.iter().chain(&given.flags.feature_gates) {
+            match ALWAYS_ON.contains(&&**gate) {
+                true if *is_on => {}
+                true => self.ignore(format!("feature gate {gate} (it is always on)")),
+                false => self.ignore(format!("feature gate {gate} (the hub has no such gate)")),
+            }
         }
         let program = Program {
             key: names.key(HUB_SUFFIX),

@@ -60,9 +60,10 @@ async fn promptly<T>(
 /// `groundwork` includes what is not watched: the CRDs, the namespaces and `cluster-info`.
 pub(super) async fn furnish(plane: &Plot, route: &Route, groundwork: bool) -> Result<(), Failure> {
     let client = plane.client();
-    plane.ensure_all(&installation::policies(&towline_hub::Options::default())).await?;
+    let options = towline_hub::Options::default();
+    plane.ensure_all(&installation::policies(&options)).await?;
     if groundwork {
-        install::crds(client, &towline_api::hub_crds()).await?;
+        install::crds(client, &installation::crds(&options)).await?;
         for namespace in ["karmada-system", NAMESPACE, OPERATOR_NAMESPACE] {
             install::namespace(client, namespace).await?;
         }
@@ -70,7 +71,7 @@ pub(super) async fn furnish(plane: &Plot, route: &Route, groundwork: bool) -> Re
     }
     let hub = || rbac::subject("User", HUB_USER);
     let mut roles = installation::joining();
-    roles.extend(rbac::grant(&Key::global(HUB_ROLE), installation::cluster_rules(), hub()));
+    roles.extend(rbac::grant(&Key::global(HUB_ROLE), installation::cluster_rules(&options), hub()));
     roles.extend(rbac::grant(
         &Key::new(NAMESPACE, HUB_ROLE),
         installation::namespace_rules(),

@@ -48,7 +48,7 @@ pub(super) fn managed_rights(layout: &Layout) -> Vec<Manifest> {
     let (account, work) = (layout.managed_account(), "work.open-cluster-management.io");
     let name = |suffix: &str| format!("open-cluster-management:{}-{suffix}", layout.name);
     let reporting = vec![
-        rule("", "nodes", READ),
+        rule("", "nodes pods", READ),
         rule("", "namespaces", &[READ, &["create", "update", "patch"]].concat()),
         rule("cluster.open-cluster-management.io", "clusterclaims", READ),
         rule("about.k8s.io", "clusterproperties", READ),

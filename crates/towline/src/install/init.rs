@@ -6,7 +6,7 @@ use k8s_openapi::{
 use kube::{Client, CustomResourceExt, ResourceExt};
 use tokio::time::Instant;
 use towline_api::{
-    cluster_manager::{AGENT_LABEL_KEYS_ANNOTATION, ClusterManager},
+    cluster_manager::{AGENT_LABEL_KEYS_ANNOTATION, ClusterManager, PROPAGATION_ANNOTATION},
     names::{self, OPERATOR_NAMESPACE},
     operator::{FeatureGate, GateMode},
 };
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     operator: operator::Args,
     /// Install only the operator, for control planes or for resources of your own
-    #[arg(long, conflicts_with_all = ["auto_approved_csr_identities", "agent_label_keys"])]
+    #[arg(long, conflicts_with_all = ["auto_approved_csr_identities", "agent_label_keys", "propagation"])]
     operator_only: bool,
     /// Users whose clusters are accepted with no person's approval
     #[arg(long, value_delimiter = ',', value_name = "USER,...")]
@@ -39,6 +39,9 @@ pub(crate) struct Args {
     /// Labels that a cluster may change on itself, besides those under agent.open-cluster-management.io/
     #[arg(long, value_delimiter = ',', value_name = "KEY,...")]
     agent_label_keys: Option<Vec<String>>,
+    /// Follow Karmada's propagation policies. The hub may then read and change every object of this cluster
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    propagation: Option<bool>,
     #[command(flatten)]
     pace: Pace,
 }
@@ -116,6 +119,9 @@ impl Args {
                 ensure!(names::is_qualified_name(key), "{key:?} is not a valid label key");
             }
             manager.annotations_mut().insert(AGENT_LABEL_KEYS_ANNOTATION.into(), keys.join(","));
+        }
+        if let Some(propagates) = self.propagation {
+            manager.annotations_mut().insert(PROPAGATION_ANNOTATION.into(), propagates.to_string());
         }
         Ok(manager)
     }

@@ -313,7 +313,7 @@ async fn a_work_must_be_well_formed_and_its_author_entitled_to_its_executor() {
 async fn nobody_is_accepted_before_the_policies_are_in_force_and_foreign_crds_stay() {
     let hub = Hub::bare("unguarded-hub", YEAR).await;
     let api = hub.api();
-    for crd in towline_api::hub_crds() {
+    for crd in towline_hub::installation::crds(&Default::default()) {
         api.objects(CRD).create(&crd).await.unwrap();
     }
     let name = "managedclusters.cluster.open-cluster-management.io";

@@ -98,4 +98,5 @@ async fn every_example_is_applied() {
         );
     }
     brief_hub().towline(&["rollout", "status", "settings", "-n=shop"]).await.ok();
+    cluster.local.until_present(CONFIG_MAP, "site/page").await;
 }

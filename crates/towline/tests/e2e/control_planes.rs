@@ -199,8 +199,8 @@ async fn a_control_planes_objects_follow_its_spec_and_keep_its_authorities() {
     )
     .await;
     let server = api.until_present(DEPLOYMENT, "planes/karmada-apiserver").await;
-    let etcd = api.get(STATEFUL_SET, "planes/karmada-etcd").await;
-    assert_eq!(etcd["spec"]["updateStrategy"]["type"], "OnDelete", "once it holds data");
+    let guards_its_data = |etcd: &Value| etcd["spec"]["updateStrategy"]["type"] == "OnDelete";
+    api.until(STATEFUL_SET, "planes/karmada-etcd", guards_its_data).await;
     assert_eq!(
         container(&server)["securityContext"]["capabilities"]["add"],
         json!(["NET_BIND_SERVICE"])

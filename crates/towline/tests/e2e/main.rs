@@ -25,6 +25,7 @@ mod node;
 mod ocm;
 mod ownership;
 mod placements;
+mod propagation;
 mod proxies;
 mod rollouts;
 mod routes;

@@ -92,6 +92,26 @@ async fn ocms_agent_joins_our_hub_renews_and_takes_work() {
     cluster.withdraw("proof").await;
     assert!(cluster.local.get(CONFIG_MAP, &cluster.here("proof")).await.is_null());
 
+    let (selectors, api) = (json!([{"apiVersion": "v1", "kind": "ConfigMap"}]), hub.api());
+    let theirs = cluster
+        .local
+        .create(CONFIG_MAP, "default/clash", config_map("default/clash", "theirs"))
+        .await;
+    api.create(POLICY, "default/p", json!({"spec": {"resourceSelectors": selectors}})).await;
+    api.create(CONFIG_MAP, "default/clash", config_map("default/clash", "ours")).await;
+    api.until(BINDING, "default/clash-configmap", |binding| {
+        binding.to_string().contains("is not Towline's")
+    })
+    .await;
+    api.delete(CONFIG_MAP, "default/clash").await;
+    let works = async || api.list(WORK, towline_control::Scope::namespace("theirs")).await;
+    until("the work to go", works, Vec::is_empty).await;
+    assert_eq!(cluster.local.get(CONFIG_MAP, "default/clash").await, theirs);
+    api.patch(POLICY, "default/p", json!({"spec": {"conflictResolution": "Overwrite"}})).await;
+    api.create(CONFIG_MAP, "default/clash", config_map("default/clash", "ours")).await;
+    api.until_condition(BINDING, "default/clash-configmap", "FullyApplied", "True").await;
+    assert_eq!(cluster.local.get(CONFIG_MAP, "default/clash").await["data"]["key"], "ours");
+
     let kept = cluster.prove_delivery("kept").await;
     hub.towline(&["remove", "theirs", "--keep-workloads", "--yes"]).await.ok();
     assert_eq!(uid(&cluster.local.get(CONFIG_MAP, &cluster.here("proof")).await), uid(&kept));

@@ -98,12 +98,21 @@ async fn join_and_deliver(node: &Node) -> Process {
     plane.create(WORK, "edge/app", json!({"spec": {"workload": {"manifests": manifests}}})).await;
     node.api.until(DEPLOYMENT, "app/web", |web| web["status"]["readyReplicas"] == 1).await;
 
-    // The control plane collects its garbage and makes no pods.
+    // The control plane makes no pods itself, counts those of its clusters, and collects its garbage.
     plane.create(NAMESPACE, "scratch", json!({})).await;
     plane.create(DEPLOYMENT, "scratch/template", sleeper("scratch/template")).await;
     pause(1).await;
     assert_eq!(kubectl(&admin, &["get", "replicasets,pods", "-A", "-o=name"]).await.ok(), "");
+
+    let policy =
+        json!({"spec": {"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}]}});
+    plane.create(POLICY, "scratch/everywhere", policy).await;
+    kubectl(&admin, &["scale", "deployment/template", "-n=scratch", "--replicas=2"]).await.ok();
+    kubectl(&admin, &["rollout", "status", "deployment/template", "-n=scratch"]).await.ok();
+    assert_eq!(plane.get(DEPLOYMENT, "scratch/template").await["status"]["readyReplicas"], 2);
+    assert_eq!(node.pods("scratch").await.len(), 2);
     kubectl(&admin, &["delete", "namespace", "scratch"]).await.ok();
+    node.api.until_gone(DEPLOYMENT, "scratch/template").await;
     agent
 }
 

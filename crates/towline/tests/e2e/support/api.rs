@@ -34,6 +34,13 @@ pub(crate) const MANAGER: Kind =
     Kind("operator.open-cluster-management.io/v1", "ClusterManager", "clustermanagers");
 pub(crate) const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease", "leases");
 pub(crate) const NAMESPACE: Kind = Kind("v1", "Namespace", "namespaces");
+pub(crate) const POLICY: Kind =
+    Kind("policy.karmada.io/v1alpha1", "PropagationPolicy", "propagationpolicies");
+pub(crate) const HUB_WIDE_POLICY: Kind =
+    Kind(POLICY.0, "ClusterPropagationPolicy", "clusterpropagationpolicies");
+pub(crate) const OVERRIDE: Kind = Kind(POLICY.0, "OverridePolicy", "overridepolicies");
+pub(crate) const BINDING: Kind =
+    Kind("work.karmada.io/v1alpha2", "ResourceBinding", "resourcebindings");
 pub(crate) const PAGE: Kind = Kind(PLACEMENT.0, "PlacementDecision", "placementdecisions");
 pub(crate) const PLACEMENT: Kind =
     Kind("cluster.open-cluster-management.io/v1beta1", "Placement", "placements");

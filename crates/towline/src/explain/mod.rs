@@ -1,3 +1,5 @@
+mod template;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,10 +18,10 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  towline explain placement web -n apps\n  towline explain -f placement.yaml"
+    after_help = "Examples:\n  towline explain placement web -n apps\n  towline explain deployment/nginx\n  towline explain -f placement.yaml"
 )]
 pub(crate) struct Args {
-    /// `placement NAME`, or `placement/NAME`
+    /// A Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
     #[arg(value_name = "KIND NAME", num_args = 0..=2, required_unless_present = "filename")]
     what: Vec<String>,
     /// Preview the Placements in a file, and change nothing. `-` is standard input
@@ -27,7 +29,7 @@ pub(crate) struct Args {
     filename: Option<PathBuf>,
     #[command(flatten)]
     namespace: flags::Namespace,
-    /// A table, or a JSON list with an entry for each Placement
+    /// A table, or a JSON list with an entry for each object
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]
     output: Format,
 }
@@ -43,10 +45,10 @@ impl Args {
         let (client, namespace, what) =
             (&access.link().client(), self.namespace.or_that_of(access), self.what.join("/"));
         let (kind, name) = what.split_once('/').unwrap_or((&what, ""));
-        ensure!(
-            what.is_empty() || kind.to_lowercase().trim_end_matches('s') == "placement",
-            "only a placement can be explained, and not {kind:?}"
-        );
+        if !what.is_empty() && kind.to_lowercase().trim_end_matches('s') != "placement" {
+            ensure!(self.filename.is_none(), "-f previews only Placements");
+            return template::run(client, (kind, name), namespace, self.output).await;
+        }
         let objects =
             self.filename.as_deref().map(documents::read).transpose()?.unwrap_or_default();
         let place = |object: &Value| {

@@ -1,0 +1,81 @@
+//! What differs for an object that bears Karmada's mark of a propagated copy.
+
+use serde_json::{Map, Value};
+use towline_api::binding::{
+    ANNOTATION_KEYS_ANNOTATION, LABEL_KEYS_ANNOTATION, PROPAGATED_LABEL, RETAIN_REPLICAS_LABEL,
+    is_karmadas,
+};
+use towline_control::json;
+
+use super::desired::Desired;
+
+pub(super) const FOREIGN: &str = "the cluster has an object of this name that was not propagated, and it is left alone; to take it over, set conflictResolution to Overwrite";
+
+fn is_copy(object: &Value) -> bool {
+    json::label(object, PROPAGATED_LABEL) == Some("true")
+}
+
+impl Desired {
+    /// Whether the object is someone else's, and not to be touched.
+    pub(super) fn must_leave(&self, live: &Value) -> bool {
+        self.is_guarded
+            && !is_copy(live)
+            && !self.owner.owns(live)
+            && self.last_applied(live).is_none()
+    }
+
+    /// The body, with the cluster's own value for each field that the cluster decides.
+    pub(super) fn retaining(&self, live: &Value) -> Value {
+        let retained: &[&str] = match &*self.kind {
+            _ if !is_copy(&self.body) => &[],
+            _ if json::label(&self.body, RETAIN_REPLICAS_LABEL) == Some("true") => {
+                &["/spec/replicas"]
+            }
+            "Service" => &["/spec/healthCheckNodePort"],
+            "PersistentVolumeClaim" => &["/spec/volumeName"],
+            "PersistentVolume" => &["/spec/claimRef"],
+            "Pod" => &["/spec/nodeName", "/spec/serviceAccountName", "/spec/serviceAccount"],
+            _ => &[],
+        };
+        let mut body = self.body.clone();
+        for pointer in retained {
+            body.pointer_mut(pointer)
+                .zip(live.pointer(pointer))
+                .into_iter()
+                .for_each(|(ours, theirs)| ours.clone_from(theirs));
+        }
+        body
+    }
+
+    /// The cluster's controllers add Secrets to an account, as its admission adds volumes to a Pod.
+    pub(super) fn keeps_added_items(&self) -> bool {
+        self.api_version == "v1"
+            && (self.kind == "Pod" || (self.kind == "ServiceAccount" && is_copy(&self.body)))
+    }
+
+    /// Takes the labels and annotations off `object` that an earlier version of the template had.
+    pub(super) fn drop_former_keys(&self, live: &Value, object: &mut Value) {
+        for (field, list) in
+            [("labels", LABEL_KEYS_ANNOTATION), ("annotations", ANNOTATION_KEYS_ANNOTATION)]
+        {
+            let former = json::annotation(live, list)
+                .filter(|_| is_copy(&self.body))
+                .unwrap_or_default()
+                .split(',');
+            for key in former
+                .filter(|key| !key.is_empty() && self.body["metadata"][field].get(key).is_none())
+            {
+                json::map_at(object, &["metadata", field]).remove(key);
+            }
+        }
+    }
+}
+
+/// Adds to a merge patch of the metadata what makes a copy the cluster's own.
+pub(super) fn unmark(live: &Value, metadata: &mut Value) {
+    for field in ["labels", "annotations"].into_iter().filter(|_| is_copy(live)) {
+        let keys = live["metadata"][field].as_object().into_iter().flat_map(Map::keys);
+        json::map_at(metadata, &[field])
+            .extend(keys.filter(|key| is_karmadas(key)).map(|key| (key.clone(), Value::Null)));
+    }
+}

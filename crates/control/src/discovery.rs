@@ -1,0 +1,117 @@
+//! Which kinds a server has.
+
+use kube::Client;
+use serde_json::Value;
+use towline_connect::RequestError;
+
+use crate::{Objects, json};
+
+/// A kind, in one version.
+#[derive(Clone, Debug)]
+pub struct Served {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub plural: String,
+    pub is_namespaced: bool,
+    /// It can also be listed and deleted.
+    pub can_be_watched: bool,
+    short_names: Vec<String>,
+}
+
+impl Served {
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() {
+            self.version.clone()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
+    }
+
+    pub fn objects(&self, client: &Client) -> Objects {
+        Objects::new(client, &self.group, &self.version, &self.plural)
+    }
+
+    /// A list leaves the type out of its items.
+    pub fn typed(&self, mut object: Value) -> Value {
+        json::map_at(&mut object, &[]).extend([
+            ("apiVersion".into(), self.api_version().into()),
+            ("kind".into(), self.kind.as_str().into()),
+        ]);
+        object
+    }
+}
+
+/// In the first of its group's versions that has it.
+pub async fn preferred(
+    client: &Client,
+    group: &str,
+    kind: &str,
+) -> Result<Option<Served>, RequestError> {
+    for (group, version) in versions(client).await?.into_iter().filter(|(other, _)| other == group)
+    {
+        if let Some(found) =
+            kinds(client, &group, &version).await?.into_iter().find(|served| served.kind == kind)
+        {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+/// As kubectl reads a word: a kind, its plural or a short name, with or without `.GROUP`.
+pub async fn named(client: &Client, word: &str) -> Result<Option<Served>, RequestError> {
+    let word = word.to_lowercase();
+    let (name, wanted) =
+        word.split_once('.').map_or((&*word, None), |(name, group)| (name, Some(group)));
+    let mut all = versions(client).await?;
+    all.retain(|(group, _)| wanted.is_none_or(|wanted| wanted == group));
+    let answers =
+        futures::future::join_all(all.iter().map(|(group, version)| kinds(client, group, version)))
+            .await;
+    let is_meant = |served: &&Served| {
+        served.kind.eq_ignore_ascii_case(name)
+            || served.plural == name
+            || served.short_names.iter().any(|short| short == name)
+    };
+    // One broken aggregated API must not hide the others.
+    match answers.iter().flatten().flatten().find(is_meant) {
+        Some(found) => Ok(Some(found.clone())),
+        None => answers.into_iter().find_map(Result::err).map_or(Ok(None), Err),
+    }
+}
+
+/// The core group first, and each group's preferred version first.
+async fn versions(client: &Client) -> Result<Vec<(String, String)>, RequestError> {
+    let mut all = vec![(String::new(), "v1".to_owned())];
+    for mut group in client.list_api_groups().await?.groups {
+        group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
+        all.extend(group.versions.into_iter().map(|version| (group.name.clone(), version.version)));
+    }
+    Ok(all)
+}
+
+async fn kinds(client: &Client, group: &str, version: &str) -> Result<Vec<Served>, RequestError> {
+    let document = match Objects::discover(client, group, version).await {
+        Err(error) if error.is_not_found() => return Ok(Vec::new()),
+        other => other?,
+    };
+    let served = |resource: &Value| {
+        Some(Served {
+            plural: resource["name"].as_str().filter(|name| !name.contains('/'))?.to_owned(),
+            kind: resource["kind"].as_str()?.to_owned(),
+            is_namespaced: resource["namespaced"] == true,
+            can_be_watched: ["list", "watch", "delete"]
+                .iter()
+                .all(|verb| json::items(&resource["verbs"]).contains(&(*verb).into())),
+            short_names: json::items(&resource["shortNames"])
+                .iter()
+                .filter_map(Value::as_str)
+                .map(str::to_owned)
+                .collect(),
+            group: group.to_owned(),
+            version: version.to_owned(),
+        })
+    };
+    Ok(json::items(&document["resources"]).iter().filter_map(served).collect())
+}

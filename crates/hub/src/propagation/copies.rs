@@ -1,0 +1,163 @@
+//! For each cluster of a binding: what its work should be, and how it stands.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use towline_api::{binding::Health, overrides::OverridePolicy};
+use towline_control::json;
+use towline_schedule::propagation::{
+    Member, Strategy, claim::Subject, failover, find, overrides, status, workload,
+};
+
+use super::{draft::Draft, works::Work};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Wish {
+    Write,
+    /// The agent is to leave the object as it is.
+    Suspend,
+    /// The work stays as it is, for this reason.
+    Keep(&'static str),
+}
+
+pub(super) struct Copy<'a> {
+    pub(super) cluster: String,
+    /// It is in `spec.clusters`, and not only there for a dependent or on its way out.
+    pub(super) is_own: bool,
+    pub(super) member: Option<&'a Member>,
+    pub(super) work: Option<&'a Work>,
+    pub(super) wish: Wish,
+    pub(super) replicas: Option<u32>,
+    pub(super) completions: Option<u32>,
+    pub(super) overrides: Vec<&'a OverridePolicy>,
+    /// Stands for all that its work is made from, so that an unchanged one is not rendered.
+    pub(super) input: String,
+    /// Its work is made from that input, and applied.
+    pub(super) is_current: bool,
+    pub(super) health: Health,
+}
+
+impl Copy<'_> {
+    pub(super) fn is_down(&self) -> bool {
+        self.member.is_none_or(Member::is_down)
+    }
+
+    /// What the copy's status says, as far as that can be believed.
+    pub(super) fn answers(&self) -> &Value {
+        self.work.filter(|_| !self.is_down()).map_or(&Value::Null, |work| &work.answers)
+    }
+}
+
+/// In the order of the clusters' names. A work of any other cluster is to be deleted.
+pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
+    let (scene, spec, shares) = (draft.scene, &draft.binding.spec, draft.shares());
+    let mut wishes = BTreeMap::new();
+    let tasks = &spec.graceful_eviction_tasks;
+    wishes.extend(
+        tasks
+            .iter()
+            .filter(|task| !failover::is_direct(task))
+            .map(|task| (&task.from_cluster, Wish::Keep("It is being evicted."))),
+    );
+    let own = match draft.claim {
+        None => Wish::Keep("No policy selects the template."),
+        _ if draft.is_frozen => Wish::Keep("It waits for an override policy."),
+        _ if tasks.iter().any(failover::is_direct) => {
+            Wish::Keep("It waits for the evicted copy to go.")
+        }
+        _ => Wish::Write,
+    };
+    wishes.extend(shares.keys().map(|cluster| (cluster, own)));
+    wishes.extend(
+        spec.required_by
+            .iter()
+            .flat_map(|parent| &parent.clusters)
+            .map(|cluster| (&cluster.name, Wish::Write)),
+    );
+
+    let (subject, kind) = (Subject::of(scene.template), workload::built_in(scene.template));
+    let is_divided = spec
+        .placement
+        .as_ref()
+        .is_some_and(|placement| Strategy::of(placement) != Strategy::Duplicated);
+    let completions = if is_divided {
+        workload::completions(scene.template, &shares, scene.uid())
+    } else {
+        BTreeMap::new()
+    };
+    let in_reach: Vec<_> = scene
+        .overrides
+        .iter()
+        .copied()
+        .filter(|policy| overrides::may_apply(policy, &subject, None))
+        .collect();
+    let shared = json::digest(&json!([
+        json::digest(&scene.contents),
+        scene.uid(),
+        draft.binding.metadata.name,
+        draft.conflict_resolution(),
+        spec.preserve_resources_on_deletion
+    ]));
+    let copy = |(cluster, wish): (&String, Wish)| {
+        let (member, work) =
+            (find(scene.members, cluster), scene.works.get(cluster).map(|work| &**work));
+        let overrides: Vec<_> = in_reach
+            .iter()
+            .copied()
+            .filter(|policy| overrides::may_apply(policy, &subject, member))
+            .collect();
+        let rules = |policy: &&OverridePolicy| {
+            let matching: Vec<_> = policy
+                .spec
+                .rules()
+                .map(|(target, _)| member.is_some_and(|member| member.matches(target)))
+                .collect();
+            json!([policy.metadata.uid, policy.metadata.generation, matching])
+        };
+        let (replicas, completions) = (
+            workload::replicas(scene.template).and(shares.get(cluster).copied()),
+            completions.get(cluster).copied(),
+        );
+        let input = json::digest(&json!([
+            shared,
+            replicas,
+            completions,
+            overrides.iter().map(rules).collect::<Vec<_>>()
+        ]));
+        let wish = match wish {
+            _ if member.is_none_or(|member| member.is_leaving) => {
+                Wish::Keep("The cluster is being removed.")
+            }
+            _ if work.is_some_and(|work| work.is_terminating) => {
+                Wish::Keep("An earlier copy is being deleted.")
+            }
+            Wish::Write if spec.suspension.delivery.covers(cluster) => Wish::Suspend,
+            wish => wish,
+        };
+        let is_applied = work.is_some_and(|work| work.verdict == Some(Ok(())));
+        let is_current =
+            is_applied && work.is_some_and(|work| work.note.input == input && !work.is_edited());
+        let mut copy = Copy {
+            cluster: cluster.clone(),
+            is_own: shares.contains_key(cluster),
+            health: Health::Unknown,
+            member,
+            work,
+            wish,
+            replicas,
+            completions,
+            overrides,
+            input,
+            is_current,
+        };
+        if is_applied && !copy.answers().is_null() {
+            copy.health = if status::is_healthy(kind, copy.answers()) {
+                Health::Healthy
+            } else {
+                Health::Unhealthy
+            };
+        }
+        copy
+    };
+    wishes.into_iter().map(copy).collect()
+}

@@ -1,0 +1,248 @@
+//! Why a template is where it is, worked out again from what the hub holds now.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use kube::{Client, Resource, ResourceExt};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use towline_api::{
+    binding::{CopyStatus, Health, ResourceBinding},
+    cluster::ManagedCluster,
+    overrides::OverridePolicy,
+    propagation::{PROBLEM_ANNOTATION, PropagationPolicy},
+    work::ManifestWork,
+};
+use towline_control::{Failure, Key, Objects, Scope, Step};
+use towline_schedule::propagation::{
+    Member, Strategy,
+    claim::{self, Specificity, Subject},
+    overrides,
+};
+
+use super::{
+    copies::{self, Copy},
+    draft::Draft,
+    id::{GroupKind, TemplateId},
+    marks, render,
+    scene::{Scene, title},
+    scoped::global_objects,
+    works::Work,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Propagation {
+    /// The one that has the template.
+    pub policy: Option<String>,
+    pub binding: Option<String>,
+    /// Sentences on its policy, its dependents and its binding's conditions.
+    pub notes: Vec<String>,
+    pub clusters: Vec<Destination>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Destination {
+    pub name: String,
+    pub has_it: bool,
+    pub replicas: Option<u32>,
+    pub applied: bool,
+    pub health: Health,
+    /// In the order in which they ran.
+    pub overrides: Vec<String>,
+    pub reason: String,
+    /// Why it is not applied.
+    pub trouble: String,
+}
+
+/// Those of the namespace, and the hub-wide ones.
+async fn reaching<K: Resource<DynamicType = ()> + DeserializeOwned>(
+    client: &Client,
+    namespace: &str,
+) -> Result<Vec<K>, Failure> {
+    let step = format!("list {}", K::plural(&()));
+    let mut all: Vec<K> =
+        global_objects::<K>(client).list_as(&Scope::default()).await.step(&step)?;
+    if !namespace.is_empty() {
+        all.extend(
+            Objects::of::<K>(client).list_as(&Scope::namespace(namespace)).await.step(&step)?,
+        );
+    }
+    Ok(all)
+}
+
+pub async fn explain_template(client: &Client, template: &Value) -> Result<Propagation, Failure> {
+    let subject = Subject::of(template);
+    let id = TemplateId::new(
+        &GroupKind::new(subject.api_version, subject.kind),
+        &Key::of_json(template),
+    );
+    let (policies, overrides, bindings) = tokio::try_join!(
+        reaching::<PropagationPolicy>(client, &id.namespace),
+        reaching::<OverridePolicy>(client, &id.namespace),
+        reaching::<ResourceBinding>(client, &id.namespace)
+    )?;
+    let clusters: Vec<ManagedCluster> = Objects::of::<ManagedCluster>(client)
+        .list_as(&Scope::default())
+        .await
+        .step("list clusters")?;
+    let (mut members, mut works) =
+        (clusters.iter().map(Member::of).collect::<Vec<_>>(), BTreeMap::new());
+    members.sort_by(|one, other| one.name.cmp(&other.name));
+    let note_work = |work: Value| {
+        works.extend(
+            [(Key::of_json(&work).namespace, work)]
+                .into_iter()
+                .filter_map(|(cluster, work)| Some((cluster, Arc::new(Work::read(work)?)))),
+        )
+    };
+    Objects::of::<ManifestWork>(client)
+        .list(&Scope::named(&Key::global(&id.work_name())), note_work)
+        .await
+        .step("list its works")?;
+    let scene = Scene {
+        contents: marks::contents(template),
+        binding: bindings
+            .iter()
+            .find(|binding| TemplateId::of_binding(&Key::of(*binding), binding) == id),
+        policies: policies.iter().collect(),
+        overrides: overrides.iter().collect(),
+        members: &members,
+        works: &works,
+        now: Timestamp::now(),
+        id: &id,
+        template,
+    };
+    let claim = scene.claim().filter(|_| !id.kind.is_reserved());
+    let draft = Draft::new(&scene, claim, &id.binding_key(|_| true));
+    Ok(Propagation {
+        policy: claim.map(|claim| title(claim.policy)),
+        binding: scene.binding.map(ResourceExt::name_any),
+        notes: notes(&draft, &subject),
+        clusters: if scene.binding.is_some() { destinations(&draft) } else { Vec::new() },
+    })
+}
+
+fn notes(draft: &Draft<'_>, subject: &Subject<'_>) -> Vec<String> {
+    let (scene, mut notes) = (draft.scene, Vec::new());
+    if scene.is_exempt() || scene.id.kind.is_reserved() {
+        return vec!["It is never propagated, for its kind, its namespace or its labels.".into()];
+    }
+    let mut is_past_holder = false;
+    for (policy, specificity) in claim::rank(subject, &scene.policies) {
+        let is_holder = draft.claim.is_some_and(|claim| std::ptr::eq(claim.policy, policy));
+        let standing = match (is_holder, is_past_holder) {
+            (true, _) if draft.claim.is_some_and(|claim| claim.is_dormant) => {
+                "has it, and is lazy: any change of the policy waits for the template's next edit"
+            }
+            (true, _) => "has it",
+            (_, true) => "ranks lower",
+            _ => "ranks higher, but came later and does not preempt",
+        };
+        let way = match specificity {
+            Specificity::Name => "name",
+            Specificity::Labels => "labels",
+            Specificity::Kind => "kind",
+        };
+        is_past_holder |= is_holder;
+        notes.push(format!(
+            "{} selects it by {way} with priority {}, and {standing}.",
+            title(policy),
+            policy.spec.priority
+        ));
+    }
+    notes.extend(notes.is_empty().then(|| "No policy selects it.".to_owned()));
+    let names_its_kind = |policy: &&&PropagationPolicy| {
+        policy
+            .spec
+            .resource_selectors
+            .iter()
+            .any(|selector| selector.kind.eq_ignore_ascii_case(subject.kind))
+    };
+    notes.extend(scene.policies.iter().filter(names_its_kind).filter_map(|policy| {
+        Some(format!("{}: {}.", title(policy), policy.annotations().get(PROBLEM_ANNOTATION)?))
+    }));
+    let spec = &draft.binding.spec;
+    notes.extend(
+        spec.required_by.iter().map(|parent| format!("It goes wherever {} does.", parent.name)),
+    );
+    notes.extend(
+        (!draft.memory.term.is_empty())
+            .then(|| format!("Its affinity term is {}.", draft.memory.term)),
+    );
+    let conditions = draft.binding.status.iter().flat_map(|status| status.conditions.iter());
+    let is_news = |condition: &&towline_api::Condition| {
+        condition.type_.contains('/') || condition.status != true.into()
+    };
+    notes.extend(
+        conditions
+            .filter(is_news)
+            .map(|condition| format!("{}: {}", condition.reason, condition.message)),
+    );
+    notes
+}
+
+fn destinations(draft: &Draft<'_>) -> Vec<Destination> {
+    let (spec, shares, copies) = (&draft.binding.spec, draft.shares(), copies::of(draft));
+    let request = spec.placement.as_ref().map(|placement| draft.request(placement, &shares));
+    let reason = |member: &Member, copy: Option<&Copy<'_>>| {
+        let task =
+            spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == member.name);
+        let Some(request) =
+            request.as_ref().filter(|_| task.is_none() && copy.is_none_or(|copy| copy.is_own))
+        else {
+            let needed =
+                if copy.is_some() { "a dependent is there" } else { "no dependent is there" };
+            return task.map_or(needed.into(), |task| format!("being evicted. {}", task.message));
+        };
+        let candidate = match request.judge(&draft.memory.term, member) {
+            Ok(candidate) => candidate,
+            Err(why) if copy.is_some() => {
+                return format!("{why}, but it stays until it is scheduled again");
+            }
+            Err(why) => return why.to_string(),
+        };
+        let terms = match request.strategy() {
+            Strategy::Duplicated => "qualifies".to_owned(),
+            Strategy::Static(_) => format!("weight {}", candidate.weight),
+            _ if member.free.is_none() => "reports no free capacity".into(),
+            _ => format!("room for {} more", candidate.free),
+        };
+        let remarks = [
+            (candidate.tier > 0, "overflow"),
+            (candidate.is_down, "down, so it gets no more"),
+            (copy.is_none(), "left out by the spread or the division, or came later"),
+        ];
+        remarks
+            .into_iter()
+            .filter(|remark| remark.0)
+            .fold(terms, |text, (_, remark)| format!("{text}; {remark}"))
+    };
+    let stated: BTreeMap<_, &CopyStatus> = draft
+        .binding
+        .status
+        .iter()
+        .flat_map(|status| &status.aggregated_status)
+        .map(|copy| (&copy.cluster_name, copy))
+        .collect();
+    let one = |member: &Member| {
+        let (copy, stated) =
+            (copies.iter().find(|copy| copy.cluster == member.name), stated.get(&member.name));
+        let applied = copy
+            .and_then(|copy| render::object(draft, copy).ok())
+            .map(|(_, applied)| applied)
+            .unwrap_or_default();
+        Destination {
+            name: member.name.clone(),
+            has_it: copy.is_some(),
+            replicas: copy.and_then(|copy| copy.replicas),
+            applied: stated.is_some_and(|stated| stated.applied),
+            health: copy.map(|copy| copy.health).unwrap_or_default(),
+            overrides: applied.into_iter().map(overrides::title).collect(),
+            reason: reason(member, copy),
+            trouble: stated.map(|stated| stated.applied_message.clone()).unwrap_or_default(),
+        }
+    };
+    draft.scene.members.iter().map(one).collect()
+}

@@ -1,0 +1,135 @@
+//! Which object a template is, the names that follow from that, and what is never one.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use towline_api::binding::ResourceBinding;
+use towline_control::{Key, json, shorten};
+
+const MAX_NAME_CHARS: usize = 253;
+const MAX_STEM_CHARS: usize = 100;
+
+/// An API group and a kind, whatever the version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) struct GroupKind(pub(super) String, pub(super) String);
+
+impl GroupKind {
+    pub(super) fn new(api_version: &str, kind: &str) -> Self {
+        Self(api_version.split_once('/').map_or("", |(group, _)| group).to_owned(), kind.to_owned())
+    }
+
+    /// The fleet's own kinds would steer the agents, and the others mean nothing on another cluster.
+    pub(super) fn is_reserved(&self) -> bool {
+        let is_within = |domain: &&str| {
+            self.0.strip_suffix(*domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        [
+            "karmada.io",
+            "open-cluster-management.io",
+            "towline.dev",
+            "coordination.k8s.io",
+            "events.k8s.io",
+        ]
+        .iter()
+        .any(is_within)
+            || (self.0.is_empty() && self.1 == "Event")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) struct TemplateId {
+    pub(super) kind: GroupKind,
+    pub(super) namespace: String,
+    pub(super) name: String,
+}
+
+impl fmt::Display for TemplateId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.1, self.key())
+    }
+}
+
+impl TemplateId {
+    pub(super) fn new(kind: &GroupKind, key: &Key) -> Self {
+        Self { kind: kind.clone(), namespace: key.namespace.clone(), name: key.name.clone() }
+    }
+
+    /// Always in the binding's own namespace, whatever it says.
+    pub(super) fn of_binding(key: &Key, binding: &ResourceBinding) -> Self {
+        let resource = &binding.spec.resource;
+        Self::new(
+            &GroupKind::new(&resource.api_version, &resource.kind),
+            &Key::new(&key.namespace, &resource.name),
+        )
+    }
+
+    pub(super) fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
+    /// Karmada's, unless that is too long, invalid or another template's.
+    pub(super) fn binding_key(&self, is_free: impl Fn(&Key) -> bool) -> Key {
+        let plain = format!("{}-{}", self.name, self.kind.1).to_lowercase().replace(':', ".");
+        let is_valid = plain.len() <= MAX_NAME_CHARS && plain == tidy(&plain);
+        let usual = Some(Key::new(&self.namespace, &plain)).filter(|key| is_valid && is_free(key));
+        usual.unwrap_or_else(|| Key::new(&self.namespace, &self.unique(&plain)))
+    }
+
+    /// The same on every cluster, so that a second creation can only fail.
+    pub(super) fn work_name(&self) -> String {
+        self.unique(&format!("{}.{}-{}", self.namespace, self.name, self.kind.1))
+    }
+
+    fn unique(&self, stem: &str) -> String {
+        let digest = json::sha256_hex(
+            json!([self.kind.0, self.kind.1, self.namespace, self.name]).to_string(),
+        );
+        format!(
+            "{}-{}",
+            shorten(&tidy(stem), MAX_STEM_CHARS),
+            digest.chars().take(16).collect::<String>()
+        )
+    }
+
+    /// It is a cluster's own, or the fleet's.
+    pub(super) fn is_reserved(&self) -> bool {
+        let is_core = |kind| self.kind.0.is_empty() && self.kind.1 == kind;
+        let namespace = if is_core("Namespace") { &self.name } else { &self.namespace };
+        ["kube-", "karmada-es-", "open-cluster-management"]
+            .iter()
+            .any(|prefix| namespace.starts_with(prefix))
+            || ["karmada-system", "karmada-cluster"].contains(&&**namespace)
+            || (is_core("ConfigMap") && self.name == "kube-root-ca.crt")
+    }
+}
+
+/// As a DNS subdomain, but for its length.
+fn tidy(name: &str) -> String {
+    let name = name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    name.split('.')
+        .map(|part| part.trim_matches('-'))
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(".")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_template_gets_valid_names_of_its_own() {
+        let id = |group: &str, name: &str| {
+            TemplateId::new(&GroupKind(group.into(), "Role".into()), &Key::new("n", name))
+        };
+        assert_eq!(id("a", "system:Web").binding_key(|_| true).name, "system.web-role");
+        assert_ne!(id("a", "web").binding_key(|_| false), id("b", "web").binding_key(|_| false));
+        assert_ne!(id("a", "web").work_name(), id("a", "Web").work_name());
+        for name in ["x".repeat(253), "a b:-é:".into(), ":".into()] {
+            for made in [id("a", &name).binding_key(|_| true).name, id("a", &name).work_name()] {
+                assert!(made.len() <= MAX_NAME_CHARS && made == tidy(&made), "{made}");
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Gives a draft its clusters, and moves it off those that it must leave.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
+use towline_api::{
+    binding::{Health, TargetCluster},
+    propagation::{DEFAULT_SCHEDULER, Placement, REBALANCE_ANNOTATION},
+};
+use towline_control::json;
+use towline_schedule::propagation::{
+    Assignment, Refusal, Request, Shares,
+    failover::{self, Progress},
+    find, workload,
+};
+
+use super::{
+    copies::Copy,
+    draft::Draft,
+    marks::{self, APPLIED_PLACEMENT},
+};
+
+impl Draft<'_> {
+    pub(super) fn shares(&self) -> Shares {
+        self.binding
+            .spec
+            .clusters
+            .iter()
+            .map(|cluster| (cluster.name.clone(), cluster.replicas.try_into().unwrap_or(0)))
+            .collect()
+    }
+
+    /// Nothing if we are not to schedule it.
+    pub(super) fn placement(&self) -> Option<Placement> {
+        let spec = &self.binding.spec;
+        spec.placement.clone().filter(|_| {
+            !self.is_frozen
+                && !spec.suspension.scheduling
+                && spec.scheduler_name == DEFAULT_SCHEDULER
+        })
+    }
+
+    fn requests_to_rebalance(&self) -> Vec<String> {
+        let on_template = json::annotation(self.scene.template, REBALANCE_ANNOTATION)
+            .map(|value| json!(["template", value]));
+        let on_policy = self
+            .claim
+            .and_then(|claim| claim.policy.annotations().get(REBALANCE_ANNOTATION))
+            .map(|value| json!(["policy", value]));
+        let on_binding = self.binding.spec.reschedule_triggered_at.as_ref().map(|time| json!(time));
+        [on_template, on_policy, on_binding].iter().flatten().map(json::digest).collect()
+    }
+
+    pub(super) fn request<'r>(
+        &'r self,
+        placement: &'r Placement,
+        present: &'r Shares,
+    ) -> Request<'r> {
+        let applied = self.binding.annotations().get(APPLIED_PLACEMENT);
+        Request {
+            replicas: workload::replicas(self.scene.template),
+            per_replica: &self.per_replica,
+            uid: self.scene.uid(),
+            leaving: self
+                .binding
+                .spec
+                .graceful_eviction_tasks
+                .iter()
+                .map(|task| &*task.from_cluster)
+                .collect(),
+            term: &self.memory.term,
+            is_placement_new: applied.is_some_and(|applied| {
+                serde_json::from_str::<Placement>(applied).ok().as_ref() != Some(placement)
+            }),
+            is_fresh: applied.is_some()
+                && self
+                    .requests_to_rebalance()
+                    .iter()
+                    .any(|request| !self.memory.rebalanced.contains(request)),
+            now: self.scene.now,
+            placement,
+            present,
+        }
+    }
+
+    /// `reports_due` is until when clusters may still report their free capacity for the first time.
+    pub(super) fn schedule(&mut self, reports_due: Option<Timestamp>) {
+        let (Some(placement), scene) = (self.placement(), self.scene) else { return };
+        // A binding that someone has deleted goes on from its works.
+        if scene.binding.is_none() {
+            let kept = scene.works.iter().filter(|(_, work)| !work.is_terminating);
+            self.binding.spec.clusters = kept
+                .map(|(cluster, work)| TargetCluster::new(cluster, work.note.replicas))
+                .collect();
+        }
+        let present = self.shares();
+        let request = self.request(&placement, &present);
+        let outcome =
+            match reports_due.filter(|due| request.strategy().needs_room() && *due > scene.now) {
+                _ if request.is_settled(scene.members) => {
+                    Ok(Assignment { shares: present.clone(), term: self.memory.term.clone() })
+                }
+                Some(due) => {
+                    self.wake_at(due);
+                    Err(Refusal {
+                        reason: "Unschedulable",
+                        message: "it waits for clusters to report their free capacity".into(),
+                    })
+                }
+                None => request.schedule(scene.members),
+            };
+        match outcome {
+            Ok(assignment) => self.take(assignment, &placement),
+            Err(refusal) => {
+                self.binding
+                    .spec
+                    .clusters
+                    .retain(|cluster| find(scene.members, &cluster.name).is_some());
+                self.refusal.get_or_insert(refusal);
+            }
+        }
+    }
+
+    fn take(&mut self, Assignment { shares, term }: Assignment, placement: &Placement) {
+        self.binding.spec.clusters = shares
+            .iter()
+            .map(|(name, share)| TargetCluster::new(name, (*share).try_into().unwrap_or(i32::MAX)))
+            .collect();
+        (self.memory.term, self.memory.rebalanced) = (term, self.requests_to_rebalance());
+        marks::set(
+            &mut self.binding.metadata,
+            "annotations",
+            APPLIED_PLACEMENT,
+            Some(json!(placement).to_string()),
+        );
+    }
+
+    /// Starts the evictions that are due, if the object has somewhere else to go. `turn` says when it may.
+    pub(super) fn evict(&mut self, turn: impl FnOnce() -> Timestamp) {
+        let (Some(placement), scene) = (self.placement(), self.scene) else { return };
+        let foreseen = failover::foreseen(
+            &self.binding.spec,
+            scene.members,
+            &self.memory.unhealthy(),
+            scene.now,
+        );
+        let (due, later): (Vec<_>, Vec<_>) =
+            foreseen.into_iter().partition(|(time, _)| *time <= scene.now);
+        later.into_iter().for_each(|(time, _)| self.wake_at(time));
+        let Some((_, first)) = due.first() else { return };
+        let present = self.shares();
+        let mut request = self.request(&placement, &present);
+        request.leaving.extend(due.iter().map(|(_, task)| &*task.from_cluster));
+        match request.schedule(scene.members).map(|assignment| (assignment, turn())) {
+            Err(refusal) => {
+                self.held_eviction = Some(format!(
+                    "It stays on {}, since without it {}.",
+                    first.from_cluster, refusal.message
+                ))
+            }
+            Ok((_, turn)) if turn > scene.now => {
+                self.held_eviction =
+                    Some(format!("It waits for its turn to leave {}.", first.from_cluster));
+                self.wake_at(turn);
+            }
+            Ok((assignment, _)) => {
+                self.take(assignment, &placement);
+                self.refusal.take_if(|refusal| refusal.reason == "Unschedulable");
+                self.binding
+                    .spec
+                    .graceful_eviction_tasks
+                    .extend(due.into_iter().map(|(_, task)| task));
+            }
+        }
+    }
+
+    /// Notes how the copies stand, and ends the evictions that have run their course.
+    pub(super) fn observe(&mut self, copies: &[Copy<'_>]) {
+        let (scene, own) = (self.scene, || copies.iter().filter(|copy| copy.is_own));
+        let since = |copy: &Copy<'_>| {
+            self.memory
+                .unhealthy_since
+                .get(&copy.cluster)
+                .copied()
+                .unwrap_or(scene.now.as_millisecond())
+        };
+        let unhealthy = own().filter(|copy| {
+            self.binding.spec.failover.application.is_some() && copy.health == Health::Unhealthy
+        });
+        self.memory.unhealthy_since =
+            unhealthy.map(|copy| (copy.cluster.clone(), since(copy))).collect();
+        let is_replaced = self.refusal.is_none()
+            && own().next().is_some()
+            && own().all(|copy| copy.is_current && copy.health == Health::Healthy);
+        let tasks = &mut self.binding.spec.graceful_eviction_tasks;
+        tasks.retain(|task| {
+            !failover::is_over(
+                task,
+                &Progress {
+                    is_replaced,
+                    is_old_copy_gone: !scene.works.contains_key(&task.from_cluster),
+                },
+                scene.now,
+            )
+        });
+        if let Some(end) =
+            tasks.iter().filter_map(failover::deadline).filter(|end| *end > scene.now).min()
+        {
+            self.wake_at(end);
+        }
+    }
+}

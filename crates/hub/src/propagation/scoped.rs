@@ -1,0 +1,64 @@
+//! Each of Karmada's kinds has a twin for the whole hub. Both are read as the namespaced one.
+
+use std::sync::Arc;
+
+use kube::{Client, Resource};
+use serde::de::DeserializeOwned;
+use towline_control::{Cache, Key, Objects, Scope};
+
+pub(super) struct Scoped<K> {
+    pub(super) namespaced: Cache<K>,
+    pub(super) global: Cache<K>,
+}
+
+pub(super) fn global_objects<K: Resource<DynamicType = ()>>(client: &Client) -> Objects {
+    Objects::new(client, &K::group(&()), &K::version(&()), &format!("cluster{}", K::plural(&())))
+}
+
+impl<K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync + 'static>
+    Scoped<K>
+{
+    pub(super) fn watch(client: &Client) -> Self {
+        let global = Cache::start(global_objects::<K>(client), Scope::default(), |object| {
+            serde_json::from_value(object).ok()
+        });
+        Self { namespaced: Cache::of(client, Scope::default()), global }
+    }
+
+    pub(super) fn both(&self) -> [&Cache<K>; 2] {
+        [&self.namespaced, &self.global]
+    }
+
+    pub(super) fn of(&self, key: &Key) -> &Cache<K> {
+        if key.namespace.is_empty() { &self.global } else { &self.namespaced }
+    }
+
+    /// Those of the namespace, and the hub-wide ones.
+    pub(super) fn reaching(&self, namespace: &str) -> Vec<Arc<K>> {
+        self.namespaced
+            .in_namespace(namespace)
+            .into_iter()
+            .map(|(_, object)| object)
+            .chain(self.global.values())
+            .collect()
+    }
+
+    pub(super) fn each(&self, mut visit: impl FnMut(&Key, &K)) {
+        self.both().into_iter().for_each(|cache| cache.each(&mut visit));
+    }
+
+    pub(super) fn on_change(
+        &self,
+        listener: impl Fn(&Key, Option<&K>, Option<&K>) + Clone + Send + Sync + 'static,
+    ) {
+        self.both().into_iter().for_each(|cache| cache.on_change(listener.clone()));
+    }
+
+    pub(super) async fn synced(&self) {
+        tokio::join!(self.namespaced.synced(), self.global.synced());
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.both().iter().all(|cache| cache.live_since().is_some())
+    }
+}

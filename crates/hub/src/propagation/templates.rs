@@ -1,0 +1,129 @@
+//! Watches on the kinds that are propagated, each for as long as something needs it.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex},
+};
+
+use kube::Client;
+use serde_json::Value;
+use towline_control::{
+    Cache, Health, Key, Queue, Scope,
+    discovery::{self, Served},
+    json, lock,
+};
+
+use super::id::{GroupKind, TemplateId};
+
+#[derive(PartialEq)]
+pub(super) struct Template {
+    /// JSON, which is several times smaller than a tree.
+    text: Box<str>,
+    /// Another controller of the hub's cluster that writes its status.
+    pub(super) status_writer: Option<String>,
+}
+
+impl Template {
+    fn read(mut object: Value) -> Option<Self> {
+        let managers =
+            json::map_at(&mut object, &["metadata"]).remove("managedFields").unwrap_or_default();
+        let of_status =
+            json::items(&managers).iter().filter(|entry| entry["subresource"] == "status");
+        let is_another = |name: &&str| !["towline", "karmada-controller-manager"].contains(name);
+        let status_writer = of_status
+            .filter_map(|entry| entry["manager"].as_str())
+            .find(is_another)
+            .map(str::to_owned);
+        // Lists leave them out and events have them, which must not look like a change.
+        object.as_object_mut()?.retain(|field, _| field != "apiVersion" && field != "kind");
+        Some(Self { text: object.to_string().into(), status_writer })
+    }
+}
+
+pub(super) struct Watched {
+    pub(super) served: Served,
+    pub(super) cache: Cache<Template>,
+}
+
+impl Watched {
+    pub(super) fn object(&self, template: &Template) -> Value {
+        self.served.typed(serde_json::from_str(&template.text).unwrap_or_default())
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Standing {
+    Watched(Arc<Watched>),
+    NotServed,
+    /// With the reason.
+    Unknown(String),
+}
+
+#[derive(Clone)]
+pub(super) struct Templates {
+    kinds: Arc<Mutex<HashMap<GroupKind, Standing>>>,
+    queue: Queue<TemplateId>,
+}
+
+impl Templates {
+    pub(super) fn new(queue: &Queue<TemplateId>) -> Self {
+        Self { kinds: Arc::default(), queue: queue.clone() }
+    }
+
+    pub(super) fn standing(&self, kind: &GroupKind) -> Option<Standing> {
+        lock(&self.kinds).get(kind).cloned()
+    }
+
+    /// Queues the objects of a kind that pass a test. With no kind, of all kinds.
+    pub(super) fn wake(&self, kind: Option<&GroupKind>, concerns: impl Fn(&Key) -> bool) {
+        for (kind, standing) in
+            lock(&self.kinds).iter().filter(|(other, _)| kind.is_none_or(|kind| kind == *other))
+        {
+            if let Standing::Watched(watched) = standing {
+                watched.cache.each(|key, _| {
+                    if concerns(key) {
+                        self.queue.add(TemplateId::new(kind, key));
+                    }
+                });
+            }
+        }
+    }
+
+    /// Watches these kinds and no others. Says whether all of them are served.
+    pub(super) async fn follow(&self, client: &Client, wanted: BTreeSet<GroupKind>) -> bool {
+        lock(&self.kinds).retain(|kind, _| wanted.contains(kind));
+        let look_up = async |kind: &GroupKind| {
+            let is_gone =
+                |health: &Health| matches!(health, Health::Failing(error) if error.is_not_found());
+            if matches!(self.standing(kind), Some(Standing::Watched(watched)) if !is_gone(&watched.cache.health().borrow()))
+            {
+                return true;
+            }
+            let standing = match discovery::preferred(client, &kind.0, &kind.1).await {
+                Ok(Some(served)) if served.can_be_watched => {
+                    Standing::Watched(Arc::new(self.watch(client, kind, served)))
+                }
+                Ok(_) => Standing::NotServed,
+                Err(error) => Standing::Unknown(error.to_string()),
+            };
+            let is_watched = matches!(standing, Standing::Watched(_));
+            lock(&self.kinds).insert(kind.clone(), standing);
+            is_watched
+        };
+        futures::future::join_all(wanted.iter().map(look_up))
+            .await
+            .into_iter()
+            .all(|is_watched| is_watched)
+    }
+
+    fn watch(&self, client: &Client, kind: &GroupKind, served: Served) -> Watched {
+        let cache = Cache::start(
+            served.objects(client),
+            Scope { with_managers: true, ..Scope::default() },
+            Template::read,
+        );
+        let (queue, kind) = (self.queue.clone(), kind.clone());
+        cache.on_change(move |key, _, _| queue.add(TemplateId::new(&kind, key)));
+        Watched { served, cache }
+    }
+}

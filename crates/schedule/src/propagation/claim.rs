@@ -1,0 +1,182 @@
+//! Which policy an object belongs to.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+use towline_api::propagation::{Preemption, PropagationPolicy, ResourceSelector};
+
+/// What selectors see of an object.
+#[derive(Clone, Debug, Default)]
+pub struct Subject<'a> {
+    pub api_version: &'a str,
+    pub kind: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// How a policy selects an object, from the weakest way up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Specificity {
+    Kind,
+    Labels,
+    Name,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(object: &'a Value) -> Self {
+        let text = |value: &'a Value| value.as_str().unwrap_or_default();
+        let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+        Self {
+            api_version: text(&object["apiVersion"]),
+            kind: text(&object["kind"]),
+            namespace: text(&object["metadata"]["namespace"]),
+            name: text(&object["metadata"]["name"]),
+            labels: labels.map(|(key, value)| (key.clone(), text(value).to_owned())).collect(),
+        }
+    }
+
+    /// Whether the selector, of a policy with this metadata, could select it with other labels.
+    pub fn is_in_reach(&self, policy: &ObjectMeta, selector: &ResourceSelector) -> bool {
+        (&*selector.api_version, &*selector.kind) == (self.api_version, self.kind)
+            && self.is_in_scope(policy)
+            && ["", self.namespace].contains(&&*selector.namespace)
+            && ["", self.name].contains(&&*selector.name)
+    }
+
+    pub fn is_in_scope(&self, policy: &ObjectMeta) -> bool {
+        policy.deletion_timestamp.is_none()
+            && policy.namespace.as_ref().is_none_or(|own| own == self.namespace)
+    }
+
+    /// By the best of the selectors. Fails if one that may be for this object is invalid.
+    pub fn specificity(
+        &self,
+        policy: &ObjectMeta,
+        selectors: &[ResourceSelector],
+    ) -> Result<Option<Specificity>, String> {
+        let mut best = None;
+        for selector in selectors.iter().filter(|selector| self.is_in_reach(policy, selector)) {
+            best = best.max(match &selector.label_selector {
+                _ if !selector.name.is_empty() => Some(Specificity::Name),
+                None => Some(Specificity::Kind),
+                Some(labels) => {
+                    let matcher = labels
+                        .matcher()
+                        .map_err(|problem| format!("resourceSelectors: {problem}"))?;
+                    matcher.matches(&self.labels).then_some(Specificity::Labels)
+                }
+            });
+        }
+        Ok(best)
+    }
+}
+
+/// The policies that select the object, the best first.
+pub fn rank<'a>(
+    subject: &Subject<'_>,
+    policies: &[&'a PropagationPolicy],
+) -> Vec<(&'a PropagationPolicy, Specificity)> {
+    let selecting = |policy: &&'a PropagationPolicy| {
+        Some((
+            *policy,
+            subject.specificity(&policy.metadata, &policy.spec.resource_selectors).ok()??,
+        ))
+    };
+    let mut ranked: Vec<_> = policies.iter().filter_map(selecting).collect();
+    ranked.sort_by_key(|&(policy, specificity)| {
+        (Reverse((standing(policy), specificity)), &policy.metadata.name)
+    });
+    ranked
+}
+
+/// A policy keeps what it holds until it stops selecting it, or one that preempts outranks it. A
+/// mistake in its selector releases nothing.
+pub fn choose<'a>(
+    subject: &Subject<'_>,
+    policies: &[&'a PropagationPolicy],
+    holder: Option<&'a PropagationPolicy>,
+) -> Option<&'a PropagationPolicy> {
+    let mut ranked = rank(subject, policies).into_iter();
+    match holder.filter(|holder| {
+        subject.specificity(&holder.metadata, &holder.spec.resource_selectors) != Ok(None)
+    }) {
+        None => ranked.next().map(|(policy, _)| policy),
+        Some(holder) => {
+            let preempts = |&(policy, specificity): &(&PropagationPolicy, Specificity)| {
+                policy.spec.preemption == Preemption::Always
+                    && specificity == Specificity::Name
+                    && standing(policy) > standing(holder)
+            };
+            Some(ranked.find(preempts).map_or(holder, |(policy, _)| policy))
+        }
+    }
+}
+
+fn standing(policy: &PropagationPolicy) -> (bool, i32) {
+    (policy.metadata.namespace.is_some(), policy.spec.priority)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// Those whose name starts with `c` are cluster-wide, and those that end with `!` preempt.
+    fn policy(name: &str, priority: i32, mut selector: Value) -> PropagationPolicy {
+        (selector["apiVersion"], selector["kind"]) = ("v1".into(), "Pod".into());
+        let spec = json!({"resourceSelectors": [selector], "priority": priority, "preemption": if name.ends_with('!') { "Always" } else { "Never" }});
+        from_value(json!({"metadata": {"name": name, "namespace": (!name.starts_with('c')).then_some("n")}, "spec": spec})).unwrap()
+    }
+
+    fn winner(policies: &[PropagationPolicy], holder: Option<usize>) -> String {
+        let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "n", "name": "web", "labels": {"a": "b"}}});
+        let chosen = choose(
+            &Subject::of(&object),
+            &policies.iter().collect::<Vec<_>>(),
+            holder.map(|index| &policies[index]),
+        );
+        chosen.and_then(|policy| policy.metadata.name.clone()).unwrap_or_default()
+    }
+
+    #[test]
+    fn namespace_beats_priority_beats_specificity_beats_name() {
+        let labelled = || json!({"labelSelector": {"matchLabels": {"a": "b"}}});
+        let ladder = [
+            policy("cluster", 9, json!({"name": "web"})),
+            policy("b-all", 0, json!({})),
+            policy("a-all", 0, json!({})),
+            policy("labels", 0, labelled()),
+            policy("name", 0, json!({"name": "web"})),
+            policy("priority", 1, json!({})),
+        ];
+        for count in 1..=ladder.len() {
+            assert_eq!(Some(winner(&ladder[..count], None)), ladder[count - 1].metadata.name);
+        }
+        assert_eq!(winner(&[policy("other", 0, json!({"namespace": "m"}))], None), "");
+    }
+
+    #[test]
+    fn a_claim_sticks_unless_it_is_preempted_or_no_longer_selects() {
+        let named = |name, priority| policy(name, priority, json!({"name": "web"}));
+        let mistyped = policy(
+            "held",
+            0,
+            json!({"labelSelector": {"matchExpressions": [{"key": "a", "operator": "in"}]}}),
+        );
+        for (holder, challenger, expected) in [
+            (named("held", 0), named("high", 1), "held"),
+            (named("held", 0), named("high!", 1), "high!"),
+            (named("held", 1), named("equal!", 1), "held"),
+            (named("cheld", 9), named("low!", 0), "low!"),
+            (named("cheld", 0), named("chigh!", 1), "chigh!"),
+            (named("held", 0), named("chigh!", 9), "held"),
+            (policy("held", 9, json!({"name": "db"})), named("next", 0), "next"),
+            (mistyped, named("next", 0), "held"),
+        ] {
+            assert_eq!(winner(&[holder, challenger], Some(0)), expected);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Karmada's policies. `delivery` and `statuses` run on three real clusters with no workload
+//! controllers, and `claims` and `failover` on clusters that are only objects.
+
+mod claims;
+mod delivery;
+mod failover;
+mod statuses;
+
+use std::sync::LazyLock;
+
+use towline_control::{Scope, json::map_at};
+
+use crate::support::*;
+
+const JOB: Kind = Kind("batch/v1", "Job", "jobs");
+const MEMBERS: [&str; 3] = ["one", "two", "three"];
+
+struct Fleet {
+    hub: &'static Hub,
+    members: Vec<(Plane, Cluster<'static>)>,
+}
+
+/// Its proxies need a runtime that outlives the first test.
+fn fleet() -> &'static Fleet {
+    static FLEET: LazyLock<Fleet> = LazyLock::new(|| {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let serve = async move || {
+            let hub = &*Box::leak(Box::new(Hub::start("propagating-hub", YEAR).await));
+            let member = async |name| {
+                let plane = Plane::podless(&format!("plane-{name}")).await;
+                let mut cluster = Cluster::on(hub, &plane, name).await;
+                cluster.join(&[]).await;
+                hub.api()
+                    .until(CLUSTER, name, |cluster| items(&cluster["spec"]["taints"]).is_empty())
+                    .await;
+                (plane, cluster)
+            };
+            sender
+                .send(Fleet { hub, members: futures::future::join_all(MEMBERS.map(member)).await })
+                .unwrap();
+            std::future::pending::<()>().await;
+        };
+        let runtime =
+            || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        std::thread::spawn(move || runtime().block_on(serve()));
+        receiver.recv().unwrap()
+    });
+    &FLEET
+}
+
+/// A new namespace on the fleet's hub, and the three members.
+async fn in_fleet(name: &str) -> (Team, [Api; 3]) {
+    (Team::new(fleet().hub, name).await, [0, 1, 2].map(|index| fleet().members[index].0.api()))
+}
+
+fn selecting(kinds: &[Kind]) -> Value {
+    kinds.iter().map(|kind| json!({"apiVersion": kind.0, "kind": kind.1})).collect()
+}
+
+/// A policy's spec. `rest` is the rest of it.
+fn sending(kinds: &[Kind], clusters: &[&str], mut rest: Value) -> Value {
+    map_at(&mut rest, &[]).entry("resourceSelectors").or_insert(selecting(kinds));
+    rest["placement"]["clusterAffinity"] = json!({"clusterNames": clusters});
+    rest
+}
+
+fn divided() -> Value {
+    json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}})
+}
+
+impl Team {
+    async fn put(&self, kind: Kind, object: Value) -> Value {
+        self.api.objects(kind).apply(&object, "test", true).await.unwrap()
+    }
+
+    /// The Deployment `web`.
+    async fn deploy(&self, replicas: u32) {
+        let mut web = deployment(&self.path("web"), "web:1");
+        web["spec"]["replicas"] = replicas.into();
+        self.put(DEPLOYMENT, web).await;
+    }
+
+    async fn propagated(&self) -> Vec<Value> {
+        let mut works = self.api.list(WORK, Scope::labels("towline.dev/propagated")).await;
+        works.retain(|work| {
+            work["spec"]["workload"]["manifests"][0]["metadata"]["namespace"] == self.name
+        });
+        works
+    }
+
+    /// Each cluster that has a work for `web`, with its replicas.
+    async fn shares(&self) -> String {
+        let share = |work: &Value| {
+            let cluster =
+                text(&work["metadata"]["namespace"]).trim_start_matches(&self.cluster(""));
+            format!("{cluster}={}", work["spec"]["workload"]["manifests"][0]["spec"]["replicas"])
+        };
+        let works = self.propagated().await;
+        works
+            .iter()
+            .filter(|work| text(&work["metadata"]["name"]).contains(".web-deployment"))
+            .map(share)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    async fn until_shares(&self, expected: &str) {
+        until(expected, async || self.shares().await, |shares| shares == expected).await;
+    }
+
+    async fn keeps_shares(&self, expected: &str) {
+        self.until_shares(expected).await;
+        pause(1).await;
+        assert_eq!(self.shares().await, expected);
+    }
+
+    /// Waits until the binding's status holds these words.
+    async fn until_told(&self, binding: &str, words: &str) -> Value {
+        self.api
+            .until(BINDING, &self.path(binding), |binding| {
+                binding["status"].to_string().contains(words)
+            })
+            .await
+    }
+
+    /// A policy for Deployments and the team's own clusters.
+    fn within(&self, mut spec: Value) -> Value {
+        map_at(&mut spec, &[]).entry("resourceSelectors").or_insert(selecting(&[DEPLOYMENT]));
+        spec["placement"]["clusterAffinity"]["labelSelector"]["matchLabels"][SET_LABEL] =
+            json!(self.name);
+        spec
+    }
+}
