@@ -86,10 +86,15 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn any_value_survives_quoting(pairs in prop::collection::btree_map("[a-z]{1,5}", "(.|[\"=,\n])*", 1..4)) {
-            let quoted = pairs.iter().map(|(key, value)| format!("\"{key}={}\"", value.replace('"', "\"\"")));
-            prop_assert_eq!(quoted.collect::<Vec<_>>().join(",").parse(), Ok(Pairs(pairs)));
-        }
+            #[test]
+    fn any_text_is_refused_or_gives_no_more_pairs_than_it_has_signs(text in "(a|=|,|\"|\r|\n| |é|\u{feff}){0,14}") {
+        prop_assert!(text.parse::<Pairs>().map_or(0, |pairs| pairs.0.len()) <= text.matches('=').count());
     }
+
+    #[test]
+    fn any_value_survives_quoting(pairs in prop::collection::btree_map("[a-z]{1,5}", "(.|[\"=,\n])*", 1..4)) {
+                let quoted = pairs.iter().map(|(key, value)| format!("\"{key}={}\"", value.replace('"', "\"\"")));
+                prop_assert_eq!(quoted.collect::<Vec<_>>().join(",").parse(), Ok(Pairs(pairs)));
+            }
+        }
 }

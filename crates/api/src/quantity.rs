@@ -163,10 +163,18 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn printing_keeps_the_value(text in r"-?[0-9]{1,8}(\.[0-9]{0,6})?([KMGTPE]i|[numkMGTPE]|e-?[0-9])?") {
-            let amount: Amount = text.parse().unwrap();
-            prop_assert_eq!(amount.to_string().parse::<Amount>().unwrap().nanos, amount.nanos);
+            #[test]
+    fn any_text_is_refused_or_survives_printing(text in r"(-|\+|0|1|99999999999999999999|\.|e|E|Ei|Ki|n|m|32767|é| ){0,7}") {
+        if let Ok(amount) = text.parse::<Amount>() {
+            prop_assert_eq!(amount.to_string().parse().map(Amount::millis), Ok(amount.millis()));
+            prop_assert!(amount.plus(amount).approximate().is_finite());
         }
     }
+
+    #[test]
+    fn printing_keeps_the_value(text in r"-?[0-9]{1,8}(\.[0-9]{0,6})?([KMGTPE]i|[numkMGTPE]|e-?[0-9])?") {
+                let amount: Amount = text.parse().unwrap();
+                prop_assert_eq!(amount.to_string().parse::<Amount>().unwrap().nanos, amount.nanos);
+            }
+        }
 }

@@ -138,4 +138,13 @@ mod tests {
             "HTTPS_PROXY has a port that is not a number from 1 to 65535"
         );
     }
+
+    proptest::proptest! {
+        #[test]
+        fn no_list_exempts_a_host_that_it_does_not_name(list in r"(\.|,|:|/|\[|\]|0|255|999999|::|other|%|-| |é){0,12}") {
+            let environment = ProxyEnvironment::from_variables(&[("HTTPS_PROXY", "proxy:1"), ("NO_PROXY", &list)]);
+            proptest::prop_assert!(environment.proxy_for(&"https://hub.example".parse().unwrap()).unwrap().is_some());
+            proptest::prop_assert!(environment.proxy_for(&"https://[2001:db8::1]:1".parse().unwrap()).is_ok());
+        }
+    }
 }

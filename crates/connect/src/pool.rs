@@ -27,7 +27,7 @@ use crate::{
     LinkError,
     dial::{Dialed, Dialer},
     error::{Path, root_cause},
-    lock,
+    lock, retry,
 };
 
 /// Together they notice a silent tunnel within 14 s.
@@ -47,9 +47,16 @@ pub(crate) struct Pool {
     dialer: Dialer,
     multiplexed: Mutex<Vec<Multiplexed>>,
     idle: Arc<IdleList>,
-    /// Held while dialling. Keeps the last failure for those who waited on it.
-    dialling: tokio::sync::Mutex<Option<(Instant, LinkError)>>,
+    /// Held while dialling.
+    dialling: tokio::sync::Mutex<Option<Setback>>,
     last_was_http1: AtomicBool,
+}
+
+/// The last dial's failure, which is also the answer for all who asked before `until`.
+struct Setback {
+    error: LinkError,
+    in_a_row: u32,
+    until: Instant,
 }
 
 struct Multiplexed {
@@ -96,11 +103,18 @@ impl Pool {
         if let Some(slot) = self.reuse() {
             return Ok(slot);
         }
-        if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > waiting_since) {
-            return Err(error.clone());
+        if let Some(setback) = last_failure.as_ref().filter(|setback| setback.until > waiting_since)
+        {
+            return Err(setback.error.clone());
         }
         let slot = self.connect().await;
-        *last_failure = slot.as_ref().err().map(|error| (Instant::now(), error.clone()));
+        let in_a_row =
+            last_failure.as_ref().map_or(1, |setback| setback.in_a_row.saturating_add(1));
+        *last_failure = slot.as_ref().err().map(|error| Setback {
+            error: error.clone(),
+            in_a_row,
+            until: Instant::now() + retry::between_dials(in_a_row, fastrand::f64()),
+        });
         slot
     }
 

@@ -141,12 +141,21 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn any_encoded_password_arrives_whole(password in ".*") {
-            let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC);
-            let url: ProxyUrl = format!("http://ada:{encoded}@proxy:1").parse().unwrap();
-            prop_assert_eq!(url.to_string(), "http://proxy:1");
-            prop_assert_eq!(url.login.unwrap().password, password.into_bytes());
-        }
+            #[test]
+    fn no_url_shows_its_password(start in "(http|https|socks5h?|:|/|ada|@|%|é| ){0,4}", end in r"(@|:|/|\[|\]|::1|proxy|%|%4|65536|1|\?|#|é| ){0,7}") {
+        let shown = match format!("{start}://ada:hunter2{end}@proxy").parse::<ProxyUrl>() {
+            Ok(url) => format!("{url} {url:?}"),
+            Err(error) => error.to_string(),
+        };
+        proptest::prop_assert!(!shown.contains("hunter2"), "{}", shown);
     }
+
+    #[test]
+    fn any_encoded_password_arrives_whole(password in ".*") {
+                let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC);
+                let url: ProxyUrl = format!("http://ada:{encoded}@proxy:1").parse().unwrap();
+                prop_assert_eq!(url.to_string(), "http://proxy:1");
+                prop_assert_eq!(url.login.unwrap().password, password.into_bytes());
+            }
+        }
 }

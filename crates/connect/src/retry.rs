@@ -24,6 +24,16 @@ pub(crate) fn after_break(method: &Method, maybe_sent: bool, attempts: u32) -> b
     (!maybe_sent || method == Method::GET) && attempts < MAX_BROKEN_ATTEMPTS
 }
 
+/// Each watch of an agent tries again on its own, so without this a fleet would dial its proxy
+/// several times as often, and all of it would be back within the same second. `chance` is from 0 to 1.
+pub(crate) fn between_dials(failures: u32, chance: f64) -> Duration {
+    let longest = match failures {
+        ..3 => Duration::ZERO,
+        more => Duration::from_millis(250 << (more - 3).min(5)),
+    };
+    longest.mul_f64(0.5 + chance / 2.0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -108,3 +108,21 @@ fn meaning(code: u8) -> &'static str {
         _ => "general failure",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn only_a_reply_of_success_opens_a_tunnel(reply in prop::collection::vec(prop_oneof![4 => 0..6_u8, 1 => any::<u8>()], 0..24)) {
+            let (proxy, server) = ("socks5://a:b@proxy".parse().unwrap(), Endpoint { host: "hub".into(), port: 1 });
+            let mut stream = tokio::io::join(&reply[..], tokio::io::sink());
+            let is_open = open(&mut stream, &proxy, &server).now_or_never().unwrap().is_ok();
+            prop_assert!(!is_open || matches!(reply[..], [5, 0, _, 0, ..] | [5, 2, _, 0, _, 0, ..]));
+        }
+    }
+}

@@ -96,4 +96,13 @@ mod tests {
         let endless = [&b"HTTP/1.1 200 OK\r\nVia: "[..], &[b'x'; MAX_HEAD_BYTES]].concat();
         assert!(status(&endless).unwrap_err().contains("32768"));
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_reply_is_judged_alike_however_it_goes_on(head in r"(HTTP/1\.[01] |HTTP/2|200|407|99|\r\n|\n|\r|:| |Via|\x00|é){0,12}", more in ".{0,8}") {
+            if let Ok(Some(first)) = status(head.as_bytes()) {
+                proptest::prop_assert_eq!(status([head, more].concat().as_bytes()), Ok(Some(first)));
+            }
+        }
+    }
 }

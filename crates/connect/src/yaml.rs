@@ -1,5 +1,8 @@
 use serde::Serialize;
 use serde_json::Value;
+use serde_saphyr::{Error, budget::BudgetBreach};
+
+const TOO_DEEP: &str = "is nested over the limit of 64 levels";
 
 /// Prints YAML in which every value reads back as it was, also for kubectl's YAML 1.1 parser.
 pub fn to_yaml(value: &impl Serialize) -> Result<String, serde_saphyr::SerializeError> {
@@ -15,7 +18,21 @@ pub fn from_yaml(mut bytes: &[u8]) -> Result<Vec<Value>, String> {
     // A snippet would quote the lines around an error, and a token with them.
     options.with_snippet = false;
     let documents = serde_saphyr::read_with_options(&mut bytes, options);
-    documents
-        .map(|document| document.map_err(|error| format!("is not valid YAML: {error}")))
-        .collect()
+    documents.map(|document| document.map_err(|error| describe(&error))).collect()
+}
+
+/// The limits are the parser's own.
+fn describe(error: &Error) -> String {
+    match error {
+        Error::AliasError { error, .. } => describe(error),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => TOO_DEEP.into(),
+        Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
+            "is over the limit of 250000 values".into()
+        }
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            format!("is over the limit for YAML: {error}")
+        }
+        _ if error.to_string().contains("recursion limit") => TOO_DEEP.into(),
+        _ => format!("is not valid YAML: {error}"),
+    }
 }

@@ -1,5 +1,7 @@
 //! Which kinds a server has.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use kube::Client;
 use serde_json::Value;
 use towline_connect::RequestError;
@@ -42,21 +44,20 @@ impl Served {
     }
 }
 
-/// In the first of its group's versions that has it.
-pub async fn preferred(
+/// The kinds of some groups, by group, each in its preferred version first. One group can fail alone.
+pub async fn of_groups(
     client: &Client,
-    group: &str,
-    kind: &str,
-) -> Result<Option<Served>, RequestError> {
-    for (group, version) in versions(client).await?.into_iter().filter(|(other, _)| other == group)
+    groups: &BTreeSet<&str>,
+) -> Result<BTreeMap<String, Result<Vec<Served>, RequestError>>, RequestError> {
+    let mut all = BTreeMap::new();
+    for (group, version) in
+        versions(client).await?.into_iter().filter(|(group, _)| groups.contains(&**group))
     {
-        if let Some(found) =
-            kinds(client, &group, &version).await?.into_iter().find(|served| served.kind == kind)
-        {
-            return Ok(Some(found));
-        }
+        let more = kinds(client, &group, &version).await;
+        let known = all.remove(&group).unwrap_or(Ok(Vec::new()));
+        all.insert(group, known.and_then(|known| Ok([known, more?].concat())));
     }
-    Ok(None)
+    Ok(all)
 }
 
 /// As kubectl reads a word: a kind, its plural or a short name, with or without `.GROUP`.

@@ -93,7 +93,12 @@ impl ControlPlane {
             .flag("service-account-key-file", self.pki("service-accounts.key"))
             .flag("service-account-signing-key-file", self.pki("service-accounts.key"))
             .flag("service-cluster-ip-range", "10.96.0.0/16")
-            .flag("allow-privileged", "true");
+            .flag("allow-privileged", "true")
+            // Its finalizer on a claim is for a controller that a hub doesn't run.
+            .args(
+                (self.role == Role::Hub)
+                    .then_some("--disable-admission-plugins=StorageObjectInUseProtection"),
+            );
         // etcd 3.4 cannot answer what this feature asks, and other versions of Kubernetes refuse the flag.
         let is_1_34 = Command::new(path)
             .arg("--version")

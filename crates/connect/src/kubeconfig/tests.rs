@@ -93,7 +93,7 @@ fn an_error_names_the_file_and_the_field_and_quotes_no_secret() {
         (user("").replace("current-context: main", ""), "current-context: is not set"),
         (format!("{}---\n{}", user("token: a"), user("token: hunter2")), "two different entries"),
         ("hunter2".into(), "is not a kubeconfig"),
-        (format!("a: {}", "[".repeat(100_000)), "is not valid YAML"),
+        (format!("a: {}", "[".repeat(100_000)), "limit of 64 levels"),
     ] {
         let message = load(&content).unwrap_err().to_string();
         assert!(message.contains("/config: ") && message.contains(expected), "{message}");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use towline_api::{binding::Health, overrides::OverridePolicy};
 use towline_control::json;
 use towline_schedule::propagation::{
-    Member, Strategy, claim::Subject, failover, find, overrides, status, workload,
+    Member, claim::Subject, failover, find, overrides, status, workload,
 };
 
 use super::{draft::Draft, works::Work};
@@ -52,6 +52,13 @@ impl Copy<'_> {
 pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
     let (scene, spec, shares) = (draft.scene, &draft.binding.spec, draft.shares());
     let mut wishes = BTreeMap::new();
+    let kept = scene
+        .works
+        .iter()
+        .filter(|(_, work)| workload::holds_data(scene.template) && !work.is_terminating);
+    wishes.extend(kept.map(|(cluster, _)| {
+        (cluster, Wish::Keep("The cluster is no longer chosen, and keeps it for its data."))
+    }));
     let tasks = &spec.graceful_eviction_tasks;
     wishes.extend(
         tasks
@@ -61,7 +68,7 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
     );
     let own = match draft.claim {
         None => Wish::Keep("No policy selects the template."),
-        _ if draft.is_frozen => Wish::Keep("It waits for an override policy."),
+        _ if draft.is_frozen => Wish::Keep("Its policy is not in force yet."),
         _ if tasks.iter().any(failover::is_direct) => {
             Wish::Keep("It waits for the evicted copy to go.")
         }
@@ -76,15 +83,7 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
     );
 
     let (subject, kind) = (Subject::of(scene.template), workload::built_in(scene.template));
-    let is_divided = spec
-        .placement
-        .as_ref()
-        .is_some_and(|placement| Strategy::of(placement) != Strategy::Duplicated);
-    let completions = if is_divided {
-        workload::completions(scene.template, &shares, scene.uid())
-    } else {
-        BTreeMap::new()
-    };
+    let completions = &draft.memory.completions;
     let in_reach: Vec<_> = scene
         .overrides
         .iter()

@@ -1,6 +1,6 @@
 //! The binding that a template should have: its policy's terms, and who depends on it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -19,6 +19,7 @@ use super::{
     id::{GroupKind, TemplateId},
     marks::{self, DEPENDENCIES, FINALIZER, MEMORY, Memory},
     scene::{Claim, Scene, title},
+    works::Work,
 };
 
 pub(super) struct Draft<'a> {
@@ -62,6 +63,15 @@ impl<'a> Draft<'a> {
         }
         if let Some(Claim { policy, is_dormant }) = claim {
             draft.follow(policy, is_dormant);
+            // With no terms, nothing says how its copies may be written.
+            draft.is_frozen |= draft.binding.spec.placement.is_none();
+            // A binding that someone has deleted goes on from its works.
+            if scene.binding.is_none() {
+                let kept = scene.works.iter().filter(|(_, work)| !work.is_terminating);
+                draft.binding.spec.clusters = kept
+                    .map(|(cluster, work)| TargetCluster::new(cluster, work.note.replicas))
+                    .collect();
+            }
         }
         draft
     }
@@ -152,13 +162,13 @@ impl<'a> Draft<'a> {
         spec.required_by.retain(|entry| known.contains_key(&entry.name));
         let has_lingering = !spec.required_by.is_empty();
         for parent in parents {
-            let leaving = parent.spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster);
+            let leaving = Memory::of(parent).leaving;
             let clusters = parent
                 .spec
                 .clusters
                 .iter()
                 .map(|cluster| &cluster.name)
-                .chain(leaving)
+                .chain(&leaving)
                 .map(|name| TargetCluster::new(name, 0))
                 .collect();
             spec.required_by.push(Dependent {
@@ -188,6 +198,7 @@ impl<'a> Draft<'a> {
     pub(super) fn is_needed(&self) -> bool {
         let spec = &self.binding.spec;
         spec.placement.is_some()
+            || !spec.clusters.is_empty()
             || !spec.required_by.is_empty()
             || self.claim.is_some_and(|claim| !claim.is_dormant)
     }
@@ -197,11 +208,21 @@ impl<'a> Draft<'a> {
     }
 
     /// Writes the annotations, once the spec is final.
-    pub(super) fn finish(&mut self) {
+    pub(super) fn finish(&mut self, has_old_copies: bool) {
         let (key, spec) = (Key::of(&self.binding), &self.binding.spec);
-        let has_old_copies = self.is_frozen
-            || !spec.graceful_eviction_tasks.is_empty()
-            || spec.suspension.delivery != Default::default();
+        let is_leaving = |(cluster, work): &(&String, &Arc<Work>)| {
+            spec.propagate_deps
+                && !work.is_terminating
+                && spec.clusters.binary_search_by_key(cluster, |own| &own.name).is_err()
+        };
+        self.memory.leaving = self
+            .scene
+            .works
+            .iter()
+            .filter(is_leaving)
+            .map(|(cluster, _)| cluster.clone())
+            .collect();
+        let has_old_copies = has_old_copies || self.is_frozen || !self.memory.leaving.is_empty();
         let mut needed: BTreeSet<_> = marks::dependencies(&key, &self.binding)
             .into_iter()
             .filter(|_| has_old_copies)

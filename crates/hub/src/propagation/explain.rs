@@ -21,7 +21,7 @@ use towline_schedule::propagation::{
 };
 
 use super::{
-    copies::{self, Copy},
+    copies::{self, Copy, Wish},
     draft::Draft,
     id::{GroupKind, TemplateId},
     marks, render,
@@ -119,7 +119,7 @@ pub async fn explain_template(client: &Client, template: &Value) -> Result<Propa
     Ok(Propagation {
         policy: claim.map(|claim| title(claim.policy)),
         binding: scene.binding.map(ResourceExt::name_any),
-        notes: notes(&draft, &subject),
+        notes: notes(&draft, &scene.subject()),
         clusters: if scene.binding.is_some() { destinations(&draft) } else { Vec::new() },
     })
 }
@@ -153,14 +153,15 @@ fn notes(draft: &Draft<'_>, subject: &Subject<'_>) -> Vec<String> {
         ));
     }
     notes.extend(notes.is_empty().then(|| "No policy selects it.".to_owned()));
-    let names_its_kind = |policy: &&&PropagationPolicy| {
-        policy
+    let may_matter = |policy: &&&PropagationPolicy| match draft.claim {
+        Some(claim) => std::ptr::eq(claim.policy, **policy),
+        None => policy
             .spec
             .resource_selectors
             .iter()
-            .any(|selector| selector.kind.eq_ignore_ascii_case(subject.kind))
+            .any(|selector| selector.kind.eq_ignore_ascii_case(subject.kind)),
     };
-    notes.extend(scene.policies.iter().filter(names_its_kind).filter_map(|policy| {
+    notes.extend(scene.policies.iter().filter(may_matter).filter_map(|policy| {
         Some(format!("{}: {}.", title(policy), policy.annotations().get(PROBLEM_ANNOTATION)?))
     }));
     let spec = &draft.binding.spec;
@@ -192,8 +193,12 @@ fn destinations(draft: &Draft<'_>) -> Vec<Destination> {
         let Some(request) =
             request.as_ref().filter(|_| task.is_none() && copy.is_none_or(|copy| copy.is_own))
         else {
-            let needed =
-                if copy.is_some() { "a dependent is there" } else { "no dependent is there" };
+            let needed = match copy.map(|copy| copy.wish) {
+                Some(Wish::Keep(why)) => why,
+                Some(_) => "a dependent is there",
+                None if draft.claim.is_some() => "its policy is not in force yet",
+                None => "no dependent is there",
+            };
             return task.map_or(needed.into(), |task| format!("being evicted. {}", task.message));
         };
         let candidate = match request.judge(&draft.memory.term, member) {
@@ -236,7 +241,12 @@ fn destinations(draft: &Draft<'_>) -> Vec<Destination> {
         Destination {
             name: member.name.clone(),
             has_it: copy.is_some(),
-            replicas: copy.and_then(|copy| copy.replicas),
+            replicas: copy.and_then(|copy| {
+                copy.replicas.or(copy
+                    .work
+                    .and_then(|work| work.note.replicas.try_into().ok())
+                    .filter(|count| *count > 0))
+            }),
             applied: stated.is_some_and(|stated| stated.applied),
             health: copy.map(|copy| copy.health).unwrap_or_default(),
             overrides: applied.into_iter().map(overrides::title).collect(),

@@ -110,6 +110,12 @@ pub(super) struct Memory {
     /// In milliseconds since the epoch, by cluster.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) unhealthy_since: BTreeMap<String, i64>,
+    /// A divided Job's, by cluster.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) completions: BTreeMap<String, u32>,
+    /// The clusters outside its spec that still have a copy, which needs its dependencies.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) leaving: Vec<String>,
     /// For each binding in `requiredBy`, the name of its works.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) dependents: BTreeMap<String, String>,

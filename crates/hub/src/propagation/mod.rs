@@ -8,6 +8,7 @@
 
 pub(crate) mod admission;
 mod copies;
+mod delivery;
 mod draft;
 pub(crate) mod explain;
 mod id;

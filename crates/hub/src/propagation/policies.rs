@@ -114,6 +114,16 @@ impl Propagator<'_> {
             .resource_selectors
             .iter()
             .filter_map(|selector| self.selector_problem(policy, selector));
+        let (placement, members) = (&spec.placement, self.members.all());
+        let affinities = placement
+            .cluster_affinities
+            .iter()
+            .map(|term| &term.own.affinity)
+            .chain(&placement.cluster_affinity);
+        let unknown = affinities
+            .flat_map(|affinity| &affinity.cluster_names)
+            .filter(|name| propagation::find(&members, name).is_none());
+        let of_kinds = of_kinds.chain(unknown.map(|name| format!("there is no cluster {name}")));
         let all: Vec<_> = propagation::check(policy)
             .err()
             .into_iter()

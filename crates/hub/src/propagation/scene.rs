@@ -55,6 +55,11 @@ pub(super) fn title(policy: &PropagationPolicy) -> String {
 }
 
 impl<'a> Scene<'a> {
+    /// Without our own marks, or a policy could select it only while it lacks them.
+    pub(super) fn subject(&self) -> Subject<'_> {
+        Subject::of(&self.contents)
+    }
+
     pub(super) fn is_exempt(&self) -> bool {
         self.id.is_reserved() || json::label(self.template, CLAIMED_BY).is_some()
     }
@@ -70,8 +75,8 @@ impl<'a> Scene<'a> {
         });
         let holder = held
             .and_then(|key| self.policies.iter().copied().find(|policy| Key::of(*policy) == key));
-        let policy = claim::choose(&Subject::of(self.template), &self.policies, holder)
-            .filter(|_| !self.is_exempt())?;
+        let policy =
+            claim::choose(&self.subject(), &self.policies, holder).filter(|_| !self.is_exempt())?;
         Some(Claim {
             policy,
             is_dormant: policy.spec.activation_preference == Some(Activation::Lazy)

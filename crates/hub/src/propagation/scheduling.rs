@@ -9,7 +9,7 @@ use towline_api::{
 };
 use towline_control::json;
 use towline_schedule::propagation::{
-    Assignment, Refusal, Request, Shares,
+    Assignment, Refusal, Request, Shares, Strategy, UNSCHEDULABLE,
     failover::{self, Progress},
     find, workload,
 };
@@ -35,6 +35,7 @@ impl Draft<'_> {
         let spec = &self.binding.spec;
         spec.placement.clone().filter(|_| {
             !self.is_frozen
+                && !workload::has_ended(self.scene.template)
                 && !spec.suspension.scheduling
                 && spec.scheduler_name == DEFAULT_SCHEDULER
         })
@@ -86,24 +87,28 @@ impl Draft<'_> {
     /// `reports_due` is until when clusters may still report their free capacity for the first time.
     pub(super) fn schedule(&mut self, reports_due: Option<Timestamp>) {
         let (Some(placement), scene) = (self.placement(), self.scene) else { return };
-        // A binding that someone has deleted goes on from its works.
-        if scene.binding.is_none() {
-            let kept = scene.works.iter().filter(|(_, work)| !work.is_terminating);
-            self.binding.spec.clusters = kept
-                .map(|(cluster, work)| TargetCluster::new(cluster, work.note.replicas))
-                .collect();
-        }
         let present = self.shares();
         let request = self.request(&placement, &present);
         let outcome =
             match reports_due.filter(|due| request.strategy().needs_room() && *due > scene.now) {
+                // A Job's completions cannot change once it is on a cluster.
+                _ if self.is_divided_job(&request) && !present.is_empty() => {
+                    let (mut kept, total) = (present.clone(), request.replicas.unwrap_or(0));
+                    kept.retain(|cluster, _| find(scene.members, cluster).is_some());
+                    let shares = if request.is_settled(scene.members) {
+                        kept
+                    } else {
+                        workload::parallelism(total, &kept, scene.uid())
+                    };
+                    Ok(Assignment { shares, term: self.memory.term.clone() })
+                }
                 _ if request.is_settled(scene.members) => {
                     Ok(Assignment { shares: present.clone(), term: self.memory.term.clone() })
                 }
                 Some(due) => {
                     self.wake_at(due);
                     Err(Refusal {
-                        reason: "Unschedulable",
+                        reason: UNSCHEDULABLE,
                         message: "it waits for clusters to report their free capacity".into(),
                     })
                 }
@@ -121,7 +126,18 @@ impl Draft<'_> {
         }
     }
 
+    fn is_divided_job(&self, request: &Request<'_>) -> bool {
+        workload::built_in(self.scene.template) == "Job"
+            && request.strategy() != Strategy::Duplicated
+    }
+
     fn take(&mut self, Assignment { shares, term }: Assignment, placement: &Placement) {
+        if Strategy::of(placement) != Strategy::Duplicated
+            && shares.keys().any(|cluster| !self.memory.completions.contains_key(cluster))
+        {
+            self.memory.completions =
+                workload::completions(self.scene.template, &shares, self.scene.uid());
+        }
         self.binding.spec.clusters = shares
             .iter()
             .map(|(name, share)| TargetCluster::new(name, (*share).try_into().unwrap_or(i32::MAX)))
@@ -150,6 +166,13 @@ impl Draft<'_> {
         let Some((_, first)) = due.first() else { return };
         let present = self.shares();
         let mut request = self.request(&placement, &present);
+        if self.is_divided_job(&request) && present.len() > 1 {
+            self.held_eviction = Some(format!(
+                "It stays on {}, since the completions of a divided Job cannot be divided again.",
+                first.from_cluster
+            ));
+            return;
+        }
         request.leaving.extend(due.iter().map(|(_, task)| &*task.from_cluster));
         match request.schedule(scene.members).map(|assignment| (assignment, turn())) {
             Err(refusal) => {
@@ -165,7 +188,7 @@ impl Draft<'_> {
             }
             Ok((assignment, _)) => {
                 self.take(assignment, &placement);
-                self.refusal.take_if(|refusal| refusal.reason == "Unschedulable");
+                self.refusal.take_if(|refusal| refusal.reason == UNSCHEDULABLE);
                 self.binding
                     .spec
                     .graceful_eviction_tasks

@@ -10,7 +10,7 @@ use towline_api::{
 };
 use towline_control::json;
 use towline_schedule::propagation::{
-    claim::{self, Subject},
+    claim,
     status::{self, WHOLE},
     workload,
 };
@@ -105,8 +105,7 @@ pub(super) fn of_binding(
     let unclaimed = (draft.claim.is_none() && spec.placement.is_some())
         .then(|| "No policy selects the template. Its copies stay as they are, and get none of its changes. To remove them, delete this binding.".to_owned());
     status.conditions.flag(UNCLAIMED, "NoPolicy", unclaimed, now);
-    let best =
-        claim::rank(&Subject::of(scene.template), &scene.policies).first().map(|best| best.0);
+    let best = claim::rank(&scene.subject(), &scene.policies).first().map(|best| best.0);
     let outranked =
         best.zip(draft.claim).filter(|(best, claim)| !std::ptr::eq(*best, claim.policy));
     let outranked = outranked.map(|(best, claim)| {

@@ -92,28 +92,35 @@ impl Templates {
     /// Watches these kinds and no others. Says whether all of them are served.
     pub(super) async fn follow(&self, client: &Client, wanted: BTreeSet<GroupKind>) -> bool {
         lock(&self.kinds).retain(|kind, _| wanted.contains(kind));
-        let look_up = async |kind: &GroupKind| {
-            let is_gone =
-                |health: &Health| matches!(health, Health::Failing(error) if error.is_not_found());
-            if matches!(self.standing(kind), Some(Standing::Watched(watched)) if !is_gone(&watched.cache.health().borrow()))
+        let is_gone =
+            |health: &Health| matches!(health, Health::Failing(error) if error.is_not_found());
+        let is_watched = |kind: &GroupKind| matches!(self.standing(kind), Some(Standing::Watched(watched)) if !is_gone(&watched.cache.health().borrow()));
+        let open: Vec<_> = wanted.iter().filter(|kind| !is_watched(kind)).collect();
+        if open.is_empty() {
+            return true;
+        }
+        let groups =
+            discovery::of_groups(client, &open.iter().map(|kind| &*kind.0).collect()).await;
+        for kind in &open {
+            let standing = match groups
+                .as_ref()
+                .and_then(|groups| groups.get(&kind.0).map(Result::as_ref).transpose())
             {
-                return true;
-            }
-            let standing = match discovery::preferred(client, &kind.0, &kind.1).await {
-                Ok(Some(served)) if served.can_be_watched => {
-                    Standing::Watched(Arc::new(self.watch(client, kind, served)))
-                }
-                Ok(_) => Standing::NotServed,
                 Err(error) => Standing::Unknown(error.to_string()),
+                Ok(all) => match all
+                    .into_iter()
+                    .flatten()
+                    .find(|served| served.kind == kind.1 && served.can_be_watched)
+                {
+                    Some(served) => {
+                        Standing::Watched(Arc::new(self.watch(client, kind, served.clone())))
+                    }
+                    None => Standing::NotServed,
+                },
             };
-            let is_watched = matches!(standing, Standing::Watched(_));
-            lock(&self.kinds).insert(kind.clone(), standing);
-            is_watched
-        };
-        futures::future::join_all(wanted.iter().map(look_up))
-            .await
-            .into_iter()
-            .all(|is_watched| is_watched)
+            lock(&self.kinds).insert((*kind).clone(), standing);
+        }
+        open.into_iter().all(is_watched)
     }
 
     fn watch(&self, client: &Client, kind: &GroupKind, served: Served) -> Watched {

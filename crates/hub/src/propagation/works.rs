@@ -21,6 +21,8 @@ const NOTE: &str = "towline.dev/propagation";
 const MAX_CAUSE_CHARS: usize = 400;
 const MAX_ANSWER_CHARS: usize = 1024;
 const MAX_ANSWERS: usize = 16;
+/// An answer goes into the binding, which must stay readable.
+const MAX_ANSWER_DEPTH: usize = 16;
 const UNGUARDED: &str = "The cluster's agent is not Towline's, and cannot promise to leave an existing object alone, so it only reads. \
     Set conflictResolution to Overwrite, or switch the agent.";
 
@@ -67,6 +69,7 @@ impl Work {
         let is_reported = applied["observedGeneration"] == generation;
         let is_unguarded = is_reported
             && strategy.is_ok_and(|strategy| strategy.is_guarded())
+            && manifest["resourceMeta"]["resource"] != ""
             && condition(manifest, GUARDED).is_null();
         let verdict = match applied["status"].as_str().filter(|_| is_reported) {
             _ if is_unguarded => Some(Err(UNGUARDED.into())),
@@ -104,11 +107,19 @@ fn condition<'a>(holder: &'a Value, type_: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
+fn depth(value: &Value) -> usize {
+    let children =
+        json::items(value).iter().chain(value.as_object().into_iter().flat_map(Map::values));
+    1 + children.map(depth).max().unwrap_or(0)
+}
+
 fn answers(manifest: &Value) -> Map<String, Value> {
     let answer = |entry: &Value| {
         let given = &entry["fieldValue"];
         let value = match given["jsonRaw"].as_str() {
-            Some(text) => serde_json::from_str(text).ok()?,
+            Some(text) => {
+                serde_json::from_str(text).ok().filter(|value| depth(value) <= MAX_ANSWER_DEPTH)?
+            }
             None => {
                 ["integer", "string", "boolean"].iter().find_map(|field| given.get(field))?.clone()
             }
@@ -192,5 +203,19 @@ impl Works {
             .into_iter()
             .for_each(|work| drop(cache.absorb(work)));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_that_would_make_the_binding_unreadable_is_left_out() {
+        let nested = |levels| json!({"name": format!("{levels}"), "fieldValue": {"jsonRaw": format!("{}{}", "[".repeat(levels), "]".repeat(levels))}});
+        assert_eq!(
+            Value::from(answers(&json!({"statusFeedback": {"values": [nested(2), nested(125)]}}))),
+            json!({"2": [[]]})
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! A small forward proxy. It leads only to the addresses that it is told of, and can be made to fail.
 
 mod handshake;
+mod relay;
 
 use std::{
     collections::BTreeMap,
@@ -9,6 +10,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -18,11 +20,14 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
     task::JoinSet,
+    time::Instant,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 use towline_control::lock;
 use towline_pki::Issued;
+
+const MAX_ARRIVALS: usize = 1 << 20;
 
 #[derive(Clone, Default)]
 pub enum Protocol {
@@ -53,6 +58,8 @@ pub struct Proxy {
 struct State {
     config: Mutex<ProxyConfig>,
     tunnels: AtomicUsize,
+    arrivals: Mutex<Vec<Instant>>,
+    line: relay::Line,
     /// Each open tunnel holds a receiver.
     faults: watch::Sender<Fault>,
 }
@@ -76,6 +83,8 @@ impl Proxy {
         let state = Arc::new(State {
             config: Mutex::new(config),
             tunnels: AtomicUsize::new(0),
+            arrivals: Mutex::default(),
+            line: relay::Line::default(),
             faults: watch::Sender::new(Fault::Cut),
         });
         let shared = state.clone();
@@ -83,10 +92,14 @@ impl Proxy {
             let mut clients = JoinSet::new();
             loop {
                 let Ok((client, _)) = listener.accept().await else {
-                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                    tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 };
                 let (state, tls) = (shared.clone(), tls.clone());
+                let mut arrivals = lock(&shared.arrivals);
+                if arrivals.len() < MAX_ARRIVALS {
+                    arrivals.push(Instant::now());
+                }
                 clients.spawn(async move {
                     client.set_nodelay(true)?;
                     match tls {
@@ -123,6 +136,21 @@ impl Proxy {
         self.state.tunnels.load(Relaxed)
     }
 
+    /// When each client connected, up to the first million.
+    pub fn arrivals(&self) -> Vec<Instant> {
+        lock(&self.state.arrivals).clone()
+    }
+
+    /// Through all tunnels, both ways.
+    pub fn bytes(&self) -> u64 {
+        self.state.line.bytes.load(Relaxed)
+    }
+
+    /// Adds this to every round trip.
+    pub fn delay(&self, round_trip: Duration) {
+        *lock(&self.state.line.delay) = round_trip / 2;
+    }
+
     pub fn open_tunnels(&self) -> usize {
         self.state.faults.receiver_count()
     }
@@ -154,7 +182,7 @@ impl State {
         let Some(mut server): Option<TcpStream> = server else { return Ok(()) };
         self.tunnels.fetch_add(1, Relaxed);
         tokio::select! {
-            copied = tokio::io::copy_bidirectional(&mut client, &mut server) => return copied.map(drop),
+            copied = self.line.relay(&mut client, &mut server) => return copied,
             _ = faults.changed() => {}
         }
         let _ = faults.wait_for(|fault| *fault == Fault::Cut).await;

@@ -61,10 +61,46 @@ impl Divider<'_> {
             Strategy::Duplicated => {
                 return Ok(clusters.iter().map(|cluster| total.min(cluster.most())).collect());
             }
+            _ if let Some(shares) = self.sparing_the_live(total, clusters) => shares,
             Strategy::Static(_) => self.by_weight(total, clusters),
             Strategy::Dynamic | Strategy::Aggregated => self.by_tier(total, clusters),
         };
         if sum(&shares) == u64::from(total) { Ok(shares) } else { Err(sum(&shares)) }
+    }
+
+    /// Clusters that are down give up their replicas first, or the last that can be reached might go.
+    fn sparing_the_live(&self, total: u32, clusters: &[Candidate<'_>]) -> Option<Vec<u32>> {
+        let held_by = |is_down| {
+            sum(clusters
+                .iter()
+                .filter(|cluster| cluster.is_down == is_down)
+                .map(|cluster| &cluster.held))
+        };
+        let (live, down) = (held_by(false), held_by(true));
+        if self.start != Start::Steady || live == 0 || down == 0 || live + down <= total.into() {
+            return None;
+        }
+        let part = |is_down, amount| {
+            let theirs: Vec<_> = clusters
+                .iter()
+                .map(|cluster| {
+                    if cluster.is_down == is_down {
+                        *cluster
+                    } else {
+                        Candidate { held: 0, ..*cluster }
+                    }
+                })
+                .collect();
+            self.divide(amount, &theirs).ok()
+        };
+        let for_live = total.min(live.try_into().unwrap_or(total));
+        Some(
+            part(false, for_live)?
+                .into_iter()
+                .zip(part(true, total - for_live)?)
+                .map(|(live, down)| live + down)
+                .collect(),
+        )
     }
 
     /// From what they hold, which gives the same as from nothing unless the clusters have changed.

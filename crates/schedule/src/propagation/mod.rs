@@ -33,6 +33,8 @@ use self::{
     spread::Limit,
 };
 
+pub const UNSCHEDULABLE: &str = "Unschedulable";
+
 /// Replicas by cluster. An object with none has 0 on each.
 pub type Shares = BTreeMap<String, u32>;
 
@@ -143,8 +145,19 @@ impl<'a> Request<'a> {
         let attempt = |term: &str| {
             self.attempt(term, members).map(|shares| Assignment { shares, term: term.to_owned() })
         };
-        attempt(terms.next().unwrap_or_default())
-            .or_else(|first| terms.find_map(|term| attempt(term).ok()).ok_or(first))
+        // A lack of room for more replicas is no reason to move those that run.
+        let stays = |name: &String| {
+            !self.leaving.contains(&&**name)
+                && find(members, name).is_some_and(|member| !member.is_leaving)
+        };
+        let is_steady = !(self.is_fresh || self.is_placement_new || self.present.is_empty())
+            && self.present.keys().all(stays);
+        match attempt(terms.next().unwrap_or_default()) {
+            Err(first) if !(is_steady && first.reason == UNSCHEDULABLE) => {
+                terms.find_map(|term| attempt(term).ok()).ok_or(first)
+            }
+            outcome => outcome,
+        }
     }
 
     /// How one cluster stands under the affinity term of this name.
@@ -245,7 +258,7 @@ impl<'a> Request<'a> {
                     .map(|(count, what)| format!("; {count} {what}"))
                     .collect();
                 Refusal {
-                    reason: "Unschedulable",
+                    reason: UNSCHEDULABLE,
                     message: format!(
                         "its {} cluster(s) have room for {room} of {total} replicas{notes}",
                         chosen.len()

@@ -150,6 +150,8 @@ fn a_dead_cluster_keeps_its_replicas_and_gets_no_more() {
     assert_eq!(shares(&json!({}), 8, &members, &[2, 2]).unwrap(), [2, 8]);
     assert_eq!(shares(&weighted(&[1, 1]), 8, &members, &[]).unwrap(), [0, 8]);
     assert_eq!(shares(&weighted(&[1]), 8, &members, &[2]), Err("Unschedulable"));
+    assert_eq!(shares(&aggregated(), 6, &members, &[8, 4]).unwrap(), [2, 4]);
+    assert_eq!(shares(&weighted(&[2, 1]), 1, &members, &[2, 1]).unwrap(), [0, 1]);
     let tolerant = json!({"clusterTolerations": [{"key": "cluster.karmada.io/unreachable", "operator": "Exists"}]});
     assert_eq!(shares(&tolerant, 8, &members, &[]).unwrap(), [8, 8]);
 }
@@ -177,6 +179,7 @@ fn terms_are_tried_onwards_and_overflow_drains_first() {
         [term(&[1, 9], "", false), term(&[9, 9], "b", false), term(&[9, 9], "b", true)],
         ["b", "b", "a"]
     );
+    assert_eq!(shares(&placement, 4, &roomy(&[0, 9]), &[3]), Err("Unschedulable"));
     placement["clusterAffinities"][0]["overflowAffinities"] = json!([named("c")]);
     assert_eq!(shares(&placement, 6, &roomy(&[1, 9, 9]), &[3]).unwrap(), [4, 0, 2]);
     assert_eq!(shares(&placement, 5, &roomy(&[0, 9, 9]), &[4, 0, 2]).unwrap(), [4, 0, 1]);

@@ -56,13 +56,45 @@ pub fn replicas(object: &Value) -> Option<u32> {
 /// A divided Job's completions, by cluster.
 pub fn completions(job: &Value, shares: &Shares, uid: &str) -> Shares {
     let total = job["spec"]["completions"].as_u64().and_then(|count| count.try_into().ok());
-    let Some(total) = total.filter(|_| built_in(job) == "Job") else { return Shares::new() };
-    let parties: Vec<_> = shares.values().map(|share| Party::weighing((*share).max(1))).collect();
-    shares
+    total
+        .filter(|_| built_in(job) == "Job")
+        .map(|total| split(total, shares, uid))
+        .unwrap_or_default()
+}
+
+/// A divided Job's new parallelism, among the clusters that it has. Each has work left, so none gets 0.
+pub fn parallelism(total: u32, present: &Shares, uid: &str) -> Shares {
+    split(total, present, uid)
+        .into_iter()
+        .map(|(cluster, share)| (cluster, share.max(total.min(1))))
+        .collect()
+}
+
+fn split(total: u32, weights: &Shares, uid: &str) -> Shares {
+    let parties: Vec<_> =
+        weights.values().map(|weight| Party::weighing((*weight).max(1))).collect();
+    weights
         .keys()
         .cloned()
         .zip(webster::apportion(total, &parties, webster::prefers_last(uid)))
         .collect()
+}
+
+/// By the status that the hub has summed.
+pub fn has_ended(object: &Value) -> bool {
+    let is_end = |condition: &Value| {
+        (condition["type"] == "Complete" || condition["type"] == "Failed")
+            && condition["status"] == "True"
+    };
+    built_in(object) == "Job"
+        && object["status"]["conditions"].as_array().into_iter().flatten().any(is_end)
+}
+
+/// To delete one loses what is in it, so it stays on a cluster that is merely no longer chosen.
+pub fn holds_data(object: &Value) -> bool {
+    built_in(object) == "PersistentVolumeClaim"
+        || (object["apiVersion"] == "apiextensions.k8s.io/v1"
+            && object["kind"] == "CustomResourceDefinition")
 }
 
 pub fn set_share(object: &mut Value, replicas: u32, completions: Option<u32>) {

@@ -64,7 +64,7 @@ fn describe(title: &str, Propagation { binding, notes, clusters, .. }: &Propagat
             if cluster.trouble.is_empty() {
                 cluster.reason.clone()
             } else {
-                format!("{}. {}", cluster.reason, cluster.trouble)
+                format!("{}. {}", cluster.reason.trim_end_matches('.'), cluster.trouble)
             },
         ]
     };

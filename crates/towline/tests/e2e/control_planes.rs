@@ -200,7 +200,7 @@ async fn a_control_planes_objects_follow_its_spec_and_keep_its_authorities() {
     .await;
     let server = api.until_present(DEPLOYMENT, "planes/karmada-apiserver").await;
     let guards_its_data = |etcd: &Value| etcd["spec"]["updateStrategy"]["type"] == "OnDelete";
-    api.until(STATEFUL_SET, "planes/karmada-etcd", guards_its_data).await;
+    let etcd = api.until(STATEFUL_SET, "planes/karmada-etcd", guards_its_data).await;
     assert_eq!(
         container(&server)["securityContext"]["capabilities"]["add"],
         json!(["NET_BIND_SERVICE"])

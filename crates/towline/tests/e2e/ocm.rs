@@ -4,67 +4,14 @@
 use std::path::Path;
 
 use towline_connect::StoredUser;
-use towline_sandbox::{Process, Program, Role};
+use towline_sandbox::Role;
 
 use crate::support::*;
-
-pub(crate) fn ocm(
-    program: &str,
-    command: &str,
-    logs: &Path,
-    kubeconfig: &Path,
-    namespace: &str,
-) -> Program {
-    let path = Path::new(&std::env::var_os("OCM_BIN").unwrap()).join(program);
-    let listen = format!("127.0.0.1:{}", towline_sandbox::free_port(None).unwrap());
-    let program = Program::new(&format!("ocm-{program}-{command}"), path, logs)
-        .args([command, "--disable-leader-election"]);
-    program.flag("kubeconfig", kubeconfig).flag("namespace", namespace).flag("listen", listen)
-}
-
-/// Starts OCM's two agents for a cluster. The second needs the first one's identity.
-async fn start_agents(cluster: &Cluster<'_>, plane: &Plane, join: impl Future) -> [Process; 2] {
-    let files = cluster.folder.join("hub-kubeconfig");
-    std::fs::create_dir_all(&files).unwrap();
-    let agent = |program| {
-        let agent = ocm(program, "agent", &cluster.folder, &plane.kubeconfig, &cluster.namespace);
-        agent
-            .flag("spoke-cluster-name", &cluster.name)
-            .flag("agent-id", "klusterlet")
-            .flag("hub-kubeconfig-dir", &files)
-    };
-    let registration = agent("registration")
-        .flag("bootstrap-kubeconfig", cluster.folder.join("bootstrap.kubeconfig"));
-    let registration =
-        world().group.start(registration.flag("hub-kubeconfig", files.join("kubeconfig"))).unwrap();
-    join.await;
-    until(
-        "the identity's files",
-        async || files.join("tls.key").exists() && files.join("kubeconfig").exists(),
-        |done| *done,
-    )
-    .await;
-    [
-        registration,
-        world()
-            .group
-            .start(agent("work").flag("workload-source-config", files.join("kubeconfig")))
-            .unwrap(),
-    ]
-}
 
 async fn with_agent_crds(name: &str) -> Plane {
     let plane = Plane::start(name, Role::Member, YEAR).await;
     towline_control::install::crds(&plane.api().0, &towline_api::agent_crds()).await.unwrap();
     plane
-}
-
-/// Outside a pod, OCM's agent keeps its Secret in this namespace and no other.
-async fn in_ocms_namespace<'a>(hub: &'a Hub, plane: &Plane, name: &str) -> Cluster<'a> {
-    let mut cluster = Cluster::on(hub, plane, name).await;
-    cluster.namespace = "open-cluster-management-agent".into();
-    cluster.local.create(NAMESPACE, &cluster.namespace, json!({})).await;
-    cluster
 }
 
 async fn until_renewed(cluster: &Cluster<'_>) {
@@ -85,7 +32,7 @@ async fn ocms_agent_joins_our_hub_renews_and_takes_work() {
     let (hub, plane) =
         tokio::join!(Hub::start("hub-for-ocm", "110s"), with_agent_crds("plane-for-ocm"));
     let cluster = in_ocms_namespace(&hub, &plane, "theirs").await;
-    let _agents = start_agents(&cluster, &plane, cluster.accept()).await;
+    let _agents = start_ocms_agents(&cluster, &[], cluster.accept()).await;
     cluster.prove_delivery("1").await;
     until_renewed(&cluster).await;
     cluster.prove_delivery("2").await;
@@ -161,7 +108,7 @@ async fn our_agent_takes_over_from_ocms_and_hands_back() {
         cluster.folder.join("bootstrap.kubeconfig"),
         cluster.way.route.named_kubeconfig("bootstrap", &StoredUser::Token(&hub().token.expose())),
     );
-    let theirs = start_agents(&cluster, &plane, cluster.accept()).await;
+    let theirs = start_ocms_agents(&cluster, &[], cluster.accept()).await;
     let manifests = |value| {
         [
             deployment("switching/app", "one"),
@@ -199,7 +146,7 @@ async fn our_agent_takes_over_from_ocms_and_hands_back() {
 
     cluster.agent = None;
     std::fs::remove_dir_all(cluster.folder.join("hub-kubeconfig")).unwrap();
-    let _theirs = start_agents(&cluster, &plane, async {}).await;
+    let _theirs = start_ocms_agents(&cluster, &[], async {}).await;
     cluster.deliver("w", &manifests("3")[..2], options).await;
     assert_eq!(cluster.local.get(CONFIG_MAP, "switching/app").await["data"]["key"], "3");
     assert_eq!((uids().await, cluster.requests().await.len()), (before, 1));

@@ -8,6 +8,7 @@ use towline_api::overrides::{FieldOverrider, Operator};
 
 /// With a value's own 127 levels, this bounds the depth of what patches can build.
 const MAX_PATH_STEPS: usize = 64;
+const MAX_PARSED_BYTES: usize = 4 << 20;
 
 pub(super) fn patch(
     target: &mut Value,
@@ -34,12 +35,23 @@ pub(super) fn patch(
         .map_err(|_| format!("cannot {verb} {at}: {missing} is not there"))
 }
 
-/// No error quotes the document, which may be secret.
-pub(super) fn change(object: &mut Value, change: &FieldOverrider) -> Result<(), String> {
+/// No error quotes the document, which may be secret. `parsed` counts the bytes that one object has cost.
+pub(super) fn change(
+    object: &mut Value,
+    change: &FieldOverrider,
+    parsed: &mut usize,
+) -> Result<(), String> {
     let FieldOverrider { field_path, json, yaml } = change;
     let Some(Value::String(text)) = object.pointer_mut(field_path) else {
         return Err(format!("{field_path} holds no text"));
     };
+    *parsed += text.len();
+    if *parsed > MAX_PARSED_BYTES {
+        return Err(format!(
+            "its fieldOverriders read over the limit of {} MiB; put a field's changes into one",
+            MAX_PARSED_BYTES >> 20
+        ));
+    }
     let mut document: Value = match (json.is_empty(), yaml.is_empty()) {
         (false, true) => serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|error| format!("{field_path} is not JSON, from line {}", error.line()))?,
@@ -70,7 +82,7 @@ mod tests {
         let changed = |format: &str, text: &str| {
             let mut object = json!({"data": {"file": text}});
             let overrider = json!({"fieldPath": "/data/file", format: [{"operator": "replace", "subPath": "/db/port", "value": 2}]});
-            change(&mut object, &from_value(overrider).unwrap())
+            change(&mut object, &from_value(overrider).unwrap(), &mut 0)
                 .map(|()| object["data"]["file"].take())
         };
         assert_eq!(

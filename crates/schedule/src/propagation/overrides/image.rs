@@ -90,8 +90,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_name_is_taken_apart_and_put_together_again(image in "([a-c.:é]{1,4}/){0,3}[a-cé]{1,3}(:[a-c1]{1,3})?(@[a-c:]{1,4})?") {
-            prop_assume!(!image.contains(":/"));
+        fn any_name_is_taken_apart_and_put_together_again(image in "([a-c.é]{1,4}(:1)?/){0,3}[a-cé]{1,3}(:[a-c1]{1,3})?(@[a-c:]{1,4})?") {
             prop_assert_eq!(changed(&image, ImagePart::Repository, Operator::Add, ""), Ok(image.as_str().into()));
         }
     }

@@ -33,7 +33,7 @@ pub fn apply<'a>(
     policies: &[&'a OverridePolicy],
     member: &Member,
 ) -> Result<Vec<&'a OverridePolicy>, String> {
-    let mut applied = Vec::new();
+    let (mut applied, mut parsed) = (Vec::new(), 0);
     for is_namespaced in [false, true] {
         let (subject, mut matching) = (Subject::of(object), Vec::new());
         for &policy in
@@ -54,7 +54,7 @@ pub fn apply<'a>(
                 let in_rule = |problem| format!("{}, rule {index}: {problem}", title(policy));
                 check_affinity(target).map_err(in_rule)?;
                 if member.matches(target) {
-                    run(object, overriders).map_err(in_rule)?;
+                    run(object, overriders, &mut parsed).map_err(in_rule)?;
                     has_applied = true;
                 }
             }
@@ -69,7 +69,7 @@ pub fn title(policy: &OverridePolicy) -> String {
     format!("{scope}OverridePolicy {}", policy.metadata.name.as_deref().unwrap_or_default())
 }
 
-fn run(object: &mut Value, overriders: &Overriders) -> Result<(), String> {
+fn run(object: &mut Value, overriders: &Overriders, parsed: &mut usize) -> Result<(), String> {
     let identity = |object: &Value| {
         ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"]
             .map(|field| object.pointer(field).cloned())
@@ -93,7 +93,10 @@ fn run(object: &mut Value, overriders: &Overriders) -> Result<(), String> {
         .annotations_overrider
         .iter()
         .for_each(|change| change_map(object, "annotations", change));
-    overriders.field_overrider.iter().try_for_each(|change| document::change(object, change))?;
+    overriders
+        .field_overrider
+        .iter()
+        .try_for_each(|change| document::change(object, change, parsed))?;
     overriders.plaintext.iter().try_for_each(|change| {
         document::patch(object, change.operator, &change.path, &change.value)
     })?;

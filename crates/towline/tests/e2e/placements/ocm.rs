@@ -145,13 +145,8 @@ async fn both_schedulers_decide_alike_on_a_random_fleet() {
         }
     }
     ours.run_controller(&["--no-install", "--controllers=placement"]);
-    let program = crate::ocm::ocm(
-        "placement",
-        "controller",
-        &theirs.plane.folder,
-        &theirs.plane.kubeconfig,
-        "default",
-    );
+    let program =
+        ocm("placement", "controller", &theirs.plane.folder, &theirs.plane.kubeconfig, "default");
     let _scheduler = world().group.start(program).unwrap();
     let (rng, mut selected) = (&mut Rng::with_seed(seed), 0);
     for name in (0..PLACEMENTS).map(|number| format!("p{number}")) {

@@ -166,6 +166,67 @@ async fn duplicates_follow_the_fleet_and_divided_replicas_stay_put() {
 }
 
 #[tokio::test]
+async fn a_deleted_namespace_takes_its_workloads_along() {
+    let team = Team::new(paper_hub(), "doomed").await;
+    team.add_plain(&["a"]).await;
+    team.api
+        .create(HUB_WIDE_POLICY, "doomed", json!({"spec": team.naming_web("a", json!({}))}))
+        .await;
+    team.deploy(1).await;
+    team.until_shares("a=1").await;
+    // The binding goes first, as it may when the namespace is emptied.
+    team.api.delete(NAMESPACE, "doomed").await;
+    team.api.delete(BINDING, "doomed/web-deployment").await;
+    team.until_shares("").await;
+    team.api.until_gone(NAMESPACE, "doomed").await;
+}
+
+#[tokio::test]
+async fn a_job_keeps_its_clusters_and_completions_and_never_runs_twice() {
+    let team = Team::new(paper_hub(), "jobs").await;
+    team.add_plain(&["a", "b"]).await;
+    let policy = async |mut spec: Value| {
+        spec["resourceSelectors"] = selecting(&[JOB]);
+        team.apply(POLICY, "p", team.within(spec)).await
+    };
+    let until_parts = async |expected: Value| {
+        let part = |work: &Value| {
+            ["parallelism", "completions"]
+                .map(|field| work["spec"]["workload"]["manifests"][0]["spec"][field].clone())
+        };
+        until(
+            "its parts",
+            async || json!(team.propagated().await.iter().map(part).collect::<Vec<_>>()),
+            |parts| *parts == expected,
+        )
+        .await
+    };
+    policy(divided()).await;
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "web:1"}]});
+    team.apply(JOB, "it", json!({"parallelism": 4, "completions": 6, "template": {"spec": pod}}))
+        .await;
+    until_parts(json!([[2, 3], [2, 3]])).await;
+    team.api.patch(JOB, "jobs/it", json!({"spec": {"parallelism": 1}})).await;
+    until_parts(json!([[1, 3], [1, 3]])).await;
+    let (start, ended) = (
+        "2026-01-01T00:00:00Z",
+        ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"})),
+    );
+    team.api
+        .patch_status(
+            JOB,
+            "jobs/it",
+            json!({"startTime": start, "completionTime": start, "conditions": ended}),
+        )
+        .await;
+    pause(1).await;
+    policy(json!({})).await;
+    team.add_plain(&["c"]).await;
+    pause(1).await;
+    assert_eq!(team.propagated().await.len(), 2);
+}
+
+#[tokio::test]
 async fn terms_fall_through_and_a_rebalance_returns_to_the_first() {
     let team = Team::new(paper_hub(), "terms").await;
     team.add_plain(&["a", "b"]).await;
@@ -207,7 +268,13 @@ async fn a_mistake_is_named_and_moves_nothing() {
         ),
     ] {
         team.apply(POLICY, "p", spec).await;
-        team.until_told("web-deployment", words).await;
+        let binding = team.until_told("web-deployment", words).await;
+        team.api.delete(BINDING, "slips/web-deployment").await;
+        team.api
+            .until(BINDING, "slips/web-deployment", |new| {
+                new["status"].is_object() && uid(new) != uid(&binding)
+            })
+            .await;
         assert_eq!(team.shares().await, "a=1");
     }
     for (kind, words) in [
@@ -223,6 +290,13 @@ async fn a_mistake_is_named_and_moves_nothing() {
             })
             .await;
     }
+    team.apply(POLICY, "kinds", sending(&[SERVICE], &["slips-a", "slips-z"], json!({}))).await;
+    team.api
+        .until(POLICY, "slips/kinds", |policy| {
+            policy["metadata"]["annotations"]["towline.dev/problem"]
+                == "there is no cluster slips-z"
+        })
+        .await;
     let elsewhere = json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret", "namespace": "default"}]});
     let labelling = json!({"labelsOverrider": [{"operator": "add", "value": {"a": "b"}}]});
     for (kind, spec, words) in [
@@ -285,14 +359,7 @@ async fn the_hubs_pod_propagates_only_when_asked() {
         })
         .await;
 
-    let writes = || {
-        let mut calls = plane.requests_of("system:serviceaccount:open-cluster-management-hub");
-        calls.retain(|call| {
-            ["create", "patch", "update", "delete"].iter().any(|verb| call.starts_with(verb))
-                && !call.ends_with("leases")
-        });
-        calls
-    };
+    let writes = || plane.writes_of("system:serviceaccount:open-cluster-management-hub");
     pause(1).await;
     let before = writes();
     pause(3).await;

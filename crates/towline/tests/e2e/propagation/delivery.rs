@@ -54,6 +54,19 @@ async fn creations_changes_and_deletions_of_any_kind_reach_the_members() {
         tokio::join!(one.until_gone(kind, &path), two.until_gone(kind, &path));
     };
     futures::future::join_all(objects.map(follow)).await;
+    team.apply(POLICY, "p", sending(&[WIDGET], &["two"], json!({}))).await;
+    team.api
+        .patch(
+            HUB_WIDE_POLICY,
+            "kinds",
+            json!({"spec": {"placement": {"clusterAffinity": {"clusterNames": ["two"]}}}}),
+        )
+        .await;
+    pause(1).await;
+    assert!(
+        !one.get(CRD, "widgets.kinds.example.com").await.is_null(),
+        "it may have the member's own objects"
+    );
     team.api.delete(CRD, "widgets.kinds.example.com").await;
     one.until_gone(CRD, "widgets.kinds.example.com").await;
     team.api.until_gone(WORK, "one/towline-namespace-kinds").await;
@@ -209,7 +222,12 @@ async fn dependencies_go_wherever_any_of_their_workloads_does() {
     team.api.delete(DEPLOYMENT, "needs/second").await;
     two.until_gone(SECRET, "needs/it").await;
     assert_eq!(uid(&one.get(SECRET, "needs/it").await), uid(&before));
+    assert!(
+        !two.get(VOLUME_CLAIM, "needs/it").await.is_null(),
+        "its data stays while any dependent does"
+    );
     team.api.delete(DEPLOYMENT, "needs/first").await;
+    two.until_gone(VOLUME_CLAIM, "needs/it").await;
     one.until_gone(CONFIG_MAP, "needs/it").await;
     team.api.until_gone(BINDING, "needs/it-configmap").await;
 }
@@ -262,9 +280,15 @@ async fn overrides_follow_their_policies_and_the_clusters_labels() {
 }
 
 #[tokio::test]
-async fn a_megabyte_gets_through_and_more_is_named_with_its_size() {
+async fn a_megabyte_gets_through_and_what_cannot_is_named() {
     const BULKY: Kind = Kind("sizes.example.com/v1", "Bulky", "bulkies");
     let (team, [one, ..]) = in_fleet("sizes").await;
+    const LONE: Kind = Kind("sizes.example.com/v1", "Lone", "lones");
+    team.put(CRD, crd(LONE, "Namespaced")).await;
+    team.api.until_condition(CRD, "lones.sizes.example.com", "Established", "True").await;
+    team.apply(POLICY, "lone", sending(&[LONE], &["one"], json!({}))).await;
+    team.apply(LONE, "it", json!({})).await;
+    team.until_told("it-lone", "the cluster serves no kind Lone").await;
     let mut large = crd(BULKY, "Cluster");
     let fields = (0..4000).map(|number| {
         (format!("field{number}"), json!({"type": "string", "description": "d".repeat(200)}))

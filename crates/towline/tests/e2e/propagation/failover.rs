@@ -76,6 +76,31 @@ async fn nothing_leaves_a_dead_cluster_unless_its_taint_evicts_and_then_only_for
 }
 
 #[tokio::test]
+async fn an_old_copy_and_its_dependencies_stay_while_the_new_one_cannot_be_made() {
+    let team = Team::on_first_of_two("stuck", json!({})).await;
+    let rule = json!({"targetCluster": {"clusterNames": ["stuck-b"]}, "overriders": {"plaintext": [{"path": "/absent", "operator": "remove"}]}});
+    team.apply(
+        OVERRIDE,
+        "broken",
+        json!({"resourceSelectors": selecting(&[DEPLOYMENT]), "overrideRules": [rule]}),
+    )
+    .await;
+    team.apply(
+        POLICY,
+        "p",
+        sending(
+            &[DEPLOYMENT],
+            &["stuck-b"],
+            json!({"propagateDeps": true, "dependentOverrides": ["broken"]}),
+        ),
+    )
+    .await;
+    team.until_told("web-deployment", "cannot remove /absent").await;
+    team.keeps_shares("a=1").await;
+    team.until_works(3).await;
+}
+
+#[tokio::test]
 async fn a_direct_eviction_writes_the_new_copy_once_the_old_is_gone() {
     let team = Team::on_first_of_two("direct", json!({"cluster": {"purgeMode": "Directly"}})).await;
     team.until_works(2).await;

@@ -52,6 +52,22 @@ pub(crate) fn args(deployment: &Value) -> Vec<&str> {
     items(&container(deployment)["args"]).iter().map(text).collect()
 }
 
+impl Hub {
+    /// One of several hubs that elect a leader.
+    pub(crate) async fn run_candidate(&self, number: usize) -> Pod {
+        let (plane, port) = (&self.plane, free_port(None).unwrap());
+        let program = Program::new(&format!("hub{number}"), TOWLINE, &plane.folder)
+            .args(["hub", "--leader-elect"])
+            .flag("kubeconfig", &plane.kubeconfig);
+        let program = program
+            .flag("listen", format!("127.0.0.1:{port}"))
+            .flag("auto-approved-csr-users", self.trusted_token.user());
+        let pod = Pod { process: world().group.start(program).unwrap(), port };
+        pod.until_says("/readyz", "200 OK").await;
+        pod
+    }
+}
+
 impl Plane {
     /// With no workload controllers, so that a Deployment's status is the test's to write.
     pub(crate) async fn podless(name: &str) -> Self {
@@ -140,13 +156,7 @@ impl Plane {
 
     /// The operator's writes so far, besides those of its lease.
     pub(crate) fn operator_writes(&self) -> Vec<String> {
-        let mut calls =
-            self.requests_of("system:serviceaccount:open-cluster-management:towline-operator");
-        calls.retain(|call| {
-            !["get ", "list ", "watch "].iter().any(|verb| call.starts_with(verb))
-                && !call.ends_with(" leases")
-        });
-        calls
+        self.writes_of("system:serviceaccount:open-cluster-management:towline-operator")
     }
 }
 

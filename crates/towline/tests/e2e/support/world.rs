@@ -1,6 +1,7 @@
 //! The control planes that tests run on. They end with the test process.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     ops::Deref,
     path::{Path, PathBuf},
@@ -69,7 +70,7 @@ pub(crate) struct Plane {
     pub(crate) folder: PathBuf,
     pub(crate) etcd: Etcd,
     programs: [Program; 3],
-    processes: Mutex<Vec<Process>>,
+    processes: Mutex<BTreeMap<usize, Process>>,
 }
 
 impl Deref for Plane {
@@ -107,15 +108,28 @@ impl Plane {
     }
 
     pub(crate) async fn resume(&self) {
-        let start = |index: usize| {
-            lock(&self.processes).push(world().group.start(self.programs[index].clone()).unwrap())
-        };
-        [0, 1].into_iter().for_each(start);
+        self.launch(0);
+        self.launch_api_server().await;
+        self.launch(2);
+    }
+
+    /// It is killed, and etcd runs on.
+    pub(crate) async fn restart_api_server(&self) {
+        lock(&self.processes).remove(&1);
+        self.launch_api_server().await;
+    }
+
+    fn launch(&self, index: usize) {
+        lock(&self.processes)
+            .insert(index, world().group.start(self.programs[index].clone()).unwrap());
+    }
+
+    async fn launch_api_server(&self) {
+        self.launch(1);
         let client = self.api().0;
         until("the API server", async || ControlPlane::check_ready(&client).await, Result::is_ok)
             .await
             .unwrap();
-        start(2);
     }
 
     pub(crate) fn api(&self) -> Api {
@@ -124,6 +138,19 @@ impl Plane {
 
     /// Each request so far, as `verb resource`, of the users whose names start with `user`.
     pub(crate) fn requests_of(&self, user: &str) -> Vec<String> {
+        self.audited(user, |_| true)
+    }
+
+    /// Those that store something, but for leases.
+    pub(crate) fn writes_of(&self, user: &str) -> Vec<String> {
+        self.audited(user, |event| {
+            let (verb, uri) = (super::text(&event["verb"]), super::text(&event["requestURI"]));
+            !["get", "list", "watch"].contains(&verb)
+                && !["dryRun=", "reviews", "/leases"].iter().any(|part| uri.contains(part))
+        })
+    }
+
+    fn audited(&self, user: &str, counts: impl Fn(&Value) -> bool) -> Vec<String> {
         let (log, needle) = (
             fs::read_to_string(self.folder.join("audit.log")).unwrap(),
             format!("\"username\":\"{user}"),
@@ -131,7 +158,8 @@ impl Plane {
         let events = log
             .lines()
             .filter(|line| line.contains(&needle))
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(counts);
         events
             .map(|event| {
                 format!(

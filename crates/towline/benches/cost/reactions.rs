@@ -1,41 +1,41 @@
-//! Measures the agent on real API servers, through a proxy. `docs/performance.md` has the results.
-
-#![expect(clippy::unwrap_used, clippy::print_stdout, reason = "it is run by hand")]
-
-#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
-#[path = "../tests/e2e/support/mod.rs"]
-mod support;
+//! How soon the agent answers drift and changes of its route, and what it costs at rest.
 
 use std::time::Instant;
 
 use futures::{StreamExt, stream};
-use support::*;
 use towline_control::{Cache, Scope};
 
-const WORKS: usize = 1000;
+use crate::{meter::*, support::*};
+
 const UNRELATED_SECRETS: usize = 20_000;
 const ROUNDS: usize = 20;
+/// Long enough for every watch to be renewed.
+const REST_SECONDS: u64 = 600;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
+pub(crate) async fn run(size: usize) {
     let mut cluster = Cluster::joined("bench", &[]).await;
-    pause(2).await;
-    println!("agent resident, idle: {}", resident(&cluster));
-    load(&cluster).await;
-    let calls = cluster.calls_during(pause(60)).await;
-    println!("calls in 60 s at rest, besides heartbeats and health checks: {calls:?}");
+    load(&cluster, size).await;
     reactions(&cluster).await;
     routes(&mut cluster).await;
     crowd(&mut cluster).await;
 }
 
+pub(crate) async fn rest() {
+    let cluster = Cluster::joined("idle", &[]).await;
+    cluster.prove_delivery("idle").await;
+    pause(5).await;
+    let before = cluster.way.proxy.bytes();
+    let calls = cluster.calls_during(pause(REST_SECONDS)).await;
+    let per_hour = (cluster.way.proxy.bytes() - before) * 3600 / REST_SECONDS;
+    println!("bytes an hour through the proxy, both ways, from {REST_SECONDS} s: {per_hour}");
+    println!(
+        "calls besides heartbeats, health checks and watches: {:?}",
+        calls.iter().filter(|call| !call.starts_with("watch")).collect::<Vec<_>>()
+    );
+}
+
 fn resident(cluster: &Cluster<'_>) -> String {
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", cluster.agent.as_ref().unwrap().id()))
-            .unwrap();
-    let kib: f64 =
-        status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    format!("{:.1} MiB", kib / 1024.0)
+    format!("{:.1} MiB", memory(cluster.agent.as_slice(), "VmRSS"))
 }
 
 async fn watch(api: &Api, kind: Kind, scope: Scope) -> Cache<Value> {
@@ -54,36 +54,25 @@ fn summary(mut times: Vec<Duration>) -> String {
     )
 }
 
-async fn load(cluster: &Cluster<'_>) {
-    let works = watch(&cluster.hub, WORK, Scope::namespace("bench")).await;
-    let (started, value) = (Instant::now(), "x".repeat(1024));
-    let deliver = async {
-        let send = async |n| {
-            drop(
-                cluster
-                    .send(
-                        &format!("w{n}"),
-                        &[config_map(&format!("bench/w{n}"), &value)],
-                        json!({}),
-                    )
-                    .await,
-            )
-        };
-        stream::iter(0..WORKS).for_each_concurrent(16, send).await;
-        for n in 0..WORKS {
-            let is_available =
-                |work: &Value| condition(&work["status"], "Available")["status"] == "True";
-            works
-                .until(&key(&format!("bench/w{n}")), |work| work.filter(|work| is_available(work)))
-                .await;
-        }
-        println!("{WORKS} works until available: {:.1?}", started.elapsed());
+async fn load(cluster: &Cluster<'_>, size: usize) {
+    let works = Progress::of(&cluster.hub, WORK, |work| {
+        is_true(&work, "Available")
+            .map(|is_done| is_done && work["metadata"]["namespace"] == "bench")
+    })
+    .await;
+    let send = async |n| {
+        drop(
+            cluster
+                .send(
+                    &format!("w{n}"),
+                    &[config_map(&format!("bench/w{n}"), &"x".repeat(1024))],
+                    json!({}),
+                )
+                .await,
+        )
     };
-    println!(
-        "calls for each work: {:.2}",
-        cluster.calls_during(deliver).await.len() as f64 / WORKS as f64
-    );
-    println!("agent resident with them: {}", resident(cluster));
+    for_each(size, send).await;
+    works.until(size).await;
 }
 
 async fn reactions(cluster: &Cluster<'_>) {

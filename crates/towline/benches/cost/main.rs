@@ -1,0 +1,51 @@
+//! What Towline costs on real API servers, beside OCM where `OCM_BIN` names its programs.
+//! `docs/performance.md` has the method and the results.
+
+#![expect(clippy::unwrap_used, clippy::print_stdout, reason = "it is run by hand")]
+
+mod agent;
+mod hub;
+mod meter;
+mod propagation;
+mod reactions;
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/e2e/support/mod.rs"]
+mod support;
+#[path = "../../tests/e2e/swarm/mod.rs"]
+mod swarm;
+
+use std::time::Duration;
+
+const USAGE: &str = "cargo bench --bench cost -- [PART[=SIZE]]..., where a part is agent, hub, propagation, reactions, rest or swarm";
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let mut parts: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    if parts.is_empty() {
+        parts =
+            ["agent", "hub", "propagation", "reactions", "rest", "swarm"].map(String::from).into();
+    }
+    for part in parts {
+        let (name, size) = part
+            .split_once('=')
+            .map_or((&*part, 1000), |(name, size)| (name, size.parse().unwrap()));
+        println!("\n== {name}, size {size}");
+        match name {
+            "agent" => agent::run(size).await,
+            "hub" => hub::run(size).await,
+            "propagation" => propagation::run(size).await,
+            "reactions" => reactions::run(size).await,
+            "rest" => reactions::rest().await,
+            "swarm" => {
+                swarm::run(swarm::Terms {
+                    agents: size,
+                    lease_seconds: 20,
+                    outage: Duration::from_secs(120),
+                    limit: Duration::from_secs(600),
+                })
+                .await
+            }
+            _ => return println!("usage: {USAGE}"),
+        }
+    }
+}
