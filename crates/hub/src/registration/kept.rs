@@ -6,6 +6,7 @@ use kube::{Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
 use towline_api::names::CLUSTER_NAME_LABEL;
+use towline_connect::RequestError;
 use towline_control::{Cache, Failure, Key, Objects, Scope, Step, install::FIELD_MANAGER, json};
 
 pub(super) struct Kept<K> {
@@ -70,8 +71,17 @@ impl<K: Resource<DynamicType = ()> + Serialize> Kept<K> {
             }
             _ => {}
         }
-        self.cache
-            .absorb(self.cache.objects().apply(&object, FIELD_MANAGER, true).await.step(&step)?);
+        // A creation costs the server much less than an apply.
+        let objects = self.cache.objects();
+        let created =
+            if self.cache.is_absent(&key) { Some(objects.create(&object).await) } else { None };
+        let written = match created
+            .filter(|created| !created.as_ref().is_err_and(RequestError::is_conflict))
+        {
+            Some(created) => created,
+            None => objects.apply(&object, FIELD_MANAGER, true).await,
+        };
+        self.cache.absorb(written.step(&step)?);
         Ok(())
     }
 

@@ -14,12 +14,16 @@ mod support;
 #[path = "../../tests/e2e/swarm/mod.rs"]
 mod swarm;
 
-use std::time::Duration;
+use std::{process::Command, time::Duration};
 
+/// The program that the image holds.
+const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
 const USAGE: &str = "cargo bench --bench cost -- [PART[=SIZE]]..., where a part is agent, hub, propagation, reactions, rest or swarm";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    let build = ["build", "--profile=dist", "--package=towline", "--no-default-features"];
+    assert!(Command::new(env!("CARGO")).args(build).status().unwrap().success());
     let mut parts: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     if parts.is_empty() {
         parts =

@@ -38,3 +38,5 @@ mod support;
 mod swarm;
 mod system;
 mod transport;
+
+const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");

@@ -23,3 +23,5 @@ pub(crate) use team::*;
 pub(crate) use towline_control::json::items;
 pub(crate) use waiting::*;
 pub(crate) use world::*;
+
+pub(crate) use crate::TOWLINE;

@@ -4,9 +4,7 @@ use std::{ffi::OsStr, path::Path, process::Stdio};
 
 use tokio::process::Command;
 
-use super::{LIMIT, assert_says, world};
-
-pub(crate) const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
+use super::{LIMIT, TOWLINE, assert_says, world};
 
 #[derive(Debug)]
 pub(crate) struct Ran {
