@@ -4,6 +4,7 @@
 mod addon;
 mod connection;
 mod enrol;
+mod events;
 mod join;
 mod options;
 mod pairs;

@@ -13,14 +13,14 @@ use kube::{Client, ResourceExt};
 use tokio::{sync::watch, time::Instant};
 use towline_api::{
     Condition,
-    cluster::{ACCEPTED, ManagedCluster},
+    cluster::{ACCEPTED, AgentFacts, ManagedCluster},
     names::{HOLDER_ANNOTATION, REMOVAL_ANNOTATION},
     work::ManifestWork,
 };
-use towline_connect::{Link, RequestError};
+use towline_connect::{Link, ProxyEnvironment, RequestError};
 use towline_control::{Cache, Health, Key, Objects, Scope};
 
-use crate::{Options, addon, join::Identity, report, secret::Watched, work};
+use crate::{Options, addon, events::Events, join::Identity, report, secret::Watched, work};
 
 const RECHECK_WORK_RIGHTS: Duration = Duration::from_secs(10);
 
@@ -34,6 +34,7 @@ pub(crate) struct Session<'a> {
     /// The agent's own notes, which outlive it.
     pub(crate) notes: &'a Watched,
     pub(crate) name: String,
+    pub(crate) events: Events,
     /// Holds our ManagedCluster alone.
     pub(crate) clusters: Cache<ManagedCluster>,
     pub(crate) last_heartbeat: watch::Sender<Instant>,
@@ -63,6 +64,7 @@ impl<'a> Session<'a> {
             }
         });
         Self {
+            events: Events::new(&hub, &name),
             clusters,
             was_removed,
             rotation: watch::Sender::new(None),
@@ -88,6 +90,16 @@ impl<'a> Session<'a> {
 
     pub(crate) fn is_shut_out(&self, cluster: Option<&ManagedCluster>) -> bool {
         cluster.is_some_and(|cluster| shuts_out(cluster, &self.identity.borrow().user()))
+    }
+
+    pub(crate) fn facts(&self) -> AgentFacts {
+        let identity = self.identity.borrow();
+        let proxy = identity.route.effective_proxy(&ProxyEnvironment::from_process());
+        AgentFacts {
+            version: env!("CARGO_PKG_VERSION").into(),
+            proxy: proxy.ok().flatten().map(|proxy| proxy.to_string()),
+            certificate_expiry: Some(identity.certificate.not_after),
+        }
     }
 
     /// Waits until our ManagedCluster, or its absence, passes `test`.

@@ -21,7 +21,8 @@ use crate::{
     shortname = "cma",
     shortname = "cmas",
     status = "ClusterManagementAddOnStatus",
-    printcolumn = r#"{"name":"Display Name","type":"string","jsonPath":".spec.addOnMeta.displayName"}"#
+    printcolumn = r#"{"name":"Display Name","type":"string","jsonPath":".spec.addOnMeta.displayName"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterManagementAddOnSpec {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, Quantity, Time, is_default};
+use crate::{ConditionStatus, Conditions, Quantity, Time, is_default};
 
 pub const ACCEPTED: &str = "HubAcceptedManagedCluster";
 pub const JOINED: &str = "ManagedClusterJoined";
@@ -17,6 +18,9 @@ pub const CERTIFICATE_ROTATED: &str = "ClusterCertificateRotated";
 pub const UNREACHABLE_TAINT: &str = "cluster.open-cluster-management.io/unreachable";
 pub const UNAVAILABLE_TAINT: &str = "cluster.open-cluster-management.io/unavailable";
 
+const VERSION_CLAIM: &str = "towline.dev/agent-version";
+const PROXY_CLAIM: &str = "towline.dev/proxy";
+const EXPIRY_CLAIM: &str = "towline.dev/certificate-expiry";
 const DEFAULT_LEASE_SECONDS: i32 = 60;
 
 /// The hub's terms for one cluster.
@@ -35,7 +39,11 @@ const DEFAULT_LEASE_SECONDS: i32 = 60;
     printcolumn = r#"{"name":"Managed Cluster URLs","type":"string","jsonPath":".spec.managedClusterClientConfigs[*].url"}"#,
     printcolumn = r#"{"name":"Joined","type":"string","jsonPath":".status.conditions[?(@.type==\"ManagedClusterJoined\")].status"}"#,
     printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[?(@.type==\"ManagedClusterConditionAvailable\")].status"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Agent","type":"string","priority":1,"jsonPath":".status.clusterClaims[?(@.name==\"towline.dev/agent-version\")].value"}"#,
+    printcolumn = r#"{"name":"Proxy","type":"string","priority":1,"jsonPath":".status.clusterClaims[?(@.name==\"towline.dev/proxy\")].value"}"#,
+    printcolumn = r#"{"name":"Expires","type":"string","priority":1,"jsonPath":".status.clusterClaims[?(@.name==\"towline.dev/certificate-expiry\")].value"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"ManagedClusterConditionAvailable\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedClusterSpec {
@@ -71,12 +79,102 @@ impl ManagedCluster {
             .map(|claim| &*claim.value)
     }
 
+    pub fn phase(&self) -> ClusterPhase {
+        let status =
+            |type_| self.status.as_ref().and_then(|status| status.conditions.status(type_));
+        match status(AVAILABLE) {
+            _ if self.metadata.deletion_timestamp.is_some() => ClusterPhase::Leaving,
+            _ if !self.spec.hub_accepts_client && status(ACCEPTED).is_some() => {
+                ClusterPhase::Denied
+            }
+            _ if !self.spec.hub_accepts_client => ClusterPhase::Pending,
+            _ if status(JOINED) != Some(ConditionStatus::True) => ClusterPhase::Joining,
+            Some(ConditionStatus::True) => ClusterPhase::Available,
+            Some(ConditionStatus::False) => ClusterPhase::Unavailable,
+            Some(ConditionStatus::Unknown) | None => ClusterPhase::Unreachable,
+        }
+    }
+
+    /// Nothing for OCM's agent, and before the cluster has joined.
+    pub fn agent(&self) -> Option<AgentFacts> {
+        Some(AgentFacts {
+            version: self.claim(VERSION_CLAIM)?.to_owned(),
+            proxy: self.claim(PROXY_CLAIM).map(str::to_owned),
+            certificate_expiry: self.claim(EXPIRY_CLAIM).and_then(|time| time.parse().ok()),
+        })
+    }
+
     pub fn lease_duration(&self) -> std::time::Duration {
         let seconds = match self.spec.lease_duration_seconds {
             ..=0 => DEFAULT_LEASE_SECONDS,
             seconds => seconds,
         };
         std::time::Duration::from_secs(seconds.unsigned_abs().into())
+    }
+}
+
+/// Where a cluster stands, by what the hub has stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ClusterPhase {
+    Pending,
+    Joining,
+    Available,
+    /// Its agent says that its API server fails.
+    Unavailable,
+    /// Its agent is not heard.
+    Unreachable,
+    Denied,
+    Leaving,
+}
+
+impl ClusterPhase {
+    pub const ALL: [Self; 7] = [
+        Self::Pending,
+        Self::Joining,
+        Self::Available,
+        Self::Unavailable,
+        Self::Unreachable,
+        Self::Denied,
+        Self::Leaving,
+    ];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Joining => "joining",
+            Self::Available => "available",
+            Self::Unavailable => "unavailable",
+            Self::Unreachable => "unreachable",
+            Self::Denied => "denied",
+            Self::Leaving => "leaving",
+        }
+    }
+}
+
+/// What Towline's agent says of itself, in claims.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentFacts {
+    pub version: String,
+    /// Without its login. Nothing for a direct route.
+    pub proxy: Option<String>,
+    pub certificate_expiry: Option<Timestamp>,
+}
+
+impl AgentFacts {
+    pub const CLAIMS: [&str; 3] = [VERSION_CLAIM, PROXY_CLAIM, EXPIRY_CLAIM];
+
+    pub fn claims(self) -> Vec<ReportedClaim> {
+        let values = [
+            Some(self.version),
+            self.proxy,
+            self.certificate_expiry.map(|time| format!("{time:.0}")),
+        ];
+        Self::CLAIMS
+            .into_iter()
+            .zip(values)
+            .filter_map(|(name, value)| Some(ReportedClaim { name: name.into(), value: value? }))
+            .collect()
     }
 }
 

@@ -30,7 +30,8 @@ pub const PROPAGATION_ANNOTATION: &str = "towline.dev/propagation";
     derive = "Default",
     printcolumn = r#"{"name":"Applied","type":"string","jsonPath":".status.conditions[?(@.type==\"Applied\")].status"}"#,
     printcolumn = r#"{"name":"Degraded","type":"string","jsonPath":".status.conditions[?(@.type==\"HubRegistrationDegraded\")].status"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"HubRegistrationDegraded\")].message"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterManagerSpec {

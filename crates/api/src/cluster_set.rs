@@ -28,7 +28,8 @@ pub const GLOBAL_SET: &str = "global";
     status = "SetStatus",
     derive = "PartialEq",
     printcolumn = r#"{"name":"Empty","type":"string","jsonPath":".status.conditions[?(@.type==\"ClusterSetEmpty\")].status"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"ClusterSetEmpty\")].message"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct ManagedClusterSetSpec {

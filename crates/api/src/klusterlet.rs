@@ -35,7 +35,8 @@ pub const DISOWN_ANNOTATION: &str = "towline.dev/disown-workloads";
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterName"}"#,
     printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[?(@.type==\"Available\")].status"}"#,
     printcolumn = r#"{"name":"Hub Connection","type":"string","jsonPath":".status.conditions[?(@.type==\"HubConnectionDegraded\")].reason"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"HubConnectionDegraded\")].message"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct KlusterletSpec {

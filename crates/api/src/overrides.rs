@@ -24,6 +24,8 @@ use crate::{
     doc = "Changes propagated objects on their way to some clusters.",
     namespaced,
     shortname = "op",
+    printcolumn = r#"{"name":"Kind","type":"string","jsonPath":".spec.resourceSelectors[*].kind"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     category = "karmada-io",
     derive = "PartialEq"
 )]

@@ -49,7 +49,8 @@ pub enum Phase {
     printcolumn = r#"{"name":"Desired","type":"integer","jsonPath":".status.summary.desiredTotal"}"#,
     printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.summary.updated"}"#,
     printcolumn = r#"{"name":"Available","type":"integer","jsonPath":".status.summary.available"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"PlacementRolledOut\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ManifestWorkReplicaSetSpec {

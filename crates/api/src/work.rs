@@ -25,7 +25,8 @@ pub const WORK_FINALIZER: &str = "cluster.open-cluster-management.io/manifest-wo
     derive = "Default",
     printcolumn = r#"{"name":"Applied","type":"string","jsonPath":".status.conditions[?(@.type==\"Applied\")].status"}"#,
     printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[?(@.type==\"Available\")].status"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Applied\")].message"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct ManifestWorkSpec {
@@ -43,6 +44,17 @@ pub struct ManifestWorkSpec {
 }
 
 impl ManifestWorkSpec {
+    /// Whether the object stays on the cluster when this work lets go of it.
+    pub fn orphans(&self, id: &ResourceIdentifier) -> bool {
+        self.delete_option.as_ref().is_some_and(|option| match option.propagation_policy {
+            DeletePolicy::Foreground => false,
+            DeletePolicy::Orphan => true,
+            DeletePolicy::SelectivelyOrphan => {
+                option.selectively_orphans.iter().any(|s| s.orphaning_rules.contains(id))
+            }
+        })
+    }
+
     /// The JSON merge patch that turns any spec into this one.
     pub fn as_patch(&self) -> Value {
         let mut patch = serde_json::json!(self);

@@ -1,6 +1,6 @@
 //! One connection along a route: TCP, then the proxy if there is one, then TLS to the server.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use rustls::{ClientConfig, pki_types::ServerName, sign::CertifiedKey};
@@ -13,7 +13,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::ServiceExt;
 
 use crate::{
-    Endpoint, LinkError, ProxyEnvironment, ProxyUrl, Route,
+    Endpoint, LinkError, Passed, Peer, ProxyEnvironment, ProxyUrl, Route,
     error::{Path, root_cause},
     proxy_url::Scheme,
     socks,
@@ -27,6 +27,9 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// Hears of each step as it is passed.
+type Note<'a> = &'a (dyn Fn(Passed) + Sync);
 
 pub(crate) struct Dialed {
     pub(crate) stream: Box<dyn Stream>,
@@ -69,10 +72,11 @@ impl Dialer {
     }
 
     pub(crate) async fn dial(&self) -> Result<Dialed, LinkError> {
-        let stream = match &self.path.proxy {
-            Some(proxy) => self.tunnel(proxy).await?,
-            None => Box::new(self.direct().await?),
-        };
+        self.dial_noting(&drop).await
+    }
+
+    pub(crate) async fn dial_noting(&self, note: Note<'_>) -> Result<Dialed, LinkError> {
+        let stream = self.open(note).await?;
         let Some(config) = &self.server_tls else {
             return Ok(Dialed { stream, http2: false });
         };
@@ -84,12 +88,32 @@ impl Dialer {
             }
         })?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        note(Passed::ServerTls { http2 });
         Ok(Dialed { stream: Box::new(stream), http2 })
     }
 
-    async fn direct(&self) -> Result<TcpStream, LinkError> {
+    /// A handshake that trusts anyone, and so presents nothing and is then dropped. The proxy is still verified.
+    pub(crate) async fn look_at_peer(&self) -> Option<Peer> {
+        self.server_tls.as_ref()?;
+        let (config, was_asked) = tls::onlooker().ok()?;
+        let stream =
+            handshake(&config, &self.server_name, self.open(&drop).await.ok()?).await.ok()?;
+        Some(Peer {
+            certificate: tls::of_peer(stream.get_ref().1),
+            asks_for_certificate: was_asked(),
+        })
+    }
+
+    async fn open(&self, note: Note<'_>) -> Result<Box<dyn Stream>, LinkError> {
+        match &self.path.proxy {
+            Some(proxy) => self.tunnel(proxy, note).await,
+            None => Ok(Box::new(self.direct(note).await?)),
+        }
+    }
+
+    async fn direct(&self, note: Note<'_>) -> Result<TcpStream, LinkError> {
         let server = self.path.server.clone();
-        tcp(&server).await.map_err(|failure| match failure {
+        tcp(&server, note).await.map_err(|failure| match failure {
             TcpFailure::Lookup(cause) => LinkError::ServerNotFound { server, cause },
             TcpFailure::Refused => {
                 LinkError::ServerUnreachable { server, cause: "connection refused".into() }
@@ -98,8 +122,8 @@ impl Dialer {
         })
     }
 
-    async fn tunnel(&self, proxy: &ProxyUrl) -> Result<Box<dyn Stream>, LinkError> {
-        let mut stream = self.reach(proxy).await?;
+    async fn tunnel(&self, proxy: &ProxyUrl, note: Note<'_>) -> Result<Box<dyn Stream>, LinkError> {
+        let mut stream = self.reach(proxy, note).await?;
         let server = &self.path.server;
         let opened = match proxy.scheme {
             Scheme::Socks5 => timeout(STEP_LIMIT, socks::open(&mut stream, proxy, server)).await,
@@ -110,11 +134,12 @@ impl Dialer {
             server: server.clone(),
             cause: no_answer(),
         })??;
+        note(Passed::Tunnel);
         Ok(stream)
     }
 
-    async fn reach(&self, proxy: &ProxyUrl) -> Result<Box<dyn Stream>, LinkError> {
-        let stream = tcp(&proxy.endpoint).await.map_err(|failure| {
+    async fn reach(&self, proxy: &ProxyUrl, note: Note<'_>) -> Result<Box<dyn Stream>, LinkError> {
+        let stream = tcp(&proxy.endpoint, note).await.map_err(|failure| {
             let proxy = proxy.clone();
             match failure {
                 TcpFailure::Lookup(cause) => LinkError::ProxyNotFound { proxy, cause },
@@ -135,6 +160,7 @@ impl Dialer {
                 }
             }
         })?;
+        note(Passed::ProxyTls { certificate: tls::of_peer(stream.get_ref().1) });
         Ok(Box::new(stream))
     }
 }
@@ -146,10 +172,11 @@ enum TcpFailure {
 }
 
 /// hyper's connector races IPv4 and IPv6, so a dead address of one family costs little.
-async fn tcp(endpoint: &Endpoint) -> Result<TcpStream, TcpFailure> {
+async fn tcp(endpoint: &Endpoint, note: Note<'_>) -> Result<TcpStream, TcpFailure> {
     let lookup = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port));
     let found = timeout(STEP_LIMIT, lookup).await.map_err(|_| TcpFailure::Lookup(no_answer()))?;
     let addresses: Vec<_> = found.map_err(|error| TcpFailure::Lookup(error.to_string()))?.collect();
+    note(Passed::Lookup(addresses.iter().map(SocketAddr::ip).collect()));
     let resolver = tower::service_fn(move |_| {
         std::future::ready(Ok::<_, io::Error>(addresses.clone().into_iter()))
     });
@@ -161,14 +188,18 @@ async fn tcp(endpoint: &Endpoint) -> Result<TcpStream, TcpFailure> {
     connector.set_keepalive_retries(Some(2));
     let uri = format!("http://{endpoint}").parse();
     let uri = uri.map_err(|error| TcpFailure::Other(root_cause(&error)))?;
-    connector.oneshot(uri).await.map(TokioIo::into_inner).map_err(|error| {
-        let cause = std::error::Error::source(&error).and_then(|e| e.downcast_ref::<io::Error>());
-        match cause.map(io::Error::kind) {
-            Some(io::ErrorKind::ConnectionRefused) => TcpFailure::Refused,
-            Some(io::ErrorKind::TimedOut) => TcpFailure::Other(no_answer()),
-            _ => TcpFailure::Other(root_cause(&error)),
-        }
-    })
+    let connected = connector.oneshot(uri).await.map(TokioIo::into_inner);
+    connected
+        .inspect(|stream| stream.peer_addr().map(Passed::Tcp).into_iter().for_each(note))
+        .map_err(|error| {
+            let cause =
+                std::error::Error::source(&error).and_then(|e| e.downcast_ref::<io::Error>());
+            match cause.map(io::Error::kind) {
+                Some(io::ErrorKind::ConnectionRefused) => TcpFailure::Refused,
+                Some(io::ErrorKind::TimedOut) => TcpFailure::Other(no_answer()),
+                _ => TcpFailure::Other(root_cause(&error)),
+            }
+        })
 }
 
 async fn handshake<S: Stream>(

@@ -16,6 +16,9 @@ pub enum Hop {
 }
 
 impl Hop {
+    pub const ALL: [Self; 5] =
+        [Self::Local, Self::Proxy, Self::Server, Self::Authentication, Self::Authorization];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Local => "local",

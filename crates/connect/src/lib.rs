@@ -22,6 +22,7 @@ mod retry;
 mod route;
 mod socks;
 mod tls;
+mod trace;
 mod tunnel;
 mod yaml;
 
@@ -34,6 +35,7 @@ pub use link::{Link, Settings};
 pub use proxy_url::ProxyUrl;
 pub use route::{Route, ServerUrl};
 pub use tls::{crypto_provider, only_certificates};
+pub use trace::{Passed, Peer, Trace};
 pub use yaml::{from_yaml, to_yaml};
 
 /// A poisoned lock holds nothing half-made here, so it is used as it is.

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Credentials, LinkError, ProxyEnvironment, Route,
+    Credentials, LinkError, ProxyEnvironment, Route, Trace,
     auth::{Authenticator, Presented},
     dial::Dialer,
     lock,
@@ -74,6 +74,13 @@ impl Link {
 
     pub fn client(&self) -> kube::Client {
         self.client.clone()
+    }
+
+    /// Dials once, apart from the client's connections, and sends no request.
+    pub async fn trace(&self) -> Trace {
+        let transport = lock(&self.current).clone();
+        Trace::make(&transport.route, &transport.settings.environment, &transport.authenticator)
+            .await
     }
 
     /// Applies to every clone of the client. Requests under way finish; watches end, so that their
@@ -147,8 +154,9 @@ impl Transport {
                     }
                     Err(Broken { error, .. }) => return Err(connections.pool.lost(&error)),
                 };
-                match retry::after_answer(&head.method, answer.status(), answer.headers(), attempts)
-                {
+                let asked =
+                    retry::after_answer(&head.method, answer.status(), answer.headers(), attempts);
+                match asked.map(|wait| retry::shortened_for(head.uri.path(), wait)) {
                     Some(wait) if Instant::now() + wait < deadline => sleep(wait).await,
                     _ => return Ok(answer),
                 }

@@ -38,6 +38,10 @@ impl ProxyUrl {
         self.scheme == Scheme::Https
     }
 
+    pub fn has_login(&self) -> bool {
+        self.login.is_some()
+    }
+
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }

@@ -6,6 +6,7 @@ use http::{HeaderMap, Method, StatusCode, header::RETRY_AFTER};
 
 const MAX_ANSWERED_ATTEMPTS: u32 = 10;
 const MAX_BROKEN_ATTEMPTS: u32 = 3;
+const MAX_WAIT_FOR_LEASE: Duration = Duration::from_secs(3);
 
 /// How long to wait before trying again, if the server asks for that.
 pub(crate) fn after_answer(
@@ -20,6 +21,12 @@ pub(crate) fn after_answer(
     (repeatable && attempts < MAX_ANSWERED_ATTEMPTS).then(|| Duration::from_secs(seconds.into()))
 }
 
+/// An API server that has long been busy asks for up to 32 s. A few such waits would cost a live
+/// cluster its lease, and with it its workloads.
+pub(crate) fn shortened_for(path: &str, wait: Duration) -> Duration {
+    if path.starts_with("/apis/coordination.k8s.io/") { wait.min(MAX_WAIT_FOR_LEASE) } else { wait }
+}
+
 pub(crate) fn after_break(method: &Method, maybe_sent: bool, attempts: u32) -> bool {
     (!maybe_sent || method == Method::GET) && attempts < MAX_BROKEN_ATTEMPTS
 }
@@ -28,8 +35,8 @@ pub(crate) fn after_break(method: &Method, maybe_sent: bool, attempts: u32) -> b
 /// several times as often, and all of it would be back within the same second. `chance` is from 0 to 1.
 pub(crate) fn between_dials(failures: u32, chance: f64) -> Duration {
     let longest = match failures {
-        ..3 => Duration::ZERO,
-        more => Duration::from_millis(250 << (more - 3).min(5)),
+        ..2 => Duration::ZERO,
+        more => Duration::from_secs(1 << (more - 2).min(3)),
     };
     longest.mul_f64(0.5 + chance / 2.0)
 }
@@ -37,6 +44,15 @@ pub(crate) fn between_dials(failures: u32, chance: f64) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_lease_waits_less_than_the_server_asks() {
+        let wait = |path| shortened_for(path, Duration::from_secs(32)).as_secs();
+        assert_eq!(
+            [wait("/apis/coordination.k8s.io/v1/namespaces/a/leases/b"), wait("/api/v1/secrets")],
+            [3, 32]
+        );
+    }
 
     #[test]
     fn an_answer_is_retried_only_when_asked_and_safe() {

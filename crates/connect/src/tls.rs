@@ -1,10 +1,19 @@
 //! TLS settings for either hop, and plain words for its failures.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    client::{
+        ResolvesClientCert,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
     crypto::{CryptoProvider, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
@@ -55,6 +64,39 @@ pub(crate) fn client_config(
     };
     config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
     Ok(Arc::new(config))
+}
+
+/// Trusts any server and has no identity. The function then says whether the server asked for one.
+pub(crate) fn onlooker() -> Result<(Arc<ClientConfig>, impl Fn() -> bool), rustls::Error> {
+    let trust = Trust { bundle: None, system_roots: false, skip_verify: true };
+    let (mut config, nobody) =
+        (client_config(&trust, None, &["h2", "http/1.1"])?, Arc::<Nobody>::default());
+    Arc::make_mut(&mut config).client_auth_cert_resolver = nobody.clone();
+    Ok((config, move || nobody.was_asked.load(Relaxed)))
+}
+
+#[derive(Debug, Default)]
+struct Nobody {
+    was_asked: AtomicBool,
+}
+
+impl ResolvesClientCert for Nobody {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.was_asked.store(true, Relaxed);
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+pub(crate) fn of_peer(connection: &rustls::ClientConnection) -> Vec<u8> {
+    connection.peer_certificates().and_then(<[_]>::first).map(to_pem).unwrap_or_default()
+}
+
+pub(crate) fn to_pem(certificate: &CertificateDer<'_>) -> Vec<u8> {
+    pem::encode(&pem::Pem::new("CERTIFICATE", certificate.to_vec())).into()
 }
 
 /// A bundle's certificates in clean PEM, each once, without any key that was saved with them.

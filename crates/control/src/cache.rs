@@ -108,7 +108,7 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
     /// `project` reduces each object to what its reader needs. Only a change of that is an event.
     pub fn start(objects: Objects, scope: Scope, project: fn(Value) -> Option<T>) -> Self {
         let shared = Arc::new(Shared {
-            objects,
+            objects: objects.with_managers(scope.with_managers),
             scope,
             store: Mutex::new(Store::new()),
             health: watch::Sender::new(Health::Starting),

@@ -6,7 +6,7 @@ use kube::Client;
 use serde_json::Value;
 use towline_connect::RequestError;
 
-use crate::{Objects, json};
+use crate::{Kind, Objects, json};
 
 /// A kind, in one version.
 #[derive(Clone, Debug)]
@@ -27,6 +27,15 @@ impl Served {
             self.version.clone()
         } else {
             format!("{}/{}", self.group, self.version)
+        }
+    }
+
+    pub fn as_kind(&self) -> Kind {
+        Kind {
+            group: self.group.clone(),
+            version: self.version.clone(),
+            name: self.kind.clone(),
+            plural: self.plural.clone(),
         }
     }
 

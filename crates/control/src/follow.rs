@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep};
 use towline_connect::RequestError;
 
-use crate::{Backoff, Health, cache::Shared, decode, json, lock, vitals};
+use crate::{Backoff, Health, cache::Shared, decode, lock, vitals};
 
 /// A watch that lasts this long has worked, and the next one may follow at once.
 const STEADY: Duration = Duration::from_secs(1);
@@ -140,15 +140,15 @@ fn observe<T: PartialEq>(cache: &Shared<T>, event: &Event<'_>) -> Result<String,
     if event.type_ == "ERROR" {
         return Err(RequestError::Status(serde_json::from_str(event.object.get())?));
     }
-    let object = decode::object_or_outline(event.object.get())?;
-    let version = json::metadata(&object, "resourceVersion").to_owned();
-    if event.type_ != "BOOKMARK" {
-        let (key, entry) = cache.entry(object);
-        let change = lock(&cache.store).observe(
-            key,
-            entry.version,
-            (event.type_ != "DELETED").then_some(entry),
-        );
+    let (key, version) = decode::heading(event.object.get())?;
+    let number = version.parse().unwrap_or(0);
+    // Most events only echo our own writes, whose answers we have taken in.
+    let is_echo = event.type_ != "DELETED" && lock(&cache.store).passes(&key, number);
+    if event.type_ != "BOOKMARK" && !is_echo {
+        let read = || decode::object_or_outline(event.object.get(), cache.scope.with_managers);
+        let entry =
+            (event.type_ != "DELETED").then(read).transpose()?.map(|object| cache.entry(object).1);
+        let change = lock(&cache.store).observe(key, number, entry);
         cache.announce(change);
     }
     Ok(version)

@@ -19,6 +19,7 @@ pub mod policy;
 mod probes;
 mod queue;
 pub mod rbac;
+mod server;
 mod store;
 pub mod vitals;
 mod writes;
@@ -34,6 +35,7 @@ pub use objects::Objects;
 
 pub use probes::serve_probes;
 pub use queue::{Next, Queue};
+pub use server::serve_http;
 
 /// Ignores poisoning: our locks guard nothing that a panic could leave half-made.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

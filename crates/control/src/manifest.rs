@@ -35,6 +35,15 @@ impl Kind {
         Self::of::<K>()
     }
 
+    /// In any version.
+    pub fn is_that_of(&self, object: &Value) -> bool {
+        let group = object["apiVersion"]
+            .as_str()
+            .and_then(|version| version.split_once('/'))
+            .map_or("", |(group, _)| group);
+        object["kind"] == *self.name && group == self.group
+    }
+
     pub fn objects(&self, client: &Client) -> Objects {
         Objects::new(client, &self.group, &self.version, &self.plural)
     }

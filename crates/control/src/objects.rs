@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use towline_connect::RequestError;
 
-use crate::{Key, Scope, decode, json};
+use crate::{Key, Scope, decode, json, vitals};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const PAGE_SIZE: &str = "500";
@@ -24,6 +24,8 @@ pub struct Objects {
     group: String,
     version: String,
     plural: String,
+    /// In lists and in the answers to writes. A single read always has them.
+    with_managers: bool,
 }
 
 #[derive(Deserialize)]
@@ -40,7 +42,12 @@ impl Objects {
             group: group.into(),
             version: version.into(),
             plural: plural.into(),
+            with_managers: true,
         }
+    }
+
+    pub(crate) fn with_managers(self, with_managers: bool) -> Self {
+        Self { with_managers, ..self }
     }
 
     pub fn of<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
@@ -85,6 +92,20 @@ impl Objects {
             .map_err(|_| RequestError::Other(format!("{user:?} is not a valid user name")))?;
         request.headers_mut().insert("impersonate-user", user);
         self.send(request).await
+    }
+
+    /// A dry run that also refuses unknown fields: of a creation, or with a key, of a JSON merge patch.
+    pub async fn rehearse_strictly(
+        &self,
+        key: Option<&Key>,
+        body: &Value,
+    ) -> Result<Value, RequestError> {
+        let (method, path, content_type) = match key {
+            Some(key) => (Method::PATCH, self.object(key)?, "application/merge-patch+json"),
+            None => (Method::POST, self.collection(json::metadata(body, "namespace"))?, JSON),
+        };
+        let query = [("dryRun", "All"), ("fieldValidation", "Strict")];
+        self.send(build(method, &path, &query, content_type, serde_json::to_vec(body)?)?).await
     }
 
     fn rehearsal(&self, object: &Value) -> Result<Request<Vec<u8>>, RequestError> {
@@ -163,9 +184,10 @@ impl Objects {
         let mut next = String::new();
         loop {
             let request = self.read(scope, &[("limit", PAGE_SIZE), ("continue", &next)], "List")?;
-            let page: Page = serde_json::from_str(&self.client.request_text(request).await?)?;
+            let page: Page =
+                serde_json::from_str(&counted(self.client.request_text(request).await)?)?;
             for item in page.items.into_iter().flatten() {
-                each(decode::object_or_outline(item.get())?);
+                each(decode::object_or_outline(item.get(), self.with_managers)?);
             }
             let field = |name: &str| page.metadata[name].as_str().unwrap_or_default().to_owned();
             next = field("continue");
@@ -199,7 +221,7 @@ impl Objects {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        Ok(self.client.request_stream(self.read(scope, &query, "")?).await?)
+        counted(self.client.request_stream(self.read(scope, &query, "")?).await)
     }
 
     /// The group version's discovery document.
@@ -240,11 +262,14 @@ impl Objects {
     ) -> Result<Value, RequestError> {
         let request = build(method, path, query, content_type, serde_json::to_vec(body)?)?;
         // The write has happened, whatever the answer holds.
-        Ok(decode::object_or_outline(&self.client.request_text(request).await?)?)
+        Ok(decode::object_or_outline(
+            &counted(self.client.request_text(request).await)?,
+            self.with_managers,
+        )?)
     }
 
     async fn send(&self, request: Request<Vec<u8>>) -> Result<Value, RequestError> {
-        Ok(decode::object(&self.client.request_text(request).await?)?)
+        Ok(decode::object(&counted(self.client.request_text(request).await)?)?)
     }
 
     fn root(&self) -> Result<String, RequestError> {
@@ -265,6 +290,10 @@ impl Objects {
     fn object(&self, key: &Key) -> Result<String, RequestError> {
         Ok(format!("{}/{}", self.collection(&key.namespace)?, segment(&key.name)?))
     }
+}
+
+fn counted<T>(answer: kube::Result<T>) -> Result<T, RequestError> {
+    answer.map_err(RequestError::from).inspect_err(vitals::note_request_failure)
 }
 
 /// The server unescapes a path before it routes it, so some names cannot be sent at all.

@@ -2,43 +2,16 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
-};
+use tokio::net::TcpListener;
 
-use crate::vitals;
+use crate::{serve_http, vitals};
 
-const MAX_CONNECTIONS: usize = 256;
-const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub async fn serve_probes(listener: TcpListener) -> Infallible {
-    let mut open = FuturesUnordered::new();
-    loop {
-        tokio::select! {
-            Some(()) = open.next() => {}
-            accepted = listener.accept(), if open.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => open.push(converse(stream)),
-                // Out of file descriptors, which passes.
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            },
-        }
-    }
-}
-
-async fn converse(stream: TcpStream) {
-    let service = service_fn(async |request: http::Request<_>| {
-        Ok::<_, Infallible>(answer(request.uri().path()))
-    });
-    let mut server = http1::Builder::new();
-    server.keep_alive(false).max_buf_size(MAX_REQUEST_BYTES);
-    let _ = timeout(TIME_LIMIT, server.serve_connection(TokioIo::new(stream), service)).await;
+    serve_http(listener, TIME_LIMIT, async |request| answer(request.uri().path())).await
 }
 
 fn answer(path: &str) -> Response<String> {

@@ -46,6 +46,16 @@ impl<T: PartialEq> Store<T> {
         changes
     }
 
+    /// Whether this version, or a later one, is held already. If so, that counts as its event.
+    pub(crate) fn passes(&mut self, key: &Key, version: u64) -> bool {
+        let is_held =
+            version != 0 && self.entries.get(key).is_some_and(|held| held.version >= version);
+        if is_held {
+            self.watched_to = version;
+        }
+        is_held
+    }
+
     /// Takes a watch event. `entry` is nothing for a deletion.
     pub(crate) fn observe(
         &mut self,

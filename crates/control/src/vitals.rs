@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -19,7 +20,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use towline_connect::RequestError;
+use towline_connect::{Hop, RequestError};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -29,7 +30,13 @@ struct Metrics {
     durations: Family<Labels<1>, Histogram>,
     depths: Family<Labels<1>, Gauge>,
     watch_failures: Family<Labels<1>, Counter>,
+    route_failures: Family<Labels<1>, Counter>,
     leading: Gauge,
+    // Families, so that only the program that has them shows them.
+    deliveries: Family<Labels<0>, Histogram>,
+    repairs: Family<Labels<1>, Counter>,
+    clusters: Family<Labels<1>, Gauge>,
+    expiries: Family<Labels<1>, Gauge>,
 }
 
 static READY: AtomicBool = AtomicBool::new(false);
@@ -42,15 +49,53 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         }),
         depths: Family::default(),
         watch_failures: Family::default(),
+        route_failures: Family::default(),
         leading: Gauge::default(),
+        deliveries: Family::new_with_constructor(|| {
+            Histogram::new(exponential_buckets(0.005, 3.0, 11))
+        }),
+        repairs: Family::default(),
+        clusters: Family::default(),
+        expiries: Family::default(),
     };
-    let Metrics { registry, reconciles, durations, depths, watch_failures, leading } = &mut metrics;
+    let Metrics {
+        registry,
+        reconciles,
+        durations,
+        depths,
+        watch_failures,
+        route_failures,
+        leading,
+        deliveries,
+        repairs,
+        clusters,
+        expiries,
+    } = &mut metrics;
     registry.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     registry.register("leader", "1 while this process runs its controllers", leading.clone());
     registry.register("reconciles", "Passes over an object", reconciles.clone());
     registry.register("reconcile_duration_seconds", "How long a pass took", durations.clone());
     registry.register("queue_depth", "Objects that wait for a pass", depths.clone());
     registry.register("watch_failures", "Failed lists and watches", watch_failures.clone());
+    registry.register(
+        "route_failures",
+        "Requests that got no answer, or a 401 or 403",
+        route_failures.clone(),
+    );
+    registry.register(
+        "delivery_duration_seconds",
+        "From a new version of a work until it is applied",
+        deliveries.clone(),
+    );
+    registry.register("drift_repairs", "Objects that were put back", repairs.clone());
+    registry.register("clusters", "The hub's clusters", clusters.clone());
+    registry.register(
+        "certificate_expiry_timestamp_seconds",
+        "When the first one runs out",
+        expiries.clone(),
+    );
+    // A series that starts at its first failure shows no increase.
+    Hop::ALL.into_iter().for_each(|hop| drop(route_failures.get_or_create(&[("hop", hop.name())])));
     metrics
 });
 
@@ -61,6 +106,11 @@ pub fn set_ready(is_ready: bool) {
 
 pub fn set_leading(is_leading: bool) {
     METRICS.leading.set(is_leading.into());
+    if !is_leading {
+        METRICS.clusters.clear();
+        METRICS.expiries.clear();
+        METRICS.depths.clear();
+    }
 }
 
 pub(crate) fn is_ready() -> bool {
@@ -80,6 +130,32 @@ pub(crate) fn note_depth(controller: &'static str, depth: usize) {
 
 pub(crate) fn note_watch_failure(error: &RequestError) {
     METRICS.watch_failures.get_or_create(&[("hop", error.hop().name())]).inc();
+}
+
+pub(crate) fn note_request_failure(error: &RequestError) {
+    if matches!(error, RequestError::Link(_)) || error.hop() != Hop::Server {
+        METRICS.route_failures.get_or_create(&[("hop", error.hop().name())]).inc();
+    }
+}
+
+pub fn note_delivery(took: Duration) {
+    METRICS.deliveries.get_or_create(&[]).observe(took.as_secs_f64());
+}
+
+pub fn note_repairs(cause: &'static str, count: u64) {
+    METRICS.repairs.get_or_create(&[("cause", cause)]).inc_by(count);
+}
+
+pub fn set_clusters(state: &'static str, count: i64) {
+    METRICS.clusters.get_or_create(&[("state", state)]).set(count);
+}
+
+pub fn set_expiry(certificate: &'static str, first: Option<Timestamp>) {
+    let labels = [("certificate", certificate)];
+    match first {
+        Some(time) => _ = METRICS.expiries.get_or_create(&labels).set(time.as_second()),
+        None => _ = METRICS.expiries.remove(&labels),
+    }
 }
 
 /// In the OpenMetrics text format.

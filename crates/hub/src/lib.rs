@@ -6,6 +6,7 @@ mod fleet;
 pub mod installation;
 mod placement;
 mod propagation;
+mod proposal;
 mod registration;
 mod rollout;
 mod selection;
@@ -15,8 +16,20 @@ use std::{collections::BTreeMap, convert::Infallible};
 
 use futures::{FutureExt, future};
 use kube::Client;
-pub use placement::explain::{ExplainError, Explanation, Reasons, explain};
-pub use propagation::explain::{Destination, Propagation, explain_template};
+pub use placement::{
+    decisions::Page,
+    explain::{ExplainError, Explanation, PlacementFacts, Reasons, explain},
+};
+pub use propagation::{
+    explain::{Destination, Propagation, explain_template},
+    preview::{Forecast, Shift, preview_propagation},
+    scoped::global_kind,
+};
+pub use proposal::Proposal;
+pub use rollout::{
+    template_digest,
+    works::{template_of_work, work_report},
+};
 pub use selection::{Controller, Controllers};
 use towline_control::persist;
 

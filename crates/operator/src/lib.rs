@@ -115,7 +115,14 @@ pub async fn run(access: &Access, options: &Options) -> Infallible {
         vitals::set_ready(true);
         std::future::pending().await
     };
-    let reconcile = async |owner: Owner| operator.reconcile(&owner).await;
+    let reconcile = async |owner: Owner| {
+        let outcome = operator.reconcile(&owner).await;
+        vitals::set_expiry(
+            "control_plane",
+            lock(&operator.memories).values().filter_map(|memory| memory.expiry).min(),
+        );
+        outcome
+    };
     tokio::select! {
         never = serve_karmadas => never,
         never = operator.wakers.queue().run("operator", WORKERS, reconcile) => never,

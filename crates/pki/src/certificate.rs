@@ -7,6 +7,8 @@ use crate::{Error, PrivateKey, Subject};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
     pub subject: Subject,
+    /// For people.
+    pub issuer: String,
     pub not_before: Timestamp,
     /// When the first certificate of the chain runs out.
     pub not_after: Timestamp,
@@ -27,6 +29,7 @@ impl Certificate {
         let leaf = chain.first()?;
         Some(Self {
             subject: Subject::read(leaf.subject())?,
+            issuer: leaf.issuer().to_string(),
             not_before: time(leaf.validity().not_before),
             not_after: chain.iter().map(|link| time(link.validity().not_after)).min()?,
             public_key: leaf.public_key().subject_public_key.data.to_vec(),

@@ -1,11 +1,12 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use towline_connect::Selection;
 
 use crate::{
-    accept, agent, explain, get, hub, install, logs, operator, output::say, remove, rollout,
+    accept, agent, diff, doctor, explain, get, help, hub, install, logs, operator, output::say,
+    remove, rollout, status, ui,
 };
 
 /// Manage a fleet of Kubernetes clusters from one hub, also through proxies.
@@ -45,7 +46,15 @@ enum Command {
     Deny(accept::DenyArgs),
     /// Remove a cluster from the hub, and its workloads from the cluster
     Remove(remove::Args),
-    /// List clusters or works
+    /// Show the fleet on one screen, trouble first
+    Status(status::Args),
+    /// Find the hop at which a kubeconfig's route breaks, then examine any hub or agent at its end
+    Doctor(doctor::Args),
+    /// Show what applying a file would add, change and remove on which clusters. Exits with 1 if anything, and 2 on an error
+    Diff(diff::Args),
+    /// Serve a read-only dashboard on this machine
+    Ui(ui::Args),
+    /// List or watch clusters, works, rollouts, or any other of Towline's kinds
     Get(get::Args),
     /// Say why a Placement chooses its clusters, or why an object is propagated where it is
     Explain(explain::Args),
@@ -59,16 +68,29 @@ enum Command {
     Operator(operator::Args),
     /// Print every CRD
     Crds,
+    /// Print a shell's completion script
+    Completion {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Cli {
-    pub(crate) async fn run(self) -> Result<()> {
+    pub(crate) fn failure_code(&self) -> ExitCode {
+        if matches!(self.command, Command::Diff(_)) {
+            diff::TROUBLE.into()
+        } else {
+            ExitCode::FAILURE
+        }
+    }
+
+    pub(crate) async fn run(self) -> Result<ExitCode> {
         self.logs.start(matches!(
             self.command,
             Command::Hub(_) | Command::Agent(_) | Command::Operator(_)
         ));
         let selection = Selection { kubeconfig: self.kubeconfig, context: self.context };
-        match self.command {
+        let outcome = match self.command {
             #[cfg(feature = "sandbox")]
             Command::Sandbox(args) => args.run().await,
             Command::Hub(args) => args.run(selection.load()?).await,
@@ -82,7 +104,12 @@ impl Cli {
             Command::Accept(args) => args.run(&selection.load()?.link().client()).await,
             Command::Deny(args) => args.run(&selection.load()?.link().client()).await,
             Command::Remove(args) => args.run(&selection.load()?.link().client()).await,
-            Command::Get(args) => args.run(&selection.load()?.link().client()).await,
+            Command::Status(args) => args.run(&selection.load()?).await,
+            Command::Doctor(args) => return args.run(&selection.load()?).await,
+            Command::Diff(args) => return args.run(&selection.load()?).await,
+            Command::Ui(args) => args.run(&selection.load()?).await,
+            Command::Get(args) => args.run(&selection.load()?).await,
+            Command::Completion { shell } => help::completion(shell),
             Command::Explain(args) => args.run(&selection.load()?).await,
             Command::Rollout(args) => args.run(&selection.load()?).await,
             Command::Crds => towline_api::all_crds().iter().try_for_each(|crd| {
@@ -91,6 +118,7 @@ impl Cli {
                     towline_connect::to_yaml(&towline_control::install::stamped(crd)?)?.trim_end()
                 )
             }),
-        }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 }

@@ -57,6 +57,12 @@ impl Namespace {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Report {
+    Text,
+    Json,
+}
+
 /// The text of a file that a flag names, without a byte order mark.
 pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     let bytes = towline_connect::read_limited(path)

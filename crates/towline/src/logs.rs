@@ -1,4 +1,4 @@
-use std::io::{self, IsTerminal};
+use std::io;
 
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
@@ -34,8 +34,7 @@ impl Args {
     pub(crate) fn start(&self, is_server: bool) {
         let level =
             self.log_level.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN });
-        let has_colour = io::stderr().is_terminal()
-            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let has_colour = crate::output::wants_colour(&io::stderr());
         let layer =
             fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
         let layer = match self.log_format {

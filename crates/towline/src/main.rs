@@ -3,10 +3,13 @@
 mod accept;
 mod agent;
 mod cli;
+mod diff;
+mod doctor;
 mod documents;
 mod explain;
 mod flags;
 mod get;
+mod help;
 mod hub;
 mod install;
 mod logs;
@@ -18,13 +21,17 @@ mod rollout;
 mod sandbox;
 mod service;
 mod signals;
+mod status;
+mod ui;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::Parser;
+use clap::FromArgMatches;
 
 fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
+    let cli = cli::Cli::from_arg_matches(&help::command().get_matches())
+        .unwrap_or_else(|error| error.exit());
+    let failure = cli.failure_code();
     // The work is waiting on servers, which one thread does with the least memory.
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -37,12 +44,12 @@ fn main() -> ExitCode {
             outcome
         });
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let _ =
                 writeln!(std::io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
-            ExitCode::FAILURE
+            failure
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Text for a terminal. Much of it comes from clusters, which must not get to steer the terminal.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
-use comfy_table::{Table, presets::NOTHING};
+use clap::builder::styling::AnsiColor;
+use towline_inspect::overview::Tone;
+use unicode_width::UnicodeWidthStr;
 
 /// Prints a line, and returns the error where `println!` would panic.
 macro_rules! say {
@@ -23,6 +25,29 @@ pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// For a command whose exit code must survive `| head`.
+pub(crate) fn unless_closed(written: anyhow::Result<()>) -> anyhow::Result<()> {
+    written.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+}
+
+pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    stream.is_terminal()
+        && set("NO_COLOR").is_none()
+        && set("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// For standard output.
+pub(crate) fn paint(tone: Tone, text: &str) -> String {
+    let style = match tone {
+        Tone::Bad => AnsiColor::Red,
+        Tone::Warning => AnsiColor::Yellow,
+        Tone::Good | Tone::Busy | Tone::Quiet => AnsiColor::Green,
+    }
+    .on_default();
+    if wants_colour(&io::stdout()) { format!("{style}{text}{style:#}") } else { text.to_owned() }
+}
+
 /// Escapes every control character but the line break.
 pub(crate) fn printable(text: &str) -> String {
     text.split('\n').map(one_line).collect::<Vec<_>>().join("\n")
@@ -39,15 +64,45 @@ pub(crate) fn one_line(text: &str) -> String {
 
 /// Columns as kubectl prints them.
 pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(NOTHING).set_header(header);
-    table.add_rows(
-        rows.into_iter().map(|row| row.iter().map(|cell| one_line(cell)).collect::<Vec<_>>()),
-    );
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
+    Ledger::new(header.iter().map(|&name| name.into()).collect())
+        .add(rows.into_iter().collect())
+        .join("\n")
+}
+
+/// A table whose rows come in batches. Its columns only widen.
+pub(crate) struct Ledger {
+    header: Option<Vec<String>>,
+    widths: Vec<usize>,
+}
+
+impl Ledger {
+    pub(crate) fn new(header: Vec<String>) -> Self {
+        Self { widths: vec![0; header.len()], header: Some(header) }
     }
-    table.trim_fmt()
+
+    /// The lines to print, which the first time start with the header.
+    pub(crate) fn add(&mut self, rows: Vec<Vec<String>>) -> Vec<String> {
+        let escaped = |row: Vec<String>| row.iter().map(|cell| one_line(cell)).collect();
+        let rows: Vec<Vec<_>> = self.header.take().into_iter().chain(rows).map(escaped).collect();
+        for row in &rows {
+            self.widths
+                .iter_mut()
+                .zip(row)
+                .for_each(|(width, cell)| *width = cell.width().max(*width));
+        }
+        let line = |row: &Vec<String>| {
+            let padded = |(cell, width): (&String, &usize)| {
+                cell.clone() + &" ".repeat(width.saturating_sub(cell.width()) + 3)
+            };
+            row.iter()
+                .zip(self.widths.iter().chain([&0]))
+                .map(padded)
+                .collect::<String>()
+                .trim_end()
+                .to_owned()
+        };
+        rows.iter().map(line).collect()
+    }
 }
 
 #[cfg(test)]

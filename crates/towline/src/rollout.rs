@@ -22,9 +22,6 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  towline rollout status web -n apps\n  towline rollout undo mwrs/web"
-)]
 pub(crate) struct Args {
     #[command(subcommand)]
     verb: Verb,

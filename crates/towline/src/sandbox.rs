@@ -6,7 +6,7 @@ use towline_connect::Kubeconfig;
 use towline_sandbox::fleet::{self, Folder, MAX_CLUSTERS, Running};
 
 use crate::{
-    get::Kind,
+    get::whole_table,
     output::{note, say, table},
     signals::until_stopped,
 };
@@ -56,14 +56,7 @@ impl Args {
                 };
                 started?;
                 say!("\n{}", fleet_tables(&folder).await?)?;
-                say!(
-                    "\n{}",
-                    next_steps(
-                        &folder,
-                        &running(&folder)?,
-                        &format!("{} sandbox down{dir}", quoted(&towline))
-                    )
-                )
+                say!("\n{}", next_steps(&folder, &running(&folder)?, &quoted(&towline), &dir))
             }
             Command::Status => status(&folder).await,
             Command::Down { delete } => down(&folder, delete).await,
@@ -126,11 +119,11 @@ async fn down(folder: &Folder, delete: bool) -> Result<()> {
 async fn fleet_tables(folder: &Folder) -> Result<String> {
     let hub = Kubeconfig::read(&folder.kubeconfig("hub"))?.access(None)?.link().client();
     let (clusters, works) =
-        tokio::try_join!(Kind::Clusters.list(&hub, ""), Kind::Works.list(&hub, ""))?;
-    Ok(format!("{}\n\n{}", Kind::Clusters.table(clusters), Kind::Works.table(works)))
+        tokio::try_join!(whole_table("clusters", &hub), whole_table("works", &hub))?;
+    Ok(format!("{clusters}\n\n{works}"))
 }
 
-fn next_steps(folder: &Folder, running: &Running, down: &str) -> String {
+fn next_steps(folder: &Folder, running: &Running, towline: &str, dir: &str) -> String {
     let programs = quoted(running.kubectl.parent().unwrap_or(&running.kubectl));
     let [hub, member] = ["hub", "member1"].map(|name| quoted(&folder.kubeconfig(name)));
     let (example, logs, proxy) = (quoted(&folder.example()), folder.logs(), &running.proxy);
@@ -141,10 +134,13 @@ fn next_steps(folder: &Folder, running: &Running, down: &str) -> String {
          Try:\n  \
            export KUBECONFIG={hub}\n  \
            export PATH={programs}:\"$PATH\"   # kubectl is here\n  \
-           kubectl get managedclusters\n  \
+           {towline} status\n  \
+           {towline} diff -f {example}\n  \
            kubectl apply -f {example}\n  \
-           kubectl --kubeconfig {member} get configmaps,deployments\n\n\
-         To stop:\n  {down}",
+           kubectl --kubeconfig {member} get configmaps,deployments\n  \
+           {towline} doctor --kubeconfig {member}\n  \
+           {towline} ui\n\n\
+         To stop:\n  {towline} sandbox down{dir}",
         logs.display()
     )
 }

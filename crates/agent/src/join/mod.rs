@@ -17,7 +17,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use tokio::sync::watch;
 use towline_api::names;
-use towline_connect::{Access, KubeconfigError};
+use towline_connect::{Access, KubeconfigError, Route};
 use towline_control::{Key, Objects, persist, vitals};
 
 pub(crate) use self::identity::{Identity, certificate_kubeconfig};
@@ -76,15 +76,18 @@ pub(crate) async fn run(home: &Client, local: &Client, options: &Options) -> Inf
 
 impl Membership<'_> {
     async fn run(&self) -> Infallible {
-        let mut identity = self.first_identity().await;
+        let (mut identity, mut former_route) = (self.first_identity().await, None);
         loop {
             self.save(&identity).await;
             let expires = identity.certificate.not_after;
             tracing::info!(user = identity.user(), %expires, "using the hub at {}", identity.route);
+            let moved_from =
+                former_route.replace(identity.route.clone()).filter(|old| *old != identity.route);
             let session = Session::new(self.options, self.local, &self.notes, identity);
             identity = tokio::select! {
                 never = session.run() => return never,
                 never = self.outlook.follow(&session) => return never,
+                never = announce_move(&session, moved_from) => return never,
                 next = self.keep(&session) => next,
             };
         }
@@ -108,10 +111,21 @@ impl Membership<'_> {
 
     /// Stores the identity, then forgets the request that gave it.
     async fn save(&self, identity: &Identity) {
+        vitals::set_expiry("agent", Some(identity.certificate.not_after));
         let change = identity.change();
         persist(|| self.store.write(&change)).await;
         for purpose in [Purpose::Join, Purpose::Renewal] {
             persist(|| self.forget_request_for(purpose, &identity.key)).await;
         }
     }
+}
+
+async fn announce_move(session: &Session<'_>, from: Option<Route>) -> Infallible {
+    if let Some(old) = from {
+        session.until(|cluster| session.is_member(cluster)).await;
+        let note =
+            format!("The agent now uses {}, and no longer {old}.", session.identity.borrow().route);
+        session.cluster().iter().for_each(|cluster| session.events.route_changed(cluster, &note));
+    }
+    std::future::pending().await
 }

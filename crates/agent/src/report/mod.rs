@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use tokio::sync::watch;
 use towline_api::{
     Condition, ConditionStatus,
-    cluster::{AVAILABLE, JOINED},
+    cluster::{AVAILABLE, AgentFacts, JOINED},
     room::{FREE_CLAIM, WANTED_ANNOTATION},
 };
 use towline_control::{Failure, Next, Queue, Step};
@@ -112,12 +112,19 @@ impl Status<'_> {
             self.nodes.report(&mut status).await;
             self.claims.report(&mut status).await;
         }
+        status.cluster_claims.retain(|claim| !AgentFacts::CLAIMS.contains(&&*claim.name));
+        status.cluster_claims.extend(self.session.facts().claims());
         let is_room_wanted = cluster.annotations().contains_key(WANTED_ANNOTATION);
         let next =
             self.room.report(is_room_wanted, cluster.claim(FREE_CLAIM), &self.nodes, &mut status);
         let next = next.min(self.namespaces.report(&mut status.managed_namespaces, now).await);
         let written =
             self.session.clusters.patch_status(&cluster, cluster.status.as_ref(), &status).await;
-        written.step("update the cluster's status on the hub").map(|_| next)
+        written.step("update the cluster's status on the hub")?;
+        if !cluster.conditions().is_true(JOINED) {
+            let route = self.session.identity.borrow().route.to_string();
+            self.session.events.joined(&cluster, &format!("The cluster has joined {route}."));
+        }
+        Ok(next)
     }
 }

@@ -10,6 +10,7 @@ use towline_control::{Backoff, json};
 use super::{
     apply::{Job, Refused, Written},
     desired::{Desired, Strategy},
+    drift::Drift,
     flight::Flight,
     live::Watch,
     status::CONTESTED,
@@ -34,6 +35,10 @@ impl Visit<'_> {
         {
             let defers = matches!(&desired.strategy, Strategy::ServerSide(_, ignored) if !ignored.is_empty());
             let read_first = live.is_none() && (self.has_existed() || defers);
+            self.tracker.drift = self
+                .is_repair(desired, live.as_ref())
+                .then(|| Drift::of(desired, live.as_ref(), self.baseline.as_deref()))
+                .flatten();
             let job = Job {
                 watch,
                 desired: desired.clone(),
@@ -48,7 +53,9 @@ impl Visit<'_> {
             ));
         }
         if let Some((mut flight, begun_for)) = self.tracker.write.take() {
-            match flight.land().await {
+            let landed = flight.land().await;
+            let drift = self.tracker.drift.take_if(|_| landed.is_some());
+            match landed {
                 None => {
                     self.wait(flight.started, "The cluster's API server has not answered the write yet; is an admission webhook slow?");
                     self.tracker.write = Some((flight, begun_for));
@@ -61,6 +68,13 @@ impl Visit<'_> {
                     self.again_in(Duration::ZERO);
                 }
                 Some(Ok(Written { object, baseline })) => {
+                    // An object that the watch had lost may have been there all along.
+                    let is_real = |drift: &Drift| {
+                        !matches!(drift, Drift::Deleted) || self.is_successor(object.as_ref())
+                    };
+                    if let Some(drift) = drift.filter(is_real) {
+                        self.announce_repair(drift);
+                    }
                     (*live, self.baseline, self.tracker.setback) = (object, baseline, None);
                     // The object may have changed again while the write was left to run.
                     self.again_in(Duration::ZERO);
@@ -107,10 +121,21 @@ impl Visit<'_> {
             }
             return !must_wait;
         }
-        // The status counts too, since a rival may have taken our stamp off.
-        let is_repair = self.was_true(APPLIED)
-            || live.as_ref().map_or(self.has_existed(), |live| desired.is_applied_to(live));
-        !is_repair || !self.holds_off(desired, watch, live.as_ref()).await
+        !self.is_repair(desired, live.as_ref())
+            || !self.holds_off(desired, watch, live.as_ref()).await
+    }
+
+    /// The status counts too, since a rival may have taken our stamp off.
+    fn is_repair(&self, desired: &Desired, live: Option<&Value>) -> bool {
+        self.was_true(APPLIED)
+            || live.map_or(self.has_existed(), |live| desired.is_applied_to(live))
+    }
+
+    fn is_successor(&self, object: Option<&Value>) -> bool {
+        self.entry
+            .as_ref()
+            .zip(object)
+            .is_some_and(|(entry, object)| entry.uid != json::metadata(object, "uid"))
     }
 
     fn note_setback(

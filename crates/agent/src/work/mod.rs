@@ -8,11 +8,13 @@
 
 mod advice;
 mod apply;
+mod arrivals;
 mod completion;
 mod converge;
 mod decide;
 mod deliver;
 mod desired;
+mod drift;
 mod evict;
 mod executor;
 mod feedback;
@@ -46,10 +48,10 @@ use towline_api::{
 use towline_control::{Cache, Failure, Key, Next, Queue, Scope, lock};
 
 use self::{
-    evict::Evictions, executor::Rights, kinds::Kinds, live::Watches, tracker::Tracker,
-    wanted::Wanted,
+    drift::Drift, evict::Evictions, executor::Rights, kinds::Kinds, live::Watches,
+    tracker::Tracker, wanted::Wanted,
 };
-use crate::{WorkOptions, session::Session};
+use crate::{WorkOptions, events::Events, session::Session};
 
 const WORKERS: usize = 16;
 
@@ -72,6 +74,7 @@ struct Delivery<'a> {
     options: &'a WorkOptions,
     local: &'a Client,
     cluster: &'a str,
+    events: &'a Events,
     hub_hash: String,
     /// What we write as a record's `agentID` first, then what we may have written before.
     agent_ids: Vec<String>,
@@ -90,11 +93,14 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
     let identity = session.identity.borrow().clone();
     let queue = Queue::default();
     let works = Cache::of(&session.hub, Scope::namespace(&session.name));
+    arrivals::time(&works);
+    Drift::declare();
     let record_ids = session.options.work.record_ids.iter().chain(&session.options.agent_id);
     let delivery = Delivery {
         options: &session.options.work,
         local: session.local,
         cluster: &session.name,
+        events: &session.events,
         agent_ids: record_ids
             .cloned()
             .chain([identity.hub_hash.clone()])

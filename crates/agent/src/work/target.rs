@@ -3,7 +3,7 @@
 use serde_json::Value;
 use towline_api::{
     work::{
-        ConditionRule, DeletePolicy, FeedbackRule, Manifest, ManifestWorkSpec, ResourceIdentifier,
+        ConditionRule, FeedbackRule, Manifest, ManifestWorkSpec, ResourceIdentifier,
         UpdateStrategy, UpdateStrategyType,
     },
     work_status::{AppliedResource, ResourceMeta},
@@ -170,13 +170,7 @@ pub(super) fn options<'a>(
             .map(|config| &*config.condition_rules)
             .find(|rules| !rules.is_empty())
             .unwrap_or_default(),
-        orphan: spec.delete_option.as_ref().is_some_and(|option| match option.propagation_policy {
-            DeletePolicy::Foreground => false,
-            DeletePolicy::Orphan => true,
-            DeletePolicy::SelectivelyOrphan => {
-                option.selectively_orphans.iter().any(|s| s.orphaning_rules.contains(id))
-            }
-        }),
+        orphan: spec.orphans(id),
     }
 }
 

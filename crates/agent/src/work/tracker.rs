@@ -9,6 +9,7 @@ use towline_control::{Backoff, install::FIELD_MANAGER, json};
 
 use super::{
     apply::{Refused, Written},
+    drift::Drift,
     flight::Flight,
     release::Hold,
 };
@@ -35,6 +36,8 @@ type Write = Flight<Result<Written, Box<Refused>>>;
 #[derive(Default)]
 pub(super) struct Tracker {
     pub(super) write: Option<(Write, Revision)>,
+    /// What that write undoes, if it is a repair.
+    pub(super) drift: Option<Drift>,
     pub(super) removal: Option<Flight<Option<Hold>>>,
     pub(super) setback: Option<Setback>,
     pub(super) contest: Contest,
@@ -60,7 +63,7 @@ impl Tracker {
     pub(super) fn is_idle(&self) -> bool {
         matches!(
             self,
-            Self { write: None, removal: None, setback: None, permit: None, verdicts: None, waiting_since: None, contest }
+            Self { write: None, removal: None, setback: None, permit: None, verdicts: None, waiting_since: None, contest, drift: _ }
                 if contest.last_repair.is_none()
         )
     }

@@ -5,13 +5,16 @@ mod records;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
+use k8s_openapi::api::{
+    certificates::v1::CertificateSigningRequest, coordination::v1::Lease, core::v1::ConfigMap,
+};
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::{
     cluster::{ACCEPTED, ManagedCluster},
     names::{self, REMOVAL_ANNOTATION},
 };
+use towline_connect::RequestError;
 use towline_control::{Cache, Failure, Key, Objects, Scope, Step};
 
 pub use self::{
@@ -22,7 +25,7 @@ pub use crate::registration::removal::Removal;
 use crate::registration::{
     holder::Holder,
     removal::{self, DELETING},
-    request::{Request, TAKEOVER_REASON},
+    request::{Request, State, TAKEOVER_REASON},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -189,4 +192,16 @@ impl Member {
         let objects = Objects::of::<ManagedCluster>(&self.client);
         objects.merge(&Key::of(&self.cluster), patch).await.step("update the cluster")
     }
+}
+
+/// The cluster of each request that has no certificate yet, and whether the request is approved.
+pub async fn unanswered(client: &Client) -> Result<Vec<(String, bool)>, RequestError> {
+    let mut all = Vec::new();
+    let note = |csr: Value| {
+        let open = csr["status"]["certificate"].is_null().then(|| Request::read(csr)).flatten();
+        let open = open.filter(|request| request.state != State::Refused && request.user.is_ok());
+        all.extend(open.map(|request| (request.cluster, request.state == State::Approved)));
+    };
+    Objects::of::<CertificateSigningRequest>(client).list(&Request::scope(None), note).await?;
+    Ok(all)
 }

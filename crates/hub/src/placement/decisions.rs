@@ -18,9 +18,9 @@ use towline_schedule::placement::{Group, pages};
 const MAX_STEM_CHARS: usize = 230;
 
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Page {
+pub struct Page {
     /// Empty for one that names none.
-    pub(crate) placement: String,
+    pub placement: String,
     owner_uid: String,
     labels: BTreeMap<String, String>,
     /// Nothing before its status is first written.
@@ -28,7 +28,7 @@ pub(crate) struct Page {
 }
 
 impl Page {
-    pub(crate) fn read(mut page: Value) -> Option<Self> {
+    pub fn read(mut page: Value) -> Option<Self> {
         let labels: BTreeMap<String, String> =
             serde_json::from_value(page["metadata"]["labels"].take()).unwrap_or_default();
         let label = labels.get(PLACEMENT_LABEL).map_or("", String::as_str);
@@ -55,12 +55,12 @@ impl Page {
         })
     }
 
-    pub(crate) fn clusters(&self) -> impl Iterator<Item = &str> {
+    pub fn clusters(&self) -> impl Iterator<Item = &str> {
         self.clusters.iter().flatten().map(String::as_str)
     }
 
     /// Its index and its name.
-    pub(crate) fn group(&self) -> (i32, &str) {
+    pub fn group(&self) -> (i32, &str) {
         let label = |key| self.labels.get(key).map_or("", String::as_str);
         (label(GROUP_INDEX_LABEL).parse().unwrap_or(0), label(GROUP_NAME_LABEL))
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::{Client, Resource};
+use kube::Client;
 use serde::Serialize;
 use serde_json::Value;
 use towline_api::{
@@ -14,7 +14,7 @@ use towline_api::{
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
     placement::{AddOnPlacementScore, HELD, Placement, PlacementDecision},
 };
-use towline_control::{Failure, Key, Objects, Scope, Step};
+use towline_control::{Failure, Key, Kind};
 use towline_schedule::placement::{Fate, Outcome, Part, Rules, Verdict, name};
 
 use super::{
@@ -24,6 +24,7 @@ use super::{
     inputs::{self, Inputs},
     usage::Usage,
 };
+use crate::Proposal;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExplainError {
@@ -57,92 +58,115 @@ pub struct Reasons {
     pub reason: String,
 }
 
-/// The Placement need not exist. If one of its name does, its decisions count as the present ones.
-/// `more_bindings` count as if they were stored.
 pub async fn explain(
     client: &Client,
     placement: &Placement,
-    more_bindings: &[Key],
+    proposal: &Proposal,
 ) -> Result<Explanation, ExplainError> {
-    let key = Key::of(placement);
-    let (clusters, sets, bindings, pages, scores) = tokio::try_join!(
-        list::<ManagedCluster>(client, ""),
-        list::<ManagedClusterSet>(client, ""),
-        list::<ManagedClusterSetBinding>(client, &key.namespace),
-        list::<PlacementDecision>(client, ""),
-        list::<AddOnPlacementScore>(client, ""),
-    )?;
-    let clusters: Vec<Arc<ManagedCluster>> =
-        clusters.into_values().filter_map(|cluster| serde_json::from_value(cluster).ok()).collect();
-    let is_bound = |set: &str| {
-        let binding = Key::new(&key.namespace, set);
-        bindings.contains_key(&binding) || more_bindings.contains(&binding)
-    };
-    let set_names: BTreeSet<_> = sets.keys().map(|set| set.name.clone()).collect();
-    let bound = sets.into_iter().filter(|(set, _)| is_bound(&set.name));
-    let sets: Vec<ManagedClusterSet> =
-        bound.filter_map(|(_, set)| serde_json::from_value(set).ok()).collect();
-    let mut sheets = HashMap::<String, ScoreSheet>::new();
-    for (key, object) in scores {
-        sheets
-            .entry(key.namespace)
-            .or_default()
-            .extend(inputs::read_scores(object).map(|scores| (key.name, Arc::new(scores))));
-    }
-    let rules =
-        Rules::new(&placement.spec, &Vec::from_iter(&sets)).map_err(ExplainError::Misconfigured)?;
-    let (mut answers, usage) = (Answers::default(), usage(pages));
-    let sheet = |cluster: &str| sheets.get(cluster).cloned().unwrap_or_default();
-    answers
-        .update(&placement.spec, &rules, &clusters, sheet)
+    PlacementFacts::read(client, &Key::of(placement).namespace, proposal)
+        .await?
+        .explain(placement)
         .await
-        .map_err(ExplainError::Misconfigured)?;
-
-    let (selected, is_holding) = (
-        usage.of(&key),
-        placement.status.as_ref().is_some_and(|status| status.conditions.is_true(HELD)),
-    );
-    let scores = sheets.iter().flat_map(|(cluster, sheet)| {
-        sheet.iter().map(move |(resource, scores)| ((&**cluster, &**resource), scores.clone()))
-    });
-    let inputs = Inputs {
-        held: clusters.iter().filter(|_| is_holding).map(|cluster| name(cluster)).collect(),
-        scores: scores.collect(),
-        selected: &selected,
-        usage: &usage,
-        answers: &answers,
-    };
-    let outcome = rules.place(
-        &clusters.iter().map(|cluster| &**cluster).collect::<Vec<_>>(),
-        &inputs,
-        Timestamp::now(),
-    );
-    doubts::check(&placement.spec, &outcome, &selected, &answers, |set| {
-        set_names.contains(set) || is_bound(set)
-    })
-    .map_err(ExplainError::Misconfigured)?;
-    Ok(Explanation {
-        bound_sets: sets.iter().map(|set| Key::of(set).name).collect(),
-        prioritizers: outcome
-            .columns
-            .iter()
-            .map(|column| (column.name.clone(), column.weight))
-            .collect(),
-        clusters: reasons(&outcome, &selected, &answers),
-    })
 }
 
-async fn list<K: Resource<DynamicType = ()>>(
-    client: &Client,
-    namespace: &str,
-) -> Result<BTreeMap<Key, Value>, Failure> {
-    let (objects, mut all) = (Objects::of::<K>(client), BTreeMap::new());
-    let listed = objects
-        .list(&Scope::namespace(namespace), |object| {
-            drop(all.insert(Key::of_json(&object), object))
+/// All that the Placements of a namespace are decided on.
+pub struct PlacementFacts {
+    clusters: Vec<Arc<ManagedCluster>>,
+    sets: BTreeMap<Key, ManagedClusterSet>,
+    bindings: BTreeSet<Key>,
+    sheets: HashMap<String, ScoreSheet>,
+    usage: Usage,
+}
+
+impl PlacementFacts {
+    /// With no namespace, for those of all.
+    pub async fn read(
+        client: &Client,
+        namespace: &str,
+        proposal: &Proposal,
+    ) -> Result<Self, Failure> {
+        let list = async |kind: Kind, namespace| proposal.list(client, &kind, namespace).await;
+        let (clusters, sets, bindings, pages, scores) = tokio::try_join!(
+            list(Kind::of::<ManagedCluster>(), ""),
+            list(Kind::of::<ManagedClusterSet>(), ""),
+            list(Kind::of::<ManagedClusterSetBinding>(), namespace),
+            list(Kind::of::<PlacementDecision>(), ""),
+            list(Kind::of::<AddOnPlacementScore>(), ""),
+        )?;
+        let mut sheets = HashMap::<String, ScoreSheet>::new();
+        for (key, object) in scores {
+            sheets
+                .entry(key.namespace)
+                .or_default()
+                .extend(inputs::read_scores(object).map(|scores| (key.name, Arc::new(scores))));
+        }
+        Ok(Self {
+            clusters: clusters
+                .into_values()
+                .filter_map(|cluster| serde_json::from_value(cluster).ok())
+                .collect(),
+            sets: sets
+                .into_iter()
+                .filter_map(|(key, set)| Some((key, serde_json::from_value(set).ok()?)))
+                .collect(),
+            bindings: bindings.into_keys().collect(),
+            usage: usage(pages),
+            sheets,
         })
-        .await;
-    listed.map(|_| all).step(format_args!("list {}", objects.plural()))
+    }
+
+    /// The clusters in a Placement's stored decisions.
+    pub fn decided(&self, placement: &Key) -> BTreeSet<String> {
+        BTreeSet::clone(&self.usage.of(placement))
+    }
+
+    /// The Placement need not exist. If one of its name does, its decisions count as the present ones.
+    pub async fn explain(&self, placement: &Placement) -> Result<Explanation, ExplainError> {
+        let (key, Self { clusters, sheets, usage, .. }) = (Key::of(placement), self);
+        let is_bound = |set: &str| self.bindings.contains(&Key::new(&key.namespace, set));
+        let sets: Vec<_> =
+            self.sets.iter().filter(|(key, _)| is_bound(&key.name)).map(|(_, set)| set).collect();
+        let rules = Rules::new(&placement.spec, &sets).map_err(ExplainError::Misconfigured)?;
+        let mut answers = Answers::default();
+        let sheet = |cluster: &str| sheets.get(cluster).cloned().unwrap_or_default();
+        answers
+            .update(&placement.spec, &rules, clusters, sheet)
+            .await
+            .map_err(ExplainError::Misconfigured)?;
+
+        let (selected, is_holding) = (
+            usage.of(&key),
+            placement.status.as_ref().is_some_and(|status| status.conditions.is_true(HELD)),
+        );
+        let scores = sheets.iter().flat_map(|(cluster, sheet)| {
+            sheet.iter().map(move |(resource, scores)| ((&**cluster, &**resource), scores.clone()))
+        });
+        let inputs = Inputs {
+            held: clusters.iter().filter(|_| is_holding).map(|cluster| name(cluster)).collect(),
+            scores: scores.collect(),
+            selected: &selected,
+            usage,
+            answers: &answers,
+        };
+        let outcome = rules.place(
+            &clusters.iter().map(|cluster| &**cluster).collect::<Vec<_>>(),
+            &inputs,
+            Timestamp::now(),
+        );
+        doubts::check(&placement.spec, &outcome, &selected, &answers, |set| {
+            self.sets.contains_key(&Key::global(set)) || is_bound(set)
+        })
+        .map_err(ExplainError::Misconfigured)?;
+        Ok(Explanation {
+            bound_sets: sets.iter().map(|set| Key::of(*set).name).collect(),
+            prioritizers: outcome
+                .columns
+                .iter()
+                .map(|column| (column.name.clone(), column.weight))
+                .collect(),
+            clusters: reasons(&outcome, &selected, &answers),
+        })
+    }
 }
 
 fn usage(pages: BTreeMap<Key, Value>) -> Usage {

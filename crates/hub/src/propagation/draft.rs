@@ -227,15 +227,21 @@ impl<'a> Draft<'a> {
             .into_iter()
             .filter(|_| has_old_copies)
             .collect();
-        if spec.propagate_deps && !self.is_frozen && !key.namespace.is_empty() {
-            let id = |(kind, name)| {
-                TemplateId::new(&GroupKind::new("v1", kind), &Key::new(&key.namespace, name))
-            };
-            needed.extend(dependencies::of(self.scene.template).into_iter().map(id));
-        }
+        needed.extend(self.dependencies());
         let metadata = &mut self.binding.metadata;
         marks::set(metadata, "annotations", DEPENDENCIES, marks::list_dependencies(needed.iter()));
         marks::set(metadata, "annotations", MEMORY, Some(json!(self.memory).to_string()));
+    }
+
+    /// What the template, as it is now, takes along.
+    pub(super) fn dependencies(&self) -> Vec<TemplateId> {
+        let namespace = &self.scene.id.namespace;
+        if !self.binding.spec.propagate_deps || self.is_frozen || namespace.is_empty() {
+            return Vec::new();
+        }
+        let id =
+            |(kind, name)| TemplateId::new(&GroupKind::new("v1", kind), &Key::new(namespace, name));
+        dependencies::of(self.scene.template).into_iter().map(id).collect()
     }
 
     pub(super) fn conflict_resolution(&self) -> ConflictResolution {

@@ -26,7 +26,7 @@ use super::{
     id::{GroupKind, TemplateId},
     marks, render,
     scene::{Scene, title},
-    scoped::global_objects,
+    scoped::global_kind,
     works::Work,
 };
 
@@ -63,7 +63,7 @@ async fn reaching<K: Resource<DynamicType = ()> + DeserializeOwned>(
 ) -> Result<Vec<K>, Failure> {
     let step = format!("list {}", K::plural(&()));
     let mut all: Vec<K> =
-        global_objects::<K>(client).list_as(&Scope::default()).await.step(&step)?;
+        global_kind::<K>().objects(client).list_as(&Scope::default()).await.step(&step)?;
     if !namespace.is_empty() {
         all.extend(
             Objects::of::<K>(client).list_as(&Scope::namespace(namespace)).await.step(&step)?,

@@ -4,22 +4,27 @@ use std::sync::Arc;
 
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
-use towline_control::{Cache, Key, Objects, Scope};
+use towline_control::{Cache, Key, Kind, Scope};
 
 pub(super) struct Scoped<K> {
     pub(super) namespaced: Cache<K>,
     pub(super) global: Cache<K>,
 }
 
-pub(super) fn global_objects<K: Resource<DynamicType = ()>>(client: &Client) -> Objects {
-    Objects::new(client, &K::group(&()), &K::version(&()), &format!("cluster{}", K::plural(&())))
+pub fn global_kind<K: Resource<DynamicType = ()>>() -> Kind {
+    let kind = Kind::of::<K>();
+    Kind {
+        name: format!("Cluster{}", kind.name),
+        plural: format!("cluster{}", kind.plural),
+        ..kind
+    }
 }
 
 impl<K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync + 'static>
     Scoped<K>
 {
     pub(super) fn watch(client: &Client) -> Self {
-        let global = Cache::start(global_objects::<K>(client), Scope::default(), |object| {
+        let global = Cache::start(global_kind::<K>().objects(client), Scope::default(), |object| {
             serde_json::from_value(object).ok()
         });
         Self { namespaced: Cache::of(client, Scope::default()), global }

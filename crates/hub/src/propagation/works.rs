@@ -16,7 +16,7 @@ use towline_control::{Cache, Indexed, Key, Objects, Quiet, Scope, json};
 
 use super::id::TemplateId;
 
-const LABEL: &str = "towline.dev/propagated";
+pub(super) const LABEL: &str = "towline.dev/propagated";
 const NOTE: &str = "towline.dev/propagation";
 const MAX_CAUSE_CHARS: usize = 400;
 const MAX_ANSWER_CHARS: usize = 1024;

@@ -50,11 +50,12 @@ impl<'a> Liveness<'a> {
             Cache::start(Objects::of::<Lease>(client), scope, |lease| Some(renew_time(&lease)));
         let beats = Arc::<Mutex<HashMap<_, _>>>::default();
         let (record, health) = (beats.clone(), leases.health());
-        leases.on_change(move |key, _, new| match new {
+        leases.on_change(move |key, old, new| match new {
             None => drop(lock(&record).remove(&key.namespace)),
             Some(time) => {
                 let is_live = matches!(*health.borrow(), Health::Live { .. });
-                let time = time.parse().ok().filter(|_| is_live);
+                // A new lease bears our own time, which says nothing of the cluster's.
+                let time = time.parse().ok().filter(|_| is_live && old.is_some());
                 let skew = time.map(|time| Timestamp::now().duration_since(time).unsigned_abs());
                 lock(&record).insert(key.namespace.clone(), Beat { seen: Instant::now(), skew });
             }

@@ -5,6 +5,7 @@ mod access;
 mod addons;
 pub(crate) mod admission;
 mod approval;
+mod census;
 pub(crate) mod holder;
 mod kept;
 mod liveness;
@@ -40,6 +41,7 @@ pub(crate) async fn run(fleet: &Fleet, options: &Options) -> Infallible {
     let marks = Marks { clusters: &clusters, addons: &addons, holders: &approval.holders };
     let sets = Sets::new(fleet);
     tokio::join!(clusters.synced(), addons.synced(), approval.synced());
+    census::keep(&clusters);
     fleet.note_started();
     tokio::select! {
         never = approval.run() => never,

@@ -10,7 +10,7 @@ mod history;
 mod plan;
 mod status;
 mod targets;
-mod works;
+pub(crate) mod works;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -167,7 +167,7 @@ impl Rollouts<'_> {
             );
             return Ok(None);
         }
-        let template = json::digest(&json!(replica_set.spec.manifest_work_template));
+        let template = template_digest(replica_set);
         let revision = self.history.record(replica_set, &template).await?;
         let is_proven = self.history.is_proven(&revision);
         let targets = match targets::of(self.fleet, replica_set) {
@@ -274,4 +274,9 @@ impl Rollouts<'_> {
         }
         Ok(Next::Idle)
     }
+}
+
+/// What a work's note says once it has the present template.
+pub fn template_digest(replica_set: &ManifestWorkReplicaSet) -> String {
+    json::digest(&json!(replica_set.spec.manifest_work_template))
 }

@@ -34,6 +34,12 @@ pub(super) struct Note {
 }
 
 impl Note {
+    fn of(work: &Value) -> Self {
+        json::annotation(work, NOTE)
+            .and_then(|note| serde_json::from_str(note).ok())
+            .unwrap_or_default()
+    }
+
     pub(super) fn new(template: &str, now: Timestamp) -> Self {
         Self {
             template: template.to_owned(),
@@ -81,10 +87,8 @@ impl Work {
             |type_| conditions.iter().any(|c| c["type"] == type_ && c["status"] == "True");
         Some(Self {
             flags: [APPLIED, AVAILABLE, PROGRESSING, DEGRADED].map(is_true),
-            report: report(&work),
-            note: json::annotation(&work, NOTE)
-                .and_then(|note| serde_json::from_str(note).ok())
-                .unwrap_or_default(),
+            report: work_report(&work),
+            note: Note::of(&work),
             generation: work["metadata"]["generation"].as_i64()?,
             is_terminating: json::is_terminating(&work),
             labels: serde_json::from_value(work["metadata"]["labels"].take()).ok()?,
@@ -97,7 +101,7 @@ impl Work {
 }
 
 /// Only what is said of the present generation counts.
-fn report(work: &Value) -> Report {
+pub fn work_report(work: &Value) -> Report {
     let generation = &work["metadata"]["generation"];
     let is_current = |c: &&Value| {
         c["observedGeneration"] == *generation
@@ -159,6 +163,11 @@ fn report(work: &Value) -> Report {
             since: [applied, progressing].into_iter().filter_map(since).max(),
         },
     }
+}
+
+/// The digest of the template that it was given.
+pub fn template_of_work(work: &Value) -> String {
+    Note::of(work).template
 }
 
 pub(super) fn replica_set_of(_: &Key, work: &Work) -> Key {
@@ -251,7 +260,7 @@ mod tests {
         );
         let conditions: Vec<_> = conditions.iter().map(|(type_, status, at)| json!({"type": type_, "status": status, "observedGeneration": at})).collect();
         let work = json!({"metadata": {"generation": 2}, "spec": {"manifestConfigs": rules}, "status": {"conditions": conditions}});
-        format!("{:?}", report(&work)).split(' ').next().unwrap().to_owned()
+        format!("{:?}", work_report(&work)).split(' ').next().unwrap().to_owned()
     }
 
     #[test]
@@ -262,7 +271,7 @@ mod tests {
             ["False", "True"].map(|status| json!({"conditions": [stating(DEGRADED, status)]}));
         let status = json!({"conditions": [stating(APPLIED, "True"), stating(DEGRADED, "False")], "resourceStatus": {"manifests": manifests}});
         assert!(matches!(
-            report(&json!({"metadata": {"generation": 1}, "status": status})),
+            work_report(&json!({"metadata": {"generation": 1}, "status": status})),
             Report::Degraded { .. }
         ));
     }

@@ -106,6 +106,8 @@ impl Pass<'_> {
         plot.revise(seen, &store.0.clone().into_secret(&key)).await?;
         lock(&self.operator.memories).entry(self.owner.clone()).or_default().store =
             Some((self.host.route.server.clone(), store.clone()));
+        lock(&self.operator.memories).entry(self.owner.clone()).or_default().expiry =
+            Some(outlook.expiry);
         let message = format!(
             "The next certificate runs out at {:.0}. The next renewal is at {:.0}.",
             outlook.expiry, outlook.renewal

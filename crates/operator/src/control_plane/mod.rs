@@ -69,6 +69,8 @@ pub(crate) struct Memory {
     /// With its host, to put it back if someone deletes it.
     store: Option<(ServerUrl, Store)>,
     groundwork: Option<Instant>,
+    /// Of its first certificate to run out.
+    pub(crate) expiry: Option<jiff::Timestamp>,
 }
 
 struct Host {

@@ -1,7 +1,9 @@
 //! A hub with clusters that are only objects: ours, and OCM's registration, placement and work
 //! controllers. Each has a new API server, and an account that may do anything.
 
-use towline_sandbox::{Process, Program};
+use std::time::Instant;
+
+use towline_sandbox::{Process, Program, free_port};
 
 use crate::{meter::*, support::*};
 
@@ -102,6 +104,25 @@ async fn measure(side: &str, size: usize) -> Figures {
         let before = plane.writes_of(USER).len();
         hub = start(side, &plane, &kubeconfig).await;
         figures.note_restart(&hub, || plane.writes_of(USER).len(), before).await;
+        look(&plane, &mut figures).await;
     }
     figures
+}
+
+/// What a person waits for, with that many clusters and works.
+async fn look(plane: &Plane, figures: &mut Figures) {
+    let started = Instant::now();
+    plane.towline(&["status"]).await.ok();
+    figures.note("towline status, ms", median(vec![started.elapsed()]));
+    let port = free_port(None).unwrap();
+    let ui = Program::new("ui", TOWLINE, &plane.folder).args(["ui"]).flag("port", port.to_string());
+    let ui = world().group.start(ui.flag("kubeconfig", &plane.kubeconfig)).unwrap();
+    let log = until("its address", async || ui.log(), |log| log.ends_with("/\n")).await;
+    let (path, mut times) = (log.split_once(&format!(":{port}")).unwrap().1.trim(), Vec::new());
+    for _ in 0..20 {
+        let started = Instant::now();
+        assert_says(http_get(port, "localhost", path).await, "?cluster=c0");
+        times.push(started.elapsed());
+    }
+    figures.note("the dashboard's first page is served, ms", median(times));
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use towline_api::placement::Placement;
 use towline_connect::Access;
 use towline_control::{Key, Objects, Step, json};
-use towline_hub::{Explanation, Reasons};
+use towline_hub::{Explanation, Proposal, Reasons};
 
 use crate::{
     documents, flags,
@@ -17,9 +17,6 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  towline explain placement web -n apps\n  towline explain deployment/nginx\n  towline explain -f placement.yaml"
-)]
 pub(crate) struct Args {
     /// A Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
     #[arg(value_name = "KIND NAME", num_args = 0..=2, required_unless_present = "filename")]
@@ -51,17 +48,16 @@ impl Args {
         }
         let objects =
             self.filename.as_deref().map(documents::read).transpose()?.unwrap_or_default();
-        let place = |object: &Value| {
-            Key::new(
-                object["metadata"]["namespace"].as_str().unwrap_or(namespace),
-                json::metadata(object, "name"),
-            )
-        };
-        let bindings: Vec<_> = objects
-            .iter()
-            .filter(|object| object["kind"] == "ManagedClusterSetBinding")
-            .map(place)
-            .collect();
+        let mut bindings = Proposal(
+            objects
+                .iter()
+                .filter(|object| object["kind"] == "ManagedClusterSetBinding")
+                .cloned()
+                .collect(),
+        );
+        for binding in &mut bindings.0 {
+            json::map_at(binding, &["metadata"]).entry("namespace").or_insert(namespace.into());
+        }
         let placements = match &self.filename {
             Some(path) => previewed(client, objects, namespace, name)
                 .await

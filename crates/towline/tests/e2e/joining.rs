@@ -248,7 +248,10 @@ async fn the_status_follows_nodes_claims_properties_and_the_api_server() {
         .map(|(n, v)| json!({"name": n, "value": v}));
     let expected = json!([{"cpu": "4", "memory": "3Gi"}, {"cpu": "1900m"}, claims]);
     let reported = |c: &Value| {
-        json!([c["status"]["capacity"], c["status"]["allocatable"], c["status"]["clusterClaims"]])
+        let claims = items(&c["status"]["clusterClaims"]).iter();
+        let claims: Vec<_> =
+            claims.filter(|claim| !text(&claim["name"]).starts_with("towline.dev/")).collect();
+        json!([c["status"]["capacity"], c["status"]["allocatable"], claims])
     };
     cluster.hub.until(CLUSTER, "reported", |c| reported(c) == expected).await;
 

@@ -17,6 +17,7 @@ mod executors;
 mod faults;
 mod feedback;
 mod identity;
+mod inspecting;
 mod installing;
 mod joining;
 mod klusterlets;

@@ -14,7 +14,10 @@ use towline_control::lock;
 use towline_pki::Authority;
 use towline_sandbox::{Process, Program, free_port};
 
-use crate::support::*;
+use crate::{
+    inspecting::doctor::{diagnosis, doctor},
+    support::*,
+};
 
 /// Real proxies dial from here, which tells their connections from direct ones.
 const PROXY_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
@@ -70,7 +73,16 @@ async fn joins_through(name: &str, proxy_url: String, proxy_ca: &str) {
     );
 }
 
-async fn through_squid(has_login: bool) {
+struct Squid {
+    http: u16,
+    https: u16,
+    authority: Authority,
+    _process: Process,
+    _folder: tempfile::TempDir,
+}
+
+/// `rules` is given the path of its CA's certificate and key, and returns what follows `http_port ADDRESS`.
+async fn squid(name: &str, rules: impl FnOnce(&str) -> String) -> Squid {
     // Squid drops root, and must still read its files.
     let folder = tempfile::Builder::new()
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))
@@ -87,26 +99,29 @@ async fn through_squid(has_login: bool) {
         file("tls.pem", &(issued.certificate + &issued.key)),
         file("users", &format!("ada:{hash}")),
     );
+    let rules =
+        rules(&file("ca.pem", &format!("{}{}", authority.own().certificate, authority.own().key)));
     let config = format!(
-        "http_port 127.0.0.1:{http}\nhttps_port 127.0.0.1:{https} tls-cert={pem}\ntcp_outgoing_address {PROXY_SOURCE}\n\
-         auth_param basic program /usr/lib/squid/basic_ncsa_auth {users}\nacl known proxy_auth REQUIRED\nhttp_access allow {}\n\
+        "auth_param basic program /usr/lib/squid/basic_ncsa_auth {users}\nacl known proxy_auth REQUIRED\n\
+         http_port 127.0.0.1:{http} {rules}\nhttps_port 127.0.0.1:{https} tls-cert={pem}\ntcp_outgoing_address {PROXY_SOURCE}\n\
          visible_hostname localhost\ndns_nameservers 127.0.0.1\npid_filename none\naccess_log none\ncache_log /dev/null\n\
-         cache deny all\nnetdb_filename none\npinger_enable off\nmax_filedescriptors 1024\n",
-        if has_login { "known" } else { "all" }
+         cache deny all\nnetdb_filename none\npinger_enable off\nmax_filedescriptors 1024\n"
     );
-    let squid = Program::new(&format!("squid-{has_login}"), "squid", &world().folder);
-    let _squid = listening(
-        squid.args([
-            "-N",
-            "-d1",
-            "-n",
-            &format!("towline{http}"),
-            "-f",
-            &file("squid.conf", &config),
-        ]),
-        https,
-    )
-    .await;
+    let squid = Program::new(name, "squid", &world().folder).args([
+        "-N",
+        "-d1",
+        "-n",
+        &format!("towline{http}"),
+        "-f",
+        &file("squid.conf", &config),
+    ]);
+    Squid { _process: listening(squid, https).await, http, https, authority, _folder: folder }
+}
+
+async fn through_squid(has_login: bool) {
+    let rules =
+        |_: &str| format!("\nhttp_access allow {}", if has_login { "known" } else { "all" });
+    let Squid { http, https, authority, .. } = &squid(&format!("squid-{has_login}"), rules).await;
     let login = if has_login { "ada:p%40ss:word@" } else { "" };
     for (scheme, port) in [("http", http), ("https", https)] {
         joins_through(
@@ -122,6 +137,59 @@ async fn through_squid(has_login: bool) {
 #[ignore = "needs the packages squid-openssl and openssl"]
 async fn squid_over_http_and_https() {
     tokio::join!(through_squid(false), through_squid(true));
+}
+
+#[tokio::test]
+#[ignore = "needs the packages squid-openssl and openssl"]
+async fn doctor_tells_squids_refusals_and_its_interception_apart() {
+    let (strict, prying) = tokio::join!(
+        squid("squid-strict", |_| {
+            "\nhttp_access deny !known\nacl SSL_ports port 443\nhttp_access deny CONNECT !SSL_ports"
+                .into()
+        }),
+        squid("squid-prying", |ca| {
+            format!(
+                "ssl-bump tls-cert={ca}\nsslcrtd_program /usr/lib/squid/security_file_certgen\nssl_bump bump all\nsslproxy_cert_error allow all\nhttp_access allow all"
+            )
+        }),
+    );
+    let access = &member().access;
+    let with_its_ca = Some(
+        [access.route.ca.clone().unwrap(), prying.authority.own().certificate.clone().into()]
+            .concat(),
+    );
+    for (proxy, ca, words) in [
+        (
+            format!("http://ada:hunter2@127.0.0.1:{}", strict.http),
+            &access.route.ca,
+            "rejected the user and password",
+        ),
+        (
+            format!("http://ada:p%40ss:word@127.0.0.1:{}", strict.http),
+            &access.route.ca,
+            "Squid allows only 443",
+        ),
+        (format!("https://127.0.0.1:{}", strict.https), &access.route.ca, "Append the proxy's CA"),
+        (
+            format!("http://127.0.0.1:{}", prying.http),
+            &access.route.ca,
+            "seems to intercept TLS: the certificate is issued by CN=squid",
+        ),
+        (
+            format!("http://127.0.0.1:{}", prying.http),
+            &with_its_ca,
+            "our certificate never reaches the API server",
+        ),
+    ] {
+        let route = Route {
+            proxy: proxy.parse().ok(),
+            server: format!("https://localhost:{}", member().address().port()).parse().unwrap(),
+            ca: ca.clone(),
+            proxy_ca: ca.clone(),
+            ..access.route.clone()
+        };
+        assert_says(diagnosis(&doctor("by-squid", &route, &access.credentials).await), words);
+    }
 }
 
 #[tokio::test]

@@ -1,4 +1,5 @@
 mod api;
+mod browser;
 mod cluster;
 mod karmada;
 mod manifests;
@@ -12,6 +13,7 @@ mod world;
 pub(crate) use std::time::Duration;
 
 pub(crate) use api::*;
+pub(crate) use browser::*;
 pub(crate) use cluster::*;
 pub(crate) use karmada::*;
 pub(crate) use manifests::*;

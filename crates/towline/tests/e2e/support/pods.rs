@@ -22,16 +22,20 @@ pub(crate) struct Pod {
     port: u16,
 }
 
+/// The whole answer, or nothing while the port is closed.
+pub(crate) async fn http_get(port: u16, host: &str, path: &str) -> String {
+    let mut answer = String::new();
+    if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", port)).await {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
+        let _ = stream.write_all(request.as_bytes()).await;
+        let _ = stream.read_to_string(&mut answer).await;
+    }
+    answer
+}
+
 impl Pod {
-    /// The whole answer, or nothing while the port is closed.
     pub(crate) async fn fetch(&self, path: &str) -> String {
-        let mut answer = String::new();
-        if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.port)).await {
-            let request = format!("GET {path} HTTP/1.1\r\nHost: pod\r\n\r\n");
-            let _ = stream.write_all(request.as_bytes()).await;
-            let _ = stream.read_to_string(&mut answer).await;
-        }
-        answer
+        http_get(self.port, "pod", path).await
     }
 
     pub(crate) async fn until_says(&self, path: &str, part: &str) {

@@ -33,7 +33,8 @@ pub(super) struct Outcome {
     pub(super) dials: usize,
     /// By the back-off's own terms, so on any machine.
     pub(super) dials_allowed: usize,
-    pub(super) busiest_second: usize,
+    /// From the start, and from where recovery counts.
+    pub(super) busiest_seconds: [usize; 2],
 }
 
 impl Swarm {
@@ -50,7 +51,15 @@ impl Swarm {
         };
         Outcome {
             dials_allowed: self.terms.agents * (10 + started.elapsed().as_secs() as usize / 2),
-            busiest_second: dials.iter().enumerate().map(in_second_from).max().unwrap_or(0),
+            busiest_seconds: [started, ended].map(|from| {
+                dials
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, time)| **time >= from)
+                    .map(in_second_from)
+                    .max()
+                    .unwrap_or(0)
+            }),
             dials: dials.len(),
             recovery,
         }

@@ -82,8 +82,8 @@ pub(crate) async fn run(terms: Terms) {
         let outcome = swarm.suffer(fault).await;
         let opened = swarm.proxy.tunnels() - tunnels;
         report(format_args!(
-            "{name}: converged {:.1?} after it; {opened} new tunnels; at most {} dials a second",
-            outcome.recovery, outcome.busiest_second
+            "{name}: converged {:.1?} after it; {opened} new tunnels; at most {} dials a second, and {} in recovery",
+            outcome.recovery, outcome.busiest_seconds[0], outcome.busiest_seconds[1]
         ));
         assert!(
             swarm.identities().await == before,

@@ -1,0 +1,100 @@
+//! Kubernetes Events, in the cluster's namespace on the hub. They are for people, so nothing waits
+//! for one, and one that cannot be written is dropped.
+
+use std::{sync::Mutex, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::{core::v1::ObjectReference, events::v1::Event};
+use kube::{Client, Resource};
+use serde_json::json;
+use tokio::time::Instant;
+use towline_api::{abridge, cluster::ManagedCluster, work::ManifestWork};
+use towline_control::{Objects, lock};
+
+/// The server takes 1,024 bytes.
+const MAX_NOTE_CHARS: usize = 250;
+const REPAIR_BURST: u32 = 25;
+const BETWEEN_REPAIRS: Duration = Duration::from_secs(60);
+
+pub(crate) struct Events {
+    objects: Objects,
+    cluster: String,
+    repairs: Mutex<Allowance>,
+}
+
+impl Events {
+    pub(crate) fn new(hub: &Client, cluster: &str) -> Self {
+        Self {
+            objects: Objects::of::<Event>(hub),
+            cluster: cluster.to_owned(),
+            repairs: Mutex::new(Allowance { spent_until: Instant::now() }),
+        }
+    }
+
+    pub(crate) fn joined(&self, cluster: &ManagedCluster, note: &str) {
+        self.record(cluster.object_ref(&()), "Join", "Joined", note);
+    }
+
+    pub(crate) fn route_changed(&self, cluster: &ManagedCluster, note: &str) {
+        self.record(cluster.object_ref(&()), "Connect", "RouteChanged", note);
+    }
+
+    /// A fight over an object must not fill the hub's etcd.
+    pub(crate) fn repaired(&self, work: &ManifestWork, note: &str) {
+        if lock(&self.repairs).take(Instant::now()) {
+            self.record(work.object_ref(&()), "Apply", "DriftRepaired", note);
+        }
+    }
+
+    fn record(&self, mut subject: ObjectReference, action: &str, reason: &str, note: &str) {
+        // The server wants the Event's own, even for a ManagedCluster. OCM does the same.
+        subject.namespace = Some(self.cluster.clone());
+        let event = json!({
+            "metadata": { "namespace": self.cluster, "generateName": "towline-agent-" },
+            "eventTime": format!("{:.6}", Timestamp::now()),
+            "reportingController": "towline.dev/agent",
+            "reportingInstance": self.cluster,
+            "regarding": subject,
+            "type": "Normal",
+            "action": action,
+            "reason": reason,
+            "note": abridge(note, MAX_NOTE_CHARS),
+        });
+        let objects = self.objects.clone();
+        tokio::spawn(async move {
+            if let Err(error) = objects.create(&event).await {
+                tracing::debug!("cannot record an Event: {error}");
+            }
+        });
+    }
+}
+
+struct Allowance {
+    spent_until: Instant,
+}
+
+impl Allowance {
+    fn take(&mut self, now: Instant) -> bool {
+        let until = self.spent_until.max(now) + BETWEEN_REPAIRS;
+        let is_allowed = until <= now + BETWEEN_REPAIRS * REPAIR_BURST;
+        if is_allowed {
+            self.spent_until = until;
+        }
+        is_allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_burst_one_repair_a_minute_is_recorded() {
+        let now = Instant::now();
+        let mut allowance = Allowance { spent_until: now };
+        let mut taken = |at| (0..100).filter(|_| allowance.take(at)).count();
+        assert_eq!(taken(now), 25);
+        assert_eq!(taken(now + Duration::from_secs(130)), 2);
+        assert_eq!(taken(now + Duration::from_secs(86_400)), 25);
+    }
+}

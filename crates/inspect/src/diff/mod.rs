@@ -1,0 +1,95 @@
+//! What applying some objects to the hub would do to the clusters. The hub's server checks them in
+//! a dry run, and the controllers' own decisions do the rest.
+//!
+//! ```text
+//! objects ─► edits ─► works, rollouts, propagation ─► shifts of works ─► changes of objects
+//! ```
+
+mod changes;
+mod edit;
+mod rollouts;
+mod text;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use kube::Client;
+use serde::Serialize;
+use serde_json::Value;
+use towline_api::work::ManifestWork;
+use towline_control::{Failure, Key, Kind};
+use towline_hub::{Forecast, Proposal, Shift};
+
+pub use self::changes::{Action, Change};
+
+#[derive(Serialize)]
+pub struct Difference {
+    /// The objects on the hub itself that would be made or changed.
+    pub hub: Vec<HubChange>,
+    pub placements: Vec<Reselection>,
+    /// Removals first.
+    pub clusters: Vec<Change>,
+    pub notes: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HubChange {
+    pub object: String,
+    pub is_new: bool,
+    /// Without manifests, which are shown by cluster.
+    pub diff: String,
+}
+
+#[derive(Serialize)]
+pub struct Reselection {
+    pub placement: String,
+    pub gains: Vec<String>,
+    pub loses: Vec<String>,
+}
+
+impl Difference {
+    pub fn is_empty(&self) -> bool {
+        self.hub.is_empty() && self.clusters.is_empty() && self.placements.is_empty()
+    }
+}
+
+/// `namespace` is for objects that need one and name none.
+pub async fn of(
+    client: &Client,
+    objects: Vec<Value>,
+    namespace: &str,
+) -> Result<Difference, Failure> {
+    let mut forecast = Forecast::default();
+    let edits = edit::rehearse(client, objects, namespace, &mut forecast.notes).await?;
+    let proposal = Proposal(edits.iter().map(|edit| edit.proposed.clone()).collect());
+    for edit in edits.iter().filter(|edit| Kind::of::<ManifestWork>().is_that_of(&edit.proposed)) {
+        let spec = |work: &Value| serde_json::from_value(work["spec"].clone()).ok().map(Arc::new);
+        let (cluster, before) =
+            (Key::of_json(&edit.proposed).namespace, edit.stored.as_ref().and_then(spec));
+        forecast.shifts.push(Shift { cluster, before, after: spec(&edit.proposed) });
+    }
+    let placements = rollouts::foresee(client, &proposal, &mut forecast).await?;
+    let propagated = towline_hub::preview_propagation(client, &proposal).await?;
+    forecast.shifts.extend(propagated.shifts);
+    forecast.notes.extend(propagated.notes);
+    let hub_change = |edit: &edit::Edit| HubChange {
+        object: text::title(&edit.proposed),
+        is_new: edit.stored.is_none(),
+        diff: edit
+            .stored
+            .as_ref()
+            .map(|stored| {
+                text::diff(
+                    &edit::without_manifests(stored),
+                    &edit::without_manifests(&edit.proposed),
+                )
+            })
+            .unwrap_or_default(),
+    };
+    Ok(Difference {
+        hub: edits.iter().map(hub_change).collect(),
+        placements,
+        clusters: changes::of(&forecast.shifts),
+        notes: forecast.notes,
+    })
+}

@@ -1,0 +1,8 @@
+//! What people look at to find what is wrong. This crate stores nothing on any server, and knows
+//! nothing of terminals.
+
+pub mod diff;
+pub mod doctor;
+pub mod overview;
+pub mod ui;
+pub mod words;

@@ -1,0 +1,170 @@
+//! The watches behind an overview.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Client;
+use serde_json::Value;
+use towline_api::{
+    Condition,
+    binding::{ResourceBinding, SCHEDULED},
+    cluster::ManagedCluster,
+    names::CLUSTER_LEASE,
+    placement::{Placement, PlacementDecision},
+    replica_set::ManifestWorkReplicaSet,
+    work::ManifestWork,
+};
+use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step, json};
+use towline_hub::Page;
+
+use super::{Overview, work::Reported};
+
+pub struct Fleet {
+    clusters: Cache<ManagedCluster>,
+    heartbeats: Cache<Option<Timestamp>>,
+    works: Cache<Reported>,
+    rollouts: Cache<ManifestWorkReplicaSet>,
+    placements: Cache<Placement>,
+    pages: Cache<Page>,
+    bindings: [Cache<Option<Condition>>; 2],
+    /// Why some kinds are left out.
+    unread: Vec<String>,
+    lost_at: Cell<Option<Timestamp>>,
+}
+
+#[derive(Default)]
+pub(super) struct Facts {
+    pub(super) clusters: Vec<Arc<ManagedCluster>>,
+    pub(super) heartbeats: HashMap<String, Timestamp>,
+    /// By cluster.
+    pub(super) works: HashMap<String, Vec<Arc<Reported>>>,
+    pub(super) rollouts: Vec<Arc<ManifestWorkReplicaSet>>,
+    pub(super) placements: Vec<Arc<Placement>>,
+    /// By Placement.
+    pub(super) pages: BTreeMap<Key, Vec<Arc<Page>>>,
+    pub(super) unscheduled: Vec<(Key, Condition)>,
+    pub(super) unread: Vec<String>,
+}
+
+impl Fleet {
+    /// Only the clusters must be readable. The overview names any other kind that isn't.
+    pub async fn watch(client: &Client) -> Result<Self, Failure> {
+        let all = Scope::default;
+        let leases = Scope { with_managers: true, ..Scope::named(&Key::global(CLUSTER_LEASE)) };
+        let bindings = [
+            Objects::of::<ResourceBinding>(client),
+            towline_hub::global_kind::<ResourceBinding>().objects(client),
+        ];
+        let mut fleet = Self {
+            clusters: Cache::of(client, all()),
+            heartbeats: Cache::start(Objects::of::<Lease>(client), leases, |lease| {
+                Some(last_renewal(&lease))
+            }),
+            works: Cache::start(Objects::of::<ManifestWork>(client), all(), Reported::read),
+            rollouts: Cache::of(client, all()),
+            placements: Cache::of(client, all()),
+            pages: Cache::start(Objects::of::<PlacementDecision>(client), all(), Page::read),
+            bindings: bindings
+                .map(|objects| Cache::start(objects, all(), |binding| Some(refusal(binding)))),
+            unread: Vec::new(),
+            lost_at: Cell::new(None),
+        };
+        if !fleet.clusters.is_current().await
+            && let Health::Failing(error) = fleet.clusters.health().borrow().clone()
+        {
+            return Err(error).step("watch the clusters");
+        }
+        let unread = tokio::join!(
+            settle(&fleet.heartbeats),
+            settle(&fleet.works),
+            settle(&fleet.rollouts),
+            settle(&fleet.placements),
+            settle(&fleet.pages),
+            settle(&fleet.bindings[0]),
+            settle(&fleet.bindings[1]),
+        );
+        fleet.unread = <[_; 7]>::from(unread).into_iter().flatten().collect();
+        Ok(fleet)
+    }
+
+    /// Notes when the hub is lost, so that its clusters don't seem to fall silent.
+    pub(crate) async fn follow(&self) -> Infallible {
+        let mut health = self.clusters.health();
+        while health.changed().await.is_ok() {
+            let is_lost = self.clusters.live_since().is_none();
+            self.lost_at.set(is_lost.then(|| self.lost_at.get().unwrap_or_else(Timestamp::now)));
+        }
+        std::future::pending().await
+    }
+
+    /// Since when, and why.
+    pub(crate) fn loss(&self) -> Option<(Timestamp, String)> {
+        match &*self.clusters.health().borrow() {
+            Health::Failing(error) => Some((self.lost_at.get()?, error.to_string())),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn placement(&self, key: &Key) -> Option<Arc<Placement>> {
+        self.placements.get(key)
+    }
+
+    pub fn overview(&self) -> Overview {
+        let mut facts = Facts {
+            clusters: self.clusters.values(),
+            rollouts: self.rollouts.values(),
+            placements: self.placements.values(),
+            unread: self.unread.clone(),
+            ..Facts::default()
+        };
+        // A watch that is behind the others would show heartbeats that have only seemed to stop.
+        if self.heartbeats.live_since().is_some() || self.lost_at.get().is_some() {
+            self.heartbeats.each(|key, time| {
+                facts.heartbeats.extend(time.map(|time| (key.namespace.clone(), time)))
+            });
+        }
+        for (key, work) in self.works.all() {
+            facts.works.entry(key.namespace).or_default().push(work);
+        }
+        for (key, page) in self.pages.all() {
+            facts.pages.entry(Key::new(&key.namespace, &page.placement)).or_default().push(page);
+        }
+        for cache in &self.bindings {
+            cache.each(|key, refusal| {
+                facts.unscheduled.extend(refusal.clone().map(|refusal| (key.clone(), refusal)))
+            });
+        }
+        Overview::of(&facts, self.lost_at.get().unwrap_or_else(Timestamp::now))
+    }
+}
+
+/// Waits for the first list. Gives up on a kind that the hub lacks or refuses, and says why.
+async fn settle<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Option<String> {
+    cache.is_current().await;
+    let Health::Failing(error) = cache.health().borrow().clone() else { return None };
+    cache.suspend(true);
+    (!error.is_not_found())
+        .then(|| format!("Its {} are left out: {error}", cache.objects().plural()))
+}
+
+/// By the server's clock where it has noted the write, since `renewTime` is by the cluster's.
+fn last_renewal(lease: &Value) -> Option<Timestamp> {
+    let time = |value: &Value| value.as_str()?.parse().ok();
+    let writes = json::items(&lease["metadata"]["managedFields"]).iter();
+    let renewals = writes.filter(|write| !write["fieldsV1"]["f:spec"]["f:renewTime"].is_null());
+    renewals.filter_map(|write| time(&write["time"])).max().or(time(&lease["spec"]["renewTime"]))
+}
+
+fn refusal(binding: Value) -> Option<Condition> {
+    let mut conditions = json::items(&binding["status"]["conditions"]).iter();
+    serde_json::from_value(
+        conditions.find(|c| c["type"] == SCHEDULED && c["status"] == "False")?.clone(),
+    )
+    .ok()
+}

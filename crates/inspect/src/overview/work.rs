@@ -1,0 +1,129 @@
+//! How one work stands. Nothing of its manifests is kept but their names.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use towline_api::{
+    Conditions, abridge,
+    replica_set::REPLICA_SET_LABEL,
+    work_status::{AVAILABLE, COMPLETE, DELETING},
+};
+use towline_control::{Key, json};
+use towline_schedule::rollout::Report;
+
+use super::Tone;
+use crate::words::some_of;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum WorkState {
+    Failed,
+    /// Its cluster is not reporting, so what it last said may no longer hold.
+    Stale,
+    Deleting,
+    Progressing,
+    /// In a rollout: the cluster's turn has not come.
+    Waiting,
+    Healthy,
+}
+
+impl WorkState {
+    pub fn tone(self) -> Tone {
+        match self {
+            Self::Failed => Tone::Bad,
+            Self::Stale => Tone::Warning,
+            Self::Deleting | Self::Progressing => Tone::Busy,
+            Self::Waiting => Tone::Quiet,
+            Self::Healthy => Tone::Good,
+        }
+    }
+}
+
+pub struct Work {
+    pub state: WorkState,
+    pub reported: Arc<Reported>,
+}
+
+impl Work {
+    pub(super) fn of(reported: &Arc<Reported>, is_cluster_reporting: bool) -> Self {
+        let state = if is_cluster_reporting { reported.state } else { WorkState::Stale };
+        Self { state, reported: reported.clone() }
+    }
+}
+
+/// What its agent last said.
+#[derive(Debug, PartialEq)]
+pub struct Reported {
+    pub name: String,
+    pub state: WorkState,
+    pub since: Option<Timestamp>,
+    pub note: String,
+    pub objects: String,
+    /// Its replica set, and the digest of the template that it has.
+    pub rollout: Option<(Key, String)>,
+}
+
+impl Reported {
+    pub(super) fn read(work: Value) -> Option<Self> {
+        let conditions: Conditions =
+            serde_json::from_value(work["status"]["conditions"].clone()).unwrap_or_default();
+        let time = |field| json::metadata(&work, field).parse().ok();
+        let message = |type_| {
+            conditions.get(type_).map(|condition| condition.message.clone()).unwrap_or_default()
+        };
+        let missing = conditions
+            .get(AVAILABLE)
+            .filter(|c| c.status == false.into() && !conditions.is_true(COMPLETE));
+        let (state, since, note) = match towline_hub::work_report(&work) {
+            _ if json::is_terminating(&work) => {
+                (WorkState::Deleting, time("deletionTimestamp"), message(DELETING))
+            }
+            Report::Silent => {
+                let since =
+                    time("creationTimestamp").filter(|_| work["metadata"]["generation"] == 1);
+                (
+                    WorkState::Progressing,
+                    since,
+                    "The agent has not reported on this version.".into(),
+                )
+            }
+            Report::NotApplied { since, why } | Report::Degraded { since, why } => {
+                (WorkState::Failed, since, why)
+            }
+            Report::Progressing { .. } if let Some(missing) = missing => (
+                WorkState::Failed,
+                missing.last_transition_time.timestamp(),
+                missing.message.clone(),
+            ),
+            Report::Progressing { since } if !conditions.is_true(COMPLETE) => {
+                (WorkState::Progressing, since, String::new())
+            }
+            Report::Progressing { since } | Report::Healthy { since } => {
+                let warning =
+                    conditions.iter().find(|condition| condition.type_.starts_with("towline.dev/"));
+                (
+                    WorkState::Healthy,
+                    since,
+                    warning.map(|condition| condition.message.clone()).unwrap_or_default(),
+                )
+            }
+        };
+        let title = |manifest: &Value| {
+            format!("{} {}", manifest["kind"].as_str().unwrap_or_default(), Key::of_json(manifest))
+        };
+        let objects: Vec<_> =
+            json::items(&work["spec"]["workload"]["manifests"]).iter().map(title).collect();
+        let owner = json::label(&work, REPLICA_SET_LABEL).and_then(|label| label.split_once('.'));
+        Some(Self {
+            name: json::metadata(&work, "name").to_owned(),
+            note: abridge(&note, 400),
+            objects: abridge(&some_of(&objects, 3), 400),
+            rollout: owner.map(|(namespace, name)| {
+                (Key::new(namespace, name), towline_hub::template_of_work(&work))
+            }),
+            state,
+            since,
+        })
+    }
+}

@@ -1,0 +1,35 @@
+//! Times, counts and lists, as people read them.
+
+use jiff::Timestamp;
+
+/// As kubectl rounds it: `90s`, `45m`, `12h`, `3d`.
+pub fn span(from: Timestamp, to: Timestamp) -> String {
+    match to.duration_since(from).as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+pub fn age(since: Option<Timestamp>, now: Timestamp) -> String {
+    since.map_or("-".into(), |since| span(since, now))
+}
+
+/// `in 3d`, or `5m ago`.
+pub fn relative(time: Timestamp, now: Timestamp) -> String {
+    if time > now { format!("in {}", span(now, time)) } else { format!("{} ago", span(time, now)) }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
+    let first: Vec<_> = names.iter().take(most).map(AsRef::as_ref).collect();
+    match names.len() - first.len() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}

@@ -1,0 +1,91 @@
+//! What the command line offers besides its commands: examples, completions, and its name as a kubectl plugin.
+
+use std::path::Path;
+
+use clap::{Command, CommandFactory, builder::PossibleValuesParser};
+use clap_complete::Shell;
+
+use crate::{cli::Cli, get, output::say};
+
+/// Each line goes under the command that it starts with.
+const EXAMPLES: &str = "\
+sandbox up --clusters 3
+sandbox down --delete
+init --image registry.example.com/towline:0.1.0 --wait
+init --image registry.example.com/towline:0.1.0 --dry-run
+token --cluster-name edge1
+join --cluster-name edge1 --hub-apiserver https://hub.example.com:6443 --hub-token TOKEN --ca-file ca.crt --image IMAGE --proxy-url http://proxy:3128
+unjoin --wait
+uninstall --wait
+accept edge1 edge2 --wait
+deny edge1
+remove edge1
+status
+status --all
+doctor
+doctor --context edge1
+diff -f rollout.yaml
+diff -f manifests/ -o json
+get clusters -l ring=canary -o wide
+get works -n edge1 -w
+get placements -A -o name
+explain placement web -n apps
+explain deployment/nginx
+explain -f placement.yaml
+rollout status web -n apps
+rollout undo mwrs/web
+ui --port 8383
+hub --listen :8080 --leader-elect
+agent --cluster-name edge1 --bootstrap-kubeconfig bootstrap.kubeconfig
+operator --image registry.example.com/towline:0.1.0
+crds > crds.yaml
+completion bash > ~/.local/share/bash-completion/completions/towline
+completion fish > ~/.config/fish/completions/towline.fish";
+
+pub(crate) fn command() -> Command {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let is_plugin = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-towline");
+    let name = if is_plugin { "kubectl towline" } else { "towline" };
+    Cli::command().bin_name(name).mut_subcommands(|command| {
+        let own =
+            EXAMPLES.lines().filter(|line| line.split(' ').next() == Some(command.get_name()));
+        let lines: String = own.map(|line| format!("\n  {name} {line}")).collect();
+        command.after_help(format!("Examples:{lines}"))
+    })
+}
+
+pub(crate) fn completion(shell: Shell) -> anyhow::Result<()> {
+    let kinds = PossibleValuesParser::new(get::Kind::all().into_iter().map(|kind| kind.word));
+    let mut command = command().mut_subcommand("get", |get| {
+        get.mut_args(
+            |arg| if arg.get_id() == "kind" { arg.value_parser(kinds.clone()) } else { arg },
+        )
+    });
+    // The generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "towline", &mut script);
+    say!("{}", String::from_utf8_lossy(&script).trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        for command in command().get_subcommands() {
+            let help = command.get_after_help().unwrap().to_string();
+            assert!(help.lines().count() > 1, "{}", command.get_name());
+            for line in help.lines().skip(1) {
+                let words = line.split_whitespace().take_while(|word| *word != ">");
+                assert!(
+                    Cli::command()
+                        .try_get_matches_from(words)
+                        .map_err(|error| eprintln!("{error}"))
+                        .is_ok(),
+                    "{line}"
+                );
+            }
+        }
+    }
+}

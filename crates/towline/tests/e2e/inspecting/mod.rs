@@ -1,0 +1,8 @@
+//! What people use to find what is wrong.
+
+mod dashboard;
+mod diff;
+pub(crate) mod doctor;
+mod listing;
+mod monitoring;
+mod status;
