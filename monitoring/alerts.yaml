@@ -27,12 +27,15 @@ groups:
           summary: "Clusters that have been {{ $labels.state }} for an hour: {{ $value }}."
           description: Run `towline doctor` on the hub.
       - alert: TowlineNoLeader
-        expr: max by (job, namespace) (towline_leader) == 0
+        # Also for a day after all of a job's processes have gone, and their metrics with them.
+        expr: >-
+          max by (job, namespace) (last_over_time(towline_leader[1d]))
+          unless max by (job, namespace) (towline_leader) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "No process of {{ $labels.job }} runs its controllers."
-          description: Its log says why it cannot hold its lease.
+          description: Look at its pods. A running one logs why it cannot hold its lease.
       - alert: TowlineRouteFailing
         expr: rate(towline_route_failures_total{hop!="authorization"}[2m]) > 0
         for: 5m
@@ -63,6 +66,13 @@ groups:
         annotations:
           summary: Works take over 30 s to be applied.
           description: Look for a slow admission webhook or a missing CRD on that cluster.
+      - alert: TowlineWorksUnapplied
+        expr: towline_unapplied_works > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Works that are not applied: {{ $value }}."
+          description: Run `towline status` on the hub.
       - alert: TowlineConstantDrift
         expr: sum without (cause) (increase(towline_drift_repairs_total[30m])) > 5
         for: 30m
@@ -71,12 +81,14 @@ groups:
           summary: Something keeps changing what the agent delivers.
           description: The DriftRepaired Events in the cluster's namespace on the hub name the objects.
       - alert: TowlineCertificateExpiring
-        # One that lives less than a week is always this close, so it must also have stopped moving.
+        # A short-lived one is always within a week, so it must also be past the point of renewal.
         expr: >-
-          towline_certificate_expiry_timestamp_seconds - time() < 7 * 86400
-          and towline_certificate_expiry_timestamp_seconds == towline_certificate_expiry_timestamp_seconds offset 1d
-        for: 1h
+          min by (job, namespace, certificate) (towline_certificate_expiry_timestamp_seconds - time())
+          < clamp_max(0.15 * max_over_time(
+          min by (job, namespace, certificate) (towline_certificate_expiry_timestamp_seconds - time())[45d:15m]
+          ), 7 * 86400)
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "A certificate runs out within a week: {{ $labels.certificate }}."
+          summary: "A certificate is not being renewed, and runs out soon: {{ $labels.certificate }}."
           description: Run `towline doctor` on that cluster.

@@ -169,12 +169,25 @@ impl RequestError {
 fn describe(status: &kube::core::Status) -> String {
     // A gateway's error page lands here whole, with a sentence from kube as its reason.
     let limit = if status.reason.contains(' ') { 500 } else { usize::MAX };
-    let message: String = status.message.trim().chars().take(limit).collect();
+    let message: String =
+        without_patched_object(status.message.trim()).chars().take(limit).collect();
     match status.code {
         401 => "the server rejected our credentials (401 Unauthorized)".to_owned(),
         403 => format!("the server denied access (403 Forbidden): {message}"),
         code => format!("the server answered {code}: {message}"),
     }
+}
+
+/// The server quotes the whole object that a bad patch would make, which may hold a Secret's values.
+fn without_patched_object(message: &str) -> &str {
+    let Some((_, quoted)) = message.split_once("patch: Invalid value: \"") else { return message };
+    let mut rest = quoted.chars();
+    while let Some(next) = rest.next().filter(|next| *next != '"') {
+        if next == '\\' {
+            rest.next();
+        }
+    }
+    rest.as_str().trim_start_matches([':', ' '])
 }
 
 impl From<kube::Error> for RequestError {

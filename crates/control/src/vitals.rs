@@ -34,6 +34,7 @@ struct Metrics {
     leading: Gauge,
     // Families, so that only the program that has them shows them.
     deliveries: Family<Labels<0>, Histogram>,
+    unapplied: Family<Labels<0>, Gauge>,
     repairs: Family<Labels<1>, Counter>,
     clusters: Family<Labels<1>, Gauge>,
     expiries: Family<Labels<1>, Gauge>,
@@ -54,6 +55,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         deliveries: Family::new_with_constructor(|| {
             Histogram::new(exponential_buckets(0.005, 3.0, 11))
         }),
+        unapplied: Family::default(),
         repairs: Family::default(),
         clusters: Family::default(),
         expiries: Family::default(),
@@ -67,6 +69,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         route_failures,
         leading,
         deliveries,
+        unapplied,
         repairs,
         clusters,
         expiries,
@@ -86,6 +89,11 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         "delivery_duration_seconds",
         "From a new version of a work until it is applied",
         deliveries.clone(),
+    );
+    registry.register(
+        "unapplied_works",
+        "Works whose latest version is not applied",
+        unapplied.clone(),
     );
     registry.register("drift_repairs", "Objects that were put back", repairs.clone());
     registry.register("clusters", "The hub's clusters", clusters.clone());
@@ -110,6 +118,7 @@ pub fn set_leading(is_leading: bool) {
         METRICS.clusters.clear();
         METRICS.expiries.clear();
         METRICS.depths.clear();
+        METRICS.unapplied.clear();
     }
 }
 
@@ -140,6 +149,10 @@ pub(crate) fn note_request_failure(error: &RequestError) {
 
 pub fn note_delivery(took: Duration) {
     METRICS.deliveries.get_or_create(&[]).observe(took.as_secs_f64());
+}
+
+pub fn set_unapplied(works: usize) {
+    METRICS.unapplied.get_or_create(&[]).set(works.try_into().unwrap_or(i64::MAX));
 }
 
 pub fn note_repairs(cause: &'static str, count: u64) {

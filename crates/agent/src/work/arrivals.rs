@@ -27,6 +27,7 @@ pub(super) fn time(works: &Cache<ManifestWork>) {
             }
             Some(_) => {}
         }
+        vitals::set_unapplied(waiting.len());
     });
 }
 

@@ -120,6 +120,11 @@ impl PlacementFacts {
         BTreeSet::clone(&self.usage.of(placement))
     }
 
+    /// So that the next Placement balances against this choice.
+    pub fn assume(&mut self, placement: &Key, clusters: &BTreeSet<String>) {
+        self.usage.set(placement, clusters.iter().map(String::as_str));
+    }
+
     /// The Placement need not exist. If one of its name does, its decisions count as the present ones.
     pub async fn explain(&self, placement: &Placement) -> Result<Explanation, ExplainError> {
         let (key, Self { clusters, sheets, usage, .. }) = (Key::of(placement), self);

@@ -17,7 +17,7 @@ use towline_api::{
     work::{ManifestWork, ManifestWorkSpec},
 };
 use towline_control::{Failure, Key, Kind, Objects, Scope, Step, discovery};
-use towline_schedule::propagation::Member;
+use towline_schedule::propagation::{Member, failover};
 
 use super::{
     copies::{self, Wish},
@@ -259,14 +259,25 @@ impl<'a> Preview<'a> {
             parents.get(id).into_iter().flatten().filter(|_| !scene.is_exempt()).collect();
         draft.serve(&parents, |_, _| false);
         draft.schedule(None);
+        // As it is once the evictions that are due have run their course.
+        let begun = draft.binding.spec.graceful_eviction_tasks.len();
+        draft.evict(|| scene.now);
+        let tasks = &mut draft.binding.spec.graceful_eviction_tasks;
+        let new = tasks.split_off(begun.min(tasks.len()));
+        tasks.extend(new.into_iter().filter(|task| task.suppress_deletion == Some(true)));
         Some(visit(&draft, plural))
     }
 
     fn foresee(&self, draft: &Draft<'_>, plural: &str, forecast: &mut Forecast) {
         let (id, works) = (draft.scene.id, draft.scene.works);
         let held = |cluster: &str| {
-            works.get(cluster).filter(|work| !work.is_terminating)?;
-            self.specs.get(&Key::new(cluster, &id.work_name())).cloned()
+            let work = works.get(cluster).filter(|work| !work.is_terminating)?;
+            let mut spec = self.specs.get(&Key::new(cluster, &id.work_name())).cloned()?;
+            // It only reads now, and still owns what it wrote.
+            if work.note.is_suspended {
+                Arc::make_mut(&mut spec).manifest_configs.clear();
+            }
+            Some(spec)
         };
         let copies = if draft.is_needed() { copies::of(draft) } else { Vec::new() };
         let mut notes = BTreeSet::from_iter(
@@ -277,6 +288,15 @@ impl<'a> Preview<'a> {
         );
         if draft.claim.is_some_and(|claim| claim.is_dormant) {
             notes.insert(format!("{id} has a lazy policy, whose changes wait for its next edit."));
+        }
+        notes.extend(draft.held_eviction.iter().map(|why| format!("{id} is to be evicted. {why}")));
+        let (members, now) = (draft.scene.members, draft.scene.now);
+        for (time, task) in
+            failover::foreseen(&draft.binding.spec, members, &draft.memory.unhealthy(), now)
+        {
+            notes.extend((time > now).then(|| {
+                format!("{id} is evicted from {} at {time:.0}. {}", task.from_cluster, task.message)
+            }));
         }
         for copy in &copies {
             let rendered = match copy.wish {

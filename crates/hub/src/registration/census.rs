@@ -28,6 +28,7 @@ pub(super) fn keep(clusters: &Cache<ManagedCluster>) {
             vitals::set_clusters(cluster.phase().word(), *count);
             match cluster
                 .agent()
+                .filter(|_| cluster.spec.hub_accepts_client)
                 .and_then(|agent| agent.certificate_expiry)
                 .map(|end| (end, key.name.clone()))
             {

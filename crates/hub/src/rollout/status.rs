@@ -24,6 +24,10 @@ pub(super) struct Writer<'a> {
 
 impl Writer<'_> {
     fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
+        // Its time is that of the phase, though most phases share a status.
+        self.status
+            .conditions
+            .retain(|old| type_ != ROLLOUT || old.type_ != type_ || old.reason == reason);
         self.status.conditions.set(
             Condition::new(type_, holds, reason, message).at_generation(self.generation),
             Timestamp::now(),

@@ -1,7 +1,7 @@
 //! From the works that shift to the objects that are added, changed and removed.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
     sync::Arc,
 };
@@ -10,10 +10,10 @@ use kube::{api::ApiResource, core::GroupVersionKind};
 use serde::Serialize;
 use serde_json::Value;
 use towline_api::work::{ManifestWorkSpec, ResourceIdentifier, UpdateStrategyType};
-use towline_control::Key;
+use towline_control::{Key, discovery::Served};
 use towline_hub::Shift;
 
-use super::text;
+use super::{edit::group, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,10 +34,20 @@ pub struct Change {
     pub diff: String,
 }
 
-/// The objects that a work writes.
-type Contents = BTreeMap<ResourceIdentifier, Rc<Value>>;
+/// A work's objects, each with how it is written.
+type Contents = BTreeMap<ResourceIdentifier, (Rc<Value>, UpdateStrategyType)>;
 
-pub(super) fn of(shifts: &[Shift]) -> Vec<Change> {
+/// The API groups of all their manifests.
+pub(super) fn groups(shifts: &[Shift]) -> BTreeSet<String> {
+    let specs = shifts.iter().flat_map(|shift| shift.before.iter().chain(&shift.after));
+    let distinct: HashMap<_, _> = specs.map(|spec| (Arc::as_ptr(spec), spec)).collect();
+    let manifests = distinct.into_values().flat_map(|spec| &spec.workload.manifests);
+    manifests.filter_map(|manifest| Some(group(&manifest.parse().ok()?).to_owned())).collect()
+}
+
+/// `kinds` are the hub's, which stand in for the clusters'.
+pub(super) fn of(shifts: &[Shift], kinds: &[Served], notes: &mut BTreeSet<String>) -> Vec<Change> {
+    use UpdateStrategyType::{CreateOnly, ReadOnly};
     let mut by_cluster = BTreeMap::<&str, Vec<&Shift>>::new();
     shifts.iter().for_each(|shift| by_cluster.entry(&shift.cluster).or_default().push(shift));
     // A rollout's clusters share their specs, so each is parsed and compared once.
@@ -45,34 +55,61 @@ pub(super) fn of(shifts: &[Shift]) -> Vec<Change> {
     let mut read = |spec: &Option<Arc<ManifestWorkSpec>>| {
         spec.as_ref()
             .map(|spec| {
-                parsed.entry(Arc::as_ptr(spec)).or_insert_with(|| contents(spec).into()).clone()
+                parsed
+                    .entry(Arc::as_ptr(spec))
+                    .or_insert_with(|| contents(spec, kinds).into())
+                    .clone()
             })
             .unwrap_or_default()
     };
     let mut grouped = BTreeMap::<(Action, String, Rc<str>), Vec<String>>::new();
     for (cluster, shifts) in by_cluster {
-        // Over all of a cluster's works, since an object can pass from one to another.
+        // Over all of a cluster's works, since an object can pass from one to another. One that
+        // writes it counts for more than one that reads it.
         let (mut before, mut after) = (BTreeMap::new(), Contents::new());
         for shift in shifts {
             let governing = shift.after.as_ref().or(shift.before.as_ref());
-            before.extend(
-                read(&shift.before)
-                    .iter()
-                    .map(|(id, object)| (id.clone(), (object.clone(), governing))),
-            );
-            after.extend(Contents::clone(&read(&shift.after)));
+            for (id, entry) in read(&shift.before).iter() {
+                if entry.1 != ReadOnly || !before.contains_key(id) {
+                    before.insert(id.clone(), (entry.clone(), governing));
+                }
+            }
+            for (id, entry) in read(&shift.after).iter() {
+                if entry.1 != ReadOnly || !after.contains_key(id) {
+                    after.insert(id.clone(), entry.clone());
+                }
+            }
         }
         let mut note = |action, object: &Value, diff| {
             grouped.entry((action, text::title(object), diff)).or_default().push(cluster.to_owned())
         };
-        for (id, (old, governing)) in before {
+        for (id, ((old, strategy), governing)) in before {
+            let mut remark =
+                |words: &str| _ = notes.insert(format!("{} {words}", text::title(&old)));
             match after.remove(&id) {
                 None if governing.is_some_and(|spec| spec.orphans(&id)) => {
-                    note(Action::Orphan, &old, "".into())
+                    if strategy != ReadOnly {
+                        note(Action::Orphan, &old, "".into())
+                    }
                 }
-                None => note(Action::Remove, &old, "".into()),
-                Some(new) if Rc::ptr_eq(&old, &new) || old == new => {}
-                Some(new) => {
+                None if strategy == ReadOnly => {
+                    remark("is only read now. It is removed where this work once wrote it.")
+                }
+                None => {
+                    match &*id.resource {
+                        "namespaces" => remark("takes along all that is in it."),
+                        "customresourcedefinitions" => {
+                            remark("takes along all objects of its kind.")
+                        }
+                        _ => {}
+                    }
+                    note(Action::Remove, &old, "".into())
+                }
+                Some((new, next)) if next == ReadOnly || Rc::ptr_eq(&old, &new) || old == new => {}
+                Some((_, CreateOnly)) => {
+                    remark("is CreateOnly, so it stays as it is where it exists.")
+                }
+                Some((new, _)) => {
                     let diff = diffs
                         .entry((Rc::as_ptr(&old), Rc::as_ptr(&new)))
                         .or_insert_with(|| text::diff(&old, &new).into());
@@ -82,7 +119,9 @@ pub(super) fn of(shifts: &[Shift]) -> Vec<Change> {
                 }
             }
         }
-        after.values().for_each(|new| note(Action::Add, new, "".into()));
+        for (new, _) in after.values().filter(|(_, strategy)| *strategy != ReadOnly) {
+            note(Action::Add, new, "".into());
+        }
     }
     grouped
         .into_iter()
@@ -95,30 +134,33 @@ pub(super) fn of(shifts: &[Shift]) -> Vec<Change> {
         .collect()
 }
 
-fn contents(spec: &ManifestWorkSpec) -> Contents {
-    let objects = spec.workload.manifests.iter().filter_map(|manifest| manifest.parse().ok());
-    let is_written = |id: &ResourceIdentifier| {
+fn contents(spec: &ManifestWorkSpec, kinds: &[Served]) -> Contents {
+    let entry = |object: Value| {
+        let id = identifier(&object, kinds);
         let mut configs =
-            spec.manifest_configs.iter().filter(|config| config.resource_identifier.selects(id));
+            spec.manifest_configs.iter().filter(|config| config.resource_identifier.selects(&id));
         let strategy = configs.find_map(|config| config.update_strategy.as_ref());
-        strategy.is_none_or(|strategy| {
-            strategy.type_ != UpdateStrategyType::ReadOnly || strategy.is_guarded()
-        })
+        let strategy =
+            strategy.filter(|strategy| !strategy.is_guarded()).map(|strategy| strategy.type_);
+        (id, (Rc::new(object), strategy.unwrap_or_default()))
     };
-    objects
-        .map(|object| (identifier(&object), Rc::new(object)))
-        .filter(|(id, _)| is_written(id))
-        .collect()
+    spec.workload.manifests.iter().filter_map(|manifest| manifest.parse().ok()).map(entry).collect()
 }
 
-/// Only the cluster knows a kind's plural. A wrong guess misses an orphaning rule, and so errs
-/// towards showing a removal.
-fn identifier(object: &Value) -> ResourceIdentifier {
-    let [api_version, kind] =
-        ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
-    let (group, Key { namespace, name }) =
-        (api_version.split_once('/').map_or("", |(group, _)| group), Key::of_json(object));
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind)).plural;
+/// The plural of a kind that the hub lacks is guessed. A wrong guess misses an orphaning rule, and
+/// so errs towards showing a removal.
+fn identifier(object: &Value, kinds: &[Served]) -> ResourceIdentifier {
+    let (group, kind) = (group(object), object["kind"].as_str().unwrap_or_default());
+    let Key { mut namespace, name } = Key::of_json(object);
+    let resource = match kinds.iter().find(|served| served.group == group && served.kind == kind) {
+        Some(served) => {
+            if !served.is_namespaced {
+                namespace.clear();
+            }
+            served.plural.clone()
+        }
+        None => ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind)).plural,
+    };
     ResourceIdentifier { group: group.into(), resource, namespace, name }
 }
 
@@ -135,7 +177,7 @@ mod tests {
     }
 
     fn outline(shifts: &[Shift]) -> Vec<String> {
-        of(shifts)
+        of(shifts, &[], &mut BTreeSet::new())
             .iter()
             .map(|change| {
                 format!("{:?} {} {}", change.action, change.object, change.clusters.join(","))
@@ -164,6 +206,18 @@ mod tests {
                 "Add ConfigMap n/new a,b"
             ]
         );
+    }
+
+    #[test]
+    fn an_object_that_is_no_longer_written_is_neither_changed_nor_removed() {
+        for strategy in ["ReadOnly", "CreateOnly"] {
+            let id = json!({"resource": "configmaps", "namespace": "n", "name": "m"});
+            let config = json!({"resourceIdentifier": id, "updateStrategy": {"type": strategy}});
+            let after = spec(&[("m", "2")], json!({"manifestConfigs": [config]}));
+            let shift =
+                Shift { cluster: "a".into(), before: spec(&[("m", "1")], json!({})), after };
+            assert_eq!(outline(&[shift]), [""; 0]);
+        }
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub(super) struct Edit {
     pub(super) proposed: Value,
 }
 
-fn group(object: &Value) -> &str {
+pub(super) fn group(object: &Value) -> &str {
     object["apiVersion"]
         .as_str()
         .and_then(|version| version.split_once('/'))

@@ -16,7 +16,7 @@ use kube::Client;
 use serde::Serialize;
 use serde_json::Value;
 use towline_api::work::ManifestWork;
-use towline_control::{Failure, Key, Kind};
+use towline_control::{Failure, Key, Kind, Step, discovery};
 use towline_hub::{Forecast, Proposal, Shift};
 
 pub use self::changes::{Action, Change};
@@ -72,6 +72,10 @@ pub async fn of(
     let propagated = towline_hub::preview_propagation(client, &proposal).await?;
     forecast.shifts.extend(propagated.shifts);
     forecast.notes.extend(propagated.notes);
+    let groups = changes::groups(&forecast.shifts);
+    let served = discovery::of_groups(client, &groups.iter().map(String::as_str).collect()).await;
+    let kinds: Vec<_> =
+        served.step("look up the hub's kinds")?.into_values().flatten().flatten().collect();
     let hub_change = |edit: &edit::Edit| HubChange {
         object: text::title(&edit.proposed),
         is_new: edit.stored.is_none(),
@@ -89,7 +93,7 @@ pub async fn of(
     Ok(Difference {
         hub: edits.iter().map(hub_change).collect(),
         placements,
-        clusters: changes::of(&forecast.shifts),
+        clusters: changes::of(&forecast.shifts, &kinds, &mut forecast.notes),
         notes: forecast.notes,
     })
 }

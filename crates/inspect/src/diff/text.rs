@@ -33,6 +33,13 @@ pub(super) fn diff(before: &Value, after: &Value) -> String {
                     *value = if other[field][key] == *value { "***" } else { mask }.into();
                 }
             }
+            for pointer in overriding_secrets(own) {
+                let is_same = other.pointer(&pointer) == own.pointer(&pointer);
+                shown
+                    .pointer_mut(&pointer)
+                    .into_iter()
+                    .for_each(|value| *value = if is_same { "***" } else { mask }.into());
+            }
             // With block scalars, so that a file in a ConfigMap is compared line by line.
             serde_saphyr::to_string(&shown).unwrap_or_default()
         },
@@ -45,11 +52,56 @@ pub(super) fn diff(before: &Value, after: &Value) -> String {
         .to_string()
 }
 
+/// Where an override policy holds values that it may put into a Secret.
+fn overriding_secrets(policy: &Value) -> Vec<String> {
+    let selectors = json::items(&policy["spec"]["resourceSelectors"]);
+    if !policy["kind"].as_str().is_some_and(|kind| kind.ends_with("OverridePolicy"))
+        || !(selectors.is_empty() || selectors.iter().any(|selector| selector["kind"] == "Secret"))
+    {
+        return Vec::new();
+    }
+    let each = |list: String| {
+        let count = policy.pointer(&list).map_or(0, |items| json::items(items).len());
+        (0..count).map(move |index| format!("{list}/{index}"))
+    };
+    let is_data = |pointer: String| {
+        let path = policy.pointer(&pointer).and_then(Value::as_str).unwrap_or_default();
+        ["", "data", "stringData"].contains(&path.split('/').nth(1).unwrap_or_default())
+    };
+    let mut changes = Vec::new();
+    for rule in each("/spec/overrideRules".into()).chain(["/spec".into()]) {
+        changes.extend(
+            each(format!("{rule}/overriders/plaintext"))
+                .filter(|change| is_data(format!("{change}/path"))),
+        );
+        for field in each(format!("{rule}/overriders/fieldOverrider"))
+            .filter(|field| is_data(format!("{field}/fieldPath")))
+        {
+            changes.extend(each(format!("{field}/json")).chain(each(format!("{field}/yaml"))));
+        }
+    }
+    changes.into_iter().map(|change| change + "/value").collect()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn an_override_shows_no_value_that_may_go_into_a_secret() {
+        let policy = |kind: &str, value: &str| {
+            let overriders = json!({
+                "plaintext": [{"path": "/data/key", "value": value}],
+                "fieldOverrider": [{"fieldPath": "/stringData/file", "yaml": [{"value": value}]}],
+            });
+            json!({"kind": "OverridePolicy", "spec": {"resourceSelectors": [{"kind": kind}], "overrideRules": [{"overriders": overriders}]}})
+        };
+        let shown = |kind| diff(&policy(kind, "hunter1"), &policy(kind, "hunter2"));
+        assert!(shown("Secret").contains("(after)") && !shown("Secret").contains("hunter"));
+        assert!(shown("ConfigMap").contains("hunter2"));
+    }
 
     #[test]
     fn a_secret_shows_which_keys_change_and_no_value() {

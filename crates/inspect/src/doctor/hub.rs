@@ -14,7 +14,7 @@ use towline_hub::{NAMESPACE, Options, admin, installation};
 
 use super::{Check, Section};
 use crate::{
-    overview::{ClusterState, Fleet, Overview, Tone, in_words},
+    overview::{ClusterState, Fleet, Overview, Subject, Tone, in_words},
     words::{count, relative, some_of, span},
 };
 
@@ -24,7 +24,15 @@ const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 /// Nothing if this cluster is no hub, or we may not see its fleet.
 pub(super) async fn examine(client: &Client) -> Option<Section> {
-    let overview = Fleet::watch(client).await.ok()?.overview();
+    let overview = match Fleet::watch(client).await {
+        Ok(fleet) => fleet.overview(),
+        Err(failure) => {
+            return Some(Section {
+                title: "Hub".into(),
+                checks: vec![unread("fleet", failure.cause)?],
+            });
+        }
+    };
     let mut checks = vec![
         installed(client).await.unwrap_or_else(|error| Check::unchecked("installation", error)),
     ];
@@ -41,6 +49,11 @@ pub(super) async fn examine(client: &Client) -> Option<Section> {
     checks.extend(agent_certificates(&overview));
     checks.extend(tokens(client, overview.time).await);
     Some(Section { title: "Hub".into(), checks })
+}
+
+/// Nothing for what is not there, or is not ours to see.
+fn unread(name: &'static str, error: RequestError) -> Option<Check> {
+    (!matches!(error.code(), Some(403 | 404))).then(|| Check::unchecked(name, error))
 }
 
 async fn installed(client: &Client) -> Result<Check, RequestError> {
@@ -69,7 +82,10 @@ async fn installed(client: &Client) -> Result<Check, RequestError> {
 
 /// Nothing if the program takes no lease, as a plain process need not.
 pub(super) async fn leader(client: &Client, key: &Key, program: &'static str) -> Option<Check> {
-    let lease = Objects::of::<Lease>(client).get(key).await.ok()??;
+    let lease = match Objects::of::<Lease>(client).get(key).await {
+        Ok(lease) => lease?,
+        Err(error) => return unread("process", error),
+    };
     let (renewed, now) =
         (lease["spec"]["renewTime"].as_str()?.parse::<Timestamp>().ok()?, Timestamp::now());
     Some(
@@ -110,7 +126,9 @@ fn fleet(overview: &Overview) -> Check {
         in_words(&overview.cluster_counts()),
         in_words(&overview.works)
     );
-    match overview.troubles.iter().find(|trouble| trouble.severity == Tone::Bad) {
+    let mut troubles = overview.troubles.iter();
+    match troubles.find(|trouble| trouble.severity == Tone::Bad || trouble.subject == Subject::Hub)
+    {
         Some(first) => {
             Check::warning("fleet", format!("{counts}. {}", first.text), "Run: towline status")
         }
@@ -210,7 +228,9 @@ async fn tokens(client: &Client, now: Timestamp) -> Option<Check> {
             end.map(|end| format!("{} {}", json::metadata(&secret, "name"), relative(end, now))),
         );
     };
-    Objects::of::<Secret>(client).list(&scope, note).await.ok()?;
+    if let Err(error) = Objects::of::<Secret>(client).list(&scope, note).await {
+        return unread("expiry", error);
+    }
     let fix = "Clusters that have joined don't need them. For new ones, run: towline token";
     (!due.is_empty()).then(|| {
         Check::warning(

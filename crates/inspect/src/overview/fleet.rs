@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Client;
 use serde_json::Value;
+use tokio::sync::watch;
 use towline_api::{
     Condition,
     binding::{ResourceBinding, SCHEDULED},
@@ -20,6 +21,7 @@ use towline_api::{
     replica_set::ManifestWorkReplicaSet,
     work::ManifestWork,
 };
+use towline_connect::RequestError;
 use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step, json};
 use towline_hub::Page;
 
@@ -33,9 +35,47 @@ pub struct Fleet {
     placements: Cache<Placement>,
     pages: Cache<Page>,
     bindings: [Cache<Option<Condition>>; 2],
-    /// Why some kinds are left out.
-    unread: Vec<String>,
+    /// Each watch but the clusters'.
+    sources: Vec<Source>,
     lost_at: Cell<Option<Timestamp>>,
+}
+
+struct Source {
+    plural: String,
+    health: watch::Receiver<Health>,
+    /// Why it was given up.
+    refusal: Option<RequestError>,
+}
+
+impl Source {
+    /// Waits for the first list. Gives up on a kind that the hub lacks or forbids.
+    async fn of<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Self {
+        cache.is_current().await;
+        let mut source = Self {
+            plural: cache.objects().plural().to_owned(),
+            health: cache.health(),
+            refusal: None,
+        };
+        source.refusal = source.failure().filter(|error| matches!(error.code(), Some(403 | 404)));
+        cache.suspend(source.refusal.is_some());
+        source
+    }
+
+    fn failure(&self) -> Option<RequestError> {
+        match &*self.health.borrow() {
+            Health::Failing(error) => Some(error.clone()),
+            _ => None,
+        }
+    }
+
+    /// A hub that is lost as a whole is reported once, and not here.
+    fn gap(&self, is_hub_lost: bool) -> Option<String> {
+        let (how, error) = match &self.refusal {
+            Some(error) => ("left out", error.clone()),
+            None => ("missing or out of date", self.failure().filter(|_| !is_hub_lost)?),
+        };
+        (!error.is_not_found()).then(|| format!("Its {} are {how}: {error}", self.plural))
+    }
 }
 
 #[derive(Default)]
@@ -72,7 +112,7 @@ impl Fleet {
             pages: Cache::start(Objects::of::<PlacementDecision>(client), all(), Page::read),
             bindings: bindings
                 .map(|objects| Cache::start(objects, all(), |binding| Some(refusal(binding)))),
-            unread: Vec::new(),
+            sources: Vec::new(),
             lost_at: Cell::new(None),
         };
         if !fleet.clusters.is_current().await
@@ -80,16 +120,16 @@ impl Fleet {
         {
             return Err(error).step("watch the clusters");
         }
-        let unread = tokio::join!(
-            settle(&fleet.heartbeats),
-            settle(&fleet.works),
-            settle(&fleet.rollouts),
-            settle(&fleet.placements),
-            settle(&fleet.pages),
-            settle(&fleet.bindings[0]),
-            settle(&fleet.bindings[1]),
+        let sources = tokio::join!(
+            Source::of(&fleet.heartbeats),
+            Source::of(&fleet.works),
+            Source::of(&fleet.rollouts),
+            Source::of(&fleet.placements),
+            Source::of(&fleet.pages),
+            Source::of(&fleet.bindings[0]),
+            Source::of(&fleet.bindings[1]),
         );
-        fleet.unread = <[_; 7]>::from(unread).into_iter().flatten().collect();
+        fleet.sources = <[_; 7]>::from(sources).into();
         Ok(fleet)
     }
 
@@ -120,7 +160,11 @@ impl Fleet {
             clusters: self.clusters.values(),
             rollouts: self.rollouts.values(),
             placements: self.placements.values(),
-            unread: self.unread.clone(),
+            unread: self
+                .sources
+                .iter()
+                .filter_map(|source| source.gap(self.lost_at.get().is_some()))
+                .collect(),
             ..Facts::default()
         };
         // A watch that is behind the others would show heartbeats that have only seemed to stop.
@@ -142,15 +186,6 @@ impl Fleet {
         }
         Overview::of(&facts, self.lost_at.get().unwrap_or_else(Timestamp::now))
     }
-}
-
-/// Waits for the first list. Gives up on a kind that the hub lacks or refuses, and says why.
-async fn settle<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Option<String> {
-    cache.is_current().await;
-    let Health::Failing(error) = cache.health().borrow().clone() else { return None };
-    cache.suspend(true);
-    (!error.is_not_found())
-        .then(|| format!("Its {} are left out: {error}", cache.objects().plural()))
 }
 
 /// By the server's clock where it has noted the write, since `renewTime` is by the cluster's.

@@ -13,7 +13,7 @@ fn stated(type_: &str, status: &str) -> Value {
 }
 
 /// Each is a name, a proxy, the hub's word on it, and its heartbeat's age. Each has one healthy work.
-fn fleet(clusters: &[(&str, &str, &str, i64)]) -> Overview {
+fn facts(clusters: &[(&str, &str, &str, i64)]) -> Facts {
     let mut facts = Facts::default();
     for &(name, proxy, available, seconds) in clusters {
         let agent = AgentFacts {
@@ -28,7 +28,11 @@ fn fleet(clusters: &[(&str, &str, &str, i64)]) -> Overview {
         let work = json!({"metadata": {"name": "w", "generation": 1}, "status": {"conditions": [stated("Applied", "True"), stated("Available", "True")]}});
         facts.works.insert(name.into(), vec![Arc::new(Reported::read(work).unwrap())]);
     }
-    Overview::of(&facts, NOW)
+    facts
+}
+
+fn fleet(clusters: &[(&str, &str, &str, i64)]) -> Overview {
+    Overview::of(&facts(clusters), NOW)
 }
 
 fn texts(overview: &Overview) -> Vec<&str> {
@@ -79,5 +83,30 @@ fn works_of_a_cluster_whose_api_server_fails_are_stale() {
     assert_eq!(
         (texts(&overview), in_words(&overview.works)),
         (vec!["a, b: why"], "2 stale".into())
+    );
+}
+
+#[test]
+fn a_work_that_is_overdue_or_warns_is_trouble() {
+    let ago = |seconds| (NOW - SignedDuration::from_secs(seconds)).to_string();
+    let conditions =
+        ["Applied", "Available", "towline.dev/PruneFailed"].map(|type_| stated(type_, "True"));
+    let works = [
+        json!({"metadata": {"name": "new", "generation": 1, "creationTimestamp": ago(5)}}),
+        json!({"metadata": {"name": "unseen", "generation": 1, "creationTimestamp": ago(90)}}),
+        json!({"metadata": {"name": "held", "deletionTimestamp": ago(90)}}),
+        json!({"metadata": {"name": "warned", "generation": 1}, "status": {"conditions": conditions}}),
+    ];
+    let mut facts = facts(&[("a", "", "True", 5)]);
+    facts
+        .works
+        .insert("a".into(), works.map(|work| Arc::new(Reported::read(work).unwrap())).into());
+    assert_eq!(
+        texts(&Overview::of(&facts, NOW)),
+        [
+            "Work warned has a warning on a: why",
+            "Work held is still being deleted on a.",
+            "Work unseen is stuck on a: The agent has not reported on this version."
+        ]
     );
 }

@@ -236,24 +236,37 @@ fn of_works(overview: &Overview) -> Vec<Trouble> {
     let is_told = |cluster: &Cluster, work: &Work| {
         work.reported.rollout.iter().any(|(key, _)| named.contains(&(key.clone(), &cluster.name)))
     };
-    let failed = overview.clusters.iter().flat_map(|cluster| {
-        let failed = cluster
-            .works
-            .iter()
-            .filter(move |work| work.state == WorkState::Failed && !is_told(cluster, work));
-        failed.map(move |work| {
-            ((&work.reported.name, &work.reported.note), (cluster, work.reported.since))
-        })
-    });
-    let one = |((name, note), places): ((_, _), Vec<(&Cluster, _)>)| {
+    let is_overdue = |work: &Work| {
+        work.reported.since.is_some_and(|since| overview.time.duration_since(since) > OVERDUE)
+    };
+    let complaint = |work: &Work| match work.state {
+        WorkState::Failed => Some((Tone::Bad, "fails")),
+        WorkState::Deleting if is_overdue(work) => Some((Tone::Warning, "is still being deleted")),
+        _ if work.reported.note.is_empty() => None,
+        WorkState::Progressing if is_overdue(work) => Some((Tone::Warning, "is stuck")),
+        WorkState::Healthy => Some((Tone::Warning, "has a warning")),
+        _ => None,
+    };
+    let mut all = Vec::new();
+    for cluster in &overview.clusters {
+        for work in cluster.works.iter().filter(|work| !is_told(cluster, work)) {
+            let (said, place) = (&work.reported, (cluster, work.reported.since));
+            all.extend(
+                complaint(work).map(|complaint| ((complaint, &said.name, &said.note), place)),
+            );
+        }
+    }
+    let one = |(((severity, verb), name, note), places): ((_, _, &String), Vec<(&Cluster, _)>)| {
         let clusters: Vec<_> = places.iter().map(|place| place.0).collect();
         let advice = clusters
             .first()
             .map(|first| format!("towline get works {name} -n {} -o yaml", first.name));
-        let trouble = about(&clusters, Tone::Bad, advice.unwrap_or_default(), |names| {
-            format!("Work {name} fails on {names}: {note}")
-        });
+        let trouble =
+            about(&clusters, severity, advice.unwrap_or_default(), |names| match note.is_empty() {
+                true => format!("Work {name} {verb} on {names}."),
+                false => format!("Work {name} {verb} on {names}: {note}"),
+            });
         Trouble { since: places.iter().filter_map(|place| place.1).min(), ..trouble }
     };
-    grouped(failed).into_iter().map(one).collect()
+    grouped(all).into_iter().map(one).collect()
 }

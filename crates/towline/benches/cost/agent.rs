@@ -11,33 +11,21 @@ use crate::{meter::*, support::*};
 
 const ROUNDS: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Side {
-    Towline,
-    Ocm,
-    Floor,
-}
-
 pub(crate) async fn run(size: usize) {
-    let ours = measure(Side::Towline, size).await;
-    let mut others = vec![("floor", measure(Side::Floor, size).await)];
-    if has_ocm() {
-        others.push(("OCM", measure(Side::Ocm, size).await));
-    }
-    ours.print(&others);
+    let sides = with_ocm(&["Towline", "floor"]);
+    compare(&sides, size, async |side, name| measure(side, name, size).await).await;
 }
 
-async fn measure(side: Side, size: usize) -> Figures {
-    let name = format!("{side:?}-{size}").to_lowercase();
+async fn measure(side: &str, name: &str, size: usize) -> Figures {
     let (hub_name, plane_name) = (format!("hub-{name}"), format!("member-{name}"));
     let (hub, plane) = tokio::join!(Hub::start(&hub_name, YEAR), Plane::podless(&plane_name));
     towline_control::install::crds(&plane.api().0, &towline_api::agent_crds()).await.unwrap();
-    let mut cluster = if side == Side::Ocm {
-        in_ocms_namespace(&hub, &plane, &name).await
+    let mut cluster = if side == "OCM" {
+        in_ocms_namespace(&hub, &plane, name).await
     } else {
-        Cluster::on(&hub, &plane, &name).await
+        Cluster::on(&hub, &plane, name).await
     };
-    let mut agents: Vec<Process> = if side == Side::Ocm {
+    let mut agents: Vec<Process> = if side == "OCM" {
         start_ocms_agents(
             &cluster,
             &[LIFTED, ["--hub-kube-api-qps=10000", "--hub-kube-api-burst=10000"]].concat(),
@@ -58,7 +46,7 @@ async fn measure(side: Side, size: usize) -> Figures {
                 .unwrap(),
         ),
     };
-    agents.retain(|_| side != Side::Floor);
+    agents.retain(|_| side != "floor");
     let users = [
         (&hub.plane, format!("system:open-cluster-management:{name}:")),
         (&plane, format!("system:serviceaccount:{name}:")),
@@ -80,7 +68,7 @@ async fn measure(side: Side, size: usize) -> Figures {
                 json!({"spec": {"workload": {"manifests": [manifest]}}}),
             )
             .await;
-        (side == Side::Floor).then_some(created)
+        (side == "floor").then_some(created)
     };
 
     let mut figures = Figures::default();
@@ -113,7 +101,7 @@ async fn measure(side: Side, size: usize) -> Figures {
         .await;
     figures.note("API calls for each", (calls() - before) as f64 / size as f64);
     figures.note_memory("with them", &agents);
-    if side == Side::Towline {
+    if side == "Towline" {
         let writes = || users.iter().map(|(plane, user)| plane.writes_of(user).len()).sum();
         agents.clear();
         let before = writes();

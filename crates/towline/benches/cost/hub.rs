@@ -10,16 +10,15 @@ use crate::{meter::*, support::*};
 const USER: &str = "system:serviceaccount:default:hub";
 
 pub(crate) async fn run(size: usize) {
-    let ours = measure("towline", size).await;
-    let theirs = if has_ocm() { Some(("OCM", measure("ocm", size).await)) } else { None };
-    ours.print(theirs.as_slice());
+    compare(&with_ocm(&["Towline"]), size, async |side, name| measure(side, name, size).await)
+        .await;
 }
 
 async fn start(side: &str, plane: &Plane, kubeconfig: &std::path::Path) -> Vec<Process> {
     let theirs =
         |program, command| ocm(program, command, &plane.folder, kubeconfig, "default").args(LIFTED);
     let programs = match side {
-        "ocm" => {
+        "OCM" => {
             towline_control::install::crds(&plane.api().0, &towline_api::hub_crds()).await.unwrap();
             let work =
                 theirs("work", "manager").args(["--feature-gates=ManifestWorkReplicaSet=true"]);
@@ -34,8 +33,8 @@ async fn start(side: &str, plane: &Plane, kubeconfig: &std::path::Path) -> Vec<P
     programs.into_iter().map(|program| world().group.start(program).unwrap()).collect()
 }
 
-async fn measure(side: &str, size: usize) -> Figures {
-    let plane = Plane::podless(&format!("hub-of-{side}-{size}")).await;
+async fn measure(side: &str, name: &str, size: usize) -> Figures {
+    let plane = Plane::podless(&format!("hub-of-{name}")).await;
     let (api, mut figures) = (plane.api(), Figures::default());
     let token = api.account("default/hub").await;
     api.grant("hub", account_subject("default/hub"), json!([rule(&["*"], &["*"], &["*"])])).await;
@@ -99,7 +98,7 @@ async fn measure(side: &str, size: usize) -> Figures {
     figures.time("one rollout to all", &hub, roll).await;
     pause(5).await;
     figures.note_memory("after all that", &hub);
-    if side != "ocm" {
+    if side != "OCM" {
         hub.clear();
         let before = plane.writes_of(USER).len();
         hub = start(side, &plane, &kubeconfig).await;

@@ -24,6 +24,8 @@ const USAGE: &str = "cargo bench --bench cost -- [PART[=SIZE]]..., where a part 
 async fn main() {
     let build = ["build", "--profile=dist", "--package=towline", "--no-default-features"];
     assert!(Command::new(env!("CARGO")).args(build).status().unwrap().success());
+    let megabytes = std::fs::metadata(TOWLINE).unwrap().len() as f64 / 1e6;
+    println!("the image's program takes {megabytes:.1} MB");
     let mut parts: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     if parts.is_empty() {
         parts =

@@ -9,10 +9,12 @@ use towline_sandbox::Process;
 use crate::support::*;
 
 const LIMIT: Duration = Duration::from_secs(1800);
+const ROUNDS: usize = 3;
 pub(crate) const LIFTED: [&str; 2] = ["--kube-api-qps=10000", "--kube-api-burst=10000"];
 
-pub(crate) fn has_ocm() -> bool {
-    std::env::var_os("OCM_BIN").is_some()
+/// These, and OCM where its programs are at hand.
+pub(crate) fn with_ocm<'a>(sides: &[&'a str]) -> Vec<&'a str> {
+    sides.iter().copied().chain(std::env::var_os("OCM_BIN").map(|_| "OCM")).collect()
 }
 
 /// A line of `/proc/PID/status`, in MiB, added up.
@@ -47,6 +49,33 @@ pub(crate) fn cpu(processes: &[Process]) -> f64 {
             .sum::<f64>()
     };
     processes.iter().map(one).sum()
+}
+
+/// Under a twentieth of a core.
+async fn until_quiet(processes: &[Process]) {
+    while {
+        let busy = cpu(processes);
+        pause(1).await;
+        cpu(processes) - busy > 0.05
+    } {}
+}
+
+/// Prints the medians of the first side beside the others'. The order turns from round to round.
+pub(crate) async fn compare(
+    sides: &[&str],
+    size: usize,
+    measure: impl AsyncFn(&str, &str) -> Figures,
+) {
+    let mut results: Vec<Vec<Figures>> = sides.iter().map(|_| Vec::new()).collect();
+    for round in 0..if size <= 1000 { ROUNDS } else { 1 } {
+        for turn in (0..sides.len()).map(|turn| (turn + round) % sides.len()) {
+            let name = format!("{}-{size}-{round}", sides[turn]).to_lowercase();
+            results[turn].push(measure(sides[turn], &name).await);
+        }
+    }
+    let medians = results.into_iter().map(|rounds| Figures::median_of(&rounds));
+    let all: Vec<_> = sides.iter().copied().zip(medians).collect();
+    all[0].1.print(&all[1..]);
 }
 
 /// Sixteen at a time.
@@ -93,6 +122,14 @@ pub(crate) fn median(mut times: Vec<Duration>) -> f64 {
 pub(crate) struct Figures(Vec<(String, f64)>);
 
 impl Figures {
+    fn median_of(rounds: &[Self]) -> Self {
+        let row = |(row, (what, _)): (usize, &(String, f64))| {
+            let mut values: Vec<_> = rounds.iter().map(|round| round.0[row].1).collect();
+            values.sort_by(f64::total_cmp);
+            (what.clone(), values[values.len() / 2])
+        };
+        Self(rounds[0].0.iter().enumerate().map(row).collect())
+    }
     pub(crate) fn note(&mut self, what: &str, value: f64) {
         self.0.push((what.to_owned(), value));
     }
@@ -105,12 +142,12 @@ impl Figures {
         );
     }
 
-    /// The processor time includes the second after it, in which stragglers land.
+    /// The processor time includes what they do afterwards, until they are quiet.
     pub(crate) async fn time(&mut self, what: &str, processes: &[Process], work: impl Future) {
         let (started, before) = (Instant::now(), cpu(processes));
         work.await;
         self.note(&format!("{what}, s"), started.elapsed().as_secs_f64());
-        pause(1).await;
+        until_quiet(processes).await;
         self.note("  its CPU, s", cpu(processes) - before);
     }
 
@@ -122,11 +159,7 @@ impl Figures {
         before: usize,
     ) {
         pause(5).await;
-        while {
-            let busy = cpu(processes);
-            pause(2).await;
-            cpu(processes) - busy > 0.1
-        } {}
+        until_quiet(processes).await;
         self.note("writes after a restart", (writes() - before) as f64);
         self.note("  its peak, MiB", memory(processes, "VmHWM"));
     }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use kube::Client;
+use kube::{Client, Resource};
 use serde_json::{Value, json};
-use towline_api::placement::Placement;
+use towline_api::{cluster_set::ManagedClusterSetBinding, placement::Placement};
 use towline_connect::Access;
 use towline_control::{Key, Objects, Step, json};
 use towline_hub::{Explanation, Proposal, Reasons};
@@ -56,6 +56,8 @@ impl Args {
                 .collect(),
         );
         for binding in &mut bindings.0 {
+            json::map_at(binding, &[])
+                .insert("apiVersion".into(), ManagedClusterSetBinding::api_version(&()).into());
             json::map_at(binding, &["metadata"]).entry("namespace").or_insert(namespace.into());
         }
         let placements = match &self.filename {

@@ -1,7 +1,7 @@
 mod kind;
 mod rows;
 
-use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
@@ -9,7 +9,7 @@ use kube::Client;
 use serde_json::{Value, json};
 use towline_api::cluster::ManagedCluster;
 use towline_connect::Access;
-use towline_control::{Cache, Key, Objects, Scope, json};
+use towline_control::{Cache, Key, Objects, Scope, json, lock};
 
 pub(crate) use self::kind::Kind;
 use self::rows::Rows;
@@ -89,7 +89,7 @@ impl Args {
             |items| json!({ "apiVersion": "v1", "kind": "List", "metadata": {}, "items": items });
         match self.output {
             _ if self.watch => {
-                self.follow(&rows, Cache::start(kind.objects(&client), scope, Some)).await
+                self.follow(&rows, &client, Cache::start(kind.objects(&client), scope, Some)).await
             }
             Format::Json => say!("{:#}", whole(items)),
             Format::Yaml => say!("{}", towline_connect::to_yaml(&whole(items))?.trim_end()),
@@ -110,9 +110,28 @@ impl Args {
     }
 
     /// Through outages too, which the log reports.
-    async fn follow(&self, rows: &Rows<'_>, cache: Cache<Value>) -> Result<()> {
+    async fn follow(&self, rows: &Rows<'_>, client: &Client, cache: Cache<Value>) -> Result<()> {
         cache.synced().await;
         let (sender, mut changes) = tokio::sync::mpsc::unbounded_channel();
+        let is_table = matches!(self.output, Format::Table | Format::Wide);
+        // A work's row changes when its cluster falls silent, though the work does not.
+        let _clusters = rows.doubts.clone().filter(|_| is_table).map(|doubts| {
+            let (works, sender) = (cache.clone(), sender.clone());
+            let clusters = Cache::<ManagedCluster>::of(client, Scope::default());
+            clusters.on_change(move |key, _, cluster| {
+                let doubt = cluster.and_then(rows::doubt);
+                let before = match &doubt {
+                    Some(doubt) => lock(&doubts).insert(key.name.clone(), doubt.clone()),
+                    None => lock(&doubts).remove(&key.name),
+                };
+                if before != doubt {
+                    for (_, work) in works.in_namespace(&key.name) {
+                        drop(sender.send((Value::clone(&work), false)));
+                    }
+                }
+            });
+            clusters
+        });
         cache.on_change(move |_, old, new| {
             drop(sender.send((new.or(old).cloned().unwrap_or_default(), new.is_none())))
         });
@@ -168,24 +187,17 @@ async fn rows<'a>(
     is_wide: bool,
     has_namespaces: bool,
 ) -> Rows<'a> {
-    let mut unreachable = BTreeMap::new();
-    if kind.word == "works" {
-        let clusters: Vec<ManagedCluster> = Objects::of::<ManagedCluster>(client)
-            .list_as(&Scope::default())
-            .await
-            .unwrap_or_default();
-        unreachable.extend(
-            clusters
-                .iter()
-                .filter_map(|cluster| Some((Key::of(cluster).name, rows::doubt(cluster)?))),
-        );
+    let mut doubts = None;
+    if kind.word == "works"
+        && let Ok(clusters) =
+            Objects::of::<ManagedCluster>(client).list_as::<ManagedCluster>(&Scope::default()).await
+    {
+        let each = clusters
+            .iter()
+            .filter_map(|cluster| Some((Key::of(cluster).name, rows::doubt(cluster)?)));
+        doubts = Some(Arc::new(Mutex::new(each.collect())));
     }
-    Rows {
-        kind,
-        is_wide,
-        has_namespaces: has_namespaces && kind.is_namespaced,
-        doubts: unreachable,
-    }
+    Rows { kind, is_wide, has_namespaces: has_namespaces && kind.is_namespaced, doubts }
 }
 
 /// All of a kind, for other commands to show.

@@ -1,6 +1,9 @@
 //! Objects as rows. Clusters and works have columns of their own, and other kinds have their CRD's.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceColumnDefinition as Column;
@@ -13,7 +16,7 @@ use towline_api::{
     work::ManifestWork,
     work_status,
 };
-use towline_control::Key;
+use towline_control::{Key, lock};
 use towline_expression::{Budget, jsonpath};
 use towline_inspect::words;
 
@@ -23,8 +26,8 @@ pub(super) struct Rows<'a> {
     pub(super) kind: &'a Kind,
     pub(super) is_wide: bool,
     pub(super) has_namespaces: bool,
-    /// By cluster: why its works' statuses may be out of date.
-    pub(super) doubts: BTreeMap<String, String>,
+    /// By cluster: why its works' statuses may be out of date. None if we may not see the clusters.
+    pub(super) doubts: Option<Arc<Mutex<BTreeMap<String, String>>>>,
 }
 
 impl Rows<'_> {
@@ -99,8 +102,10 @@ impl Rows<'_> {
                 let kinds = std::collections::BTreeSet::from_iter(
                     manifests.filter_map(|manifest| manifest["kind"].as_str()),
                 );
+                let doubt =
+                    self.doubts.as_ref().and_then(|all| lock(all).get(&key.namespace).cloned());
                 self.widened(
-                    work_row(&read(item), self.doubts.get(&key.namespace), now),
+                    work_row(&read(item), doubt.as_ref(), now),
                     [Vec::from_iter(kinds).join(",")],
                 )
             }
@@ -201,7 +206,7 @@ fn work_row(work: &ManifestWork, doubt: Option<&String>, now: Timestamp) -> Vec<
         work.name_any(),
         work.spec.workload.manifests.len().to_string(),
         state(&conditions, work_status::APPLIED),
-        state(&conditions, work_status::AVAILABLE),
+        doubt.map_or(state(&conditions, work_status::AVAILABLE), |_| "Stale".into()),
         age(&work.metadata, now),
         note.unwrap_or_default(),
     ]

@@ -127,7 +127,23 @@ async fn of_a_work_and_of_mistakes() {
     assert!(said.contains("(after)") && !said.contains("hunter"), "{said}");
     editor.foresee_and_apply(&edited, &["remove ConfigMap two a", "change Secret s a"]).await;
 
+    let mut mistyped = edited[0].clone();
+    mistyped["spec"]["deleteOptions"] = json!({});
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"namespace": "diff-work", "name": "r"}});
+    editor
+        .foresee_and_apply(
+            &[work("hunter2", &[role])],
+            &["add ClusterRole r a", "remove ConfigMap one a"],
+        )
+        .await;
+    let rule =
+        json!({"group": "rbac.authorization.k8s.io", "resource": "clusterroles", "name": "r"});
+    let mut orphaning = work("hunter2", &[]);
+    orphaning["spec"]["deleteOption"] = json!({"propagationPolicy": "SelectivelyOrphan", "selectivelyOrphans": {"orphaningRules": [rule]}});
+    assert_says(editor.diff(&[orphaning], &[]).await.out, "is left behind");
+
     for (objects, words) in [
+        (vec![mistyped], "unknown field"),
         (vec![PLACEMENT.object("p", json!({"spec": {"numberOfCluster": 1}}))], "unknown field"),
         (vec![Kind(WORK.0, "ManifestWrk", "").object("w", json!({}))], "serves no such kind"),
         (vec![json!(["not an object"])], "it needs an apiVersion"),
@@ -135,7 +151,10 @@ async fn of_a_work_and_of_mistakes() {
         (vec![], "no objects"),
     ] {
         let ran = editor.diff(&objects, &[]).await;
-        assert!(ran.code == Some(2) && ran.err.contains(words), "{ran:?}");
+        assert!(
+            ran.code == Some(2) && ran.err.contains(words) && !ran.err.contains("hunter"),
+            "{ran:?}"
+        );
     }
 }
 
@@ -178,6 +197,22 @@ async fn of_a_rollout_its_placement_and_a_clusters_labels() {
     let mistyped = PLACEMENT.object("p", json!({"spec": {"clusterSets": ["diff-rolout"]}}));
     let said = editor.diff(&[mistyped], &[]).await.out;
     assert!(said.contains("keeps any decisions") && said.contains("0 to remove"), "{said}");
+
+    let mut canary = rollout("3");
+    canary["spec"]["placementRefs"][0]["rolloutStrategy"] = json!({"type": "Progressive", "progressive": {"mandatoryDecisionGroups": [{"groupName": "canry"}]}});
+    assert_says(editor.diff(&[canary], &[]).await.out, "changes no cluster, since");
+    // The works outlive their Placement, and a new one removes those that it doesn't choose.
+    editor.team.api.delete(PLACEMENT, "diff-rollout/p").await;
+    editor.team.until_decided("p", "").await;
+    let only_c =
+        json!({"requiredClusterSelector": {"labelSelector": {"matchLabels": {"skip": "yes"}}}});
+    let expected = ["add ConfigMap m c", "remove ConfigMap m a", "remove ConfigMap m b"];
+    editor
+        .foresee_and_apply(
+            &[PLACEMENT.object("p", json!({"spec": {"predicates": [only_c]}}))],
+            &expected,
+        )
+        .await;
 }
 
 #[tokio::test]
@@ -212,4 +247,18 @@ async fn of_a_policy_with_its_dependencies_and_overrides() {
     assert_says(editor.diff(&retag, &[]).await.out, "web:2");
     editor.foresee_and_apply(&retag, &["change Deployment web a"]).await;
     editor.foresee_and_apply(&[config_map("page", "2")], &["change ConfigMap page a"]).await;
+
+    editor
+        .foresee_and_apply(
+            &[policy(&["a", "b"])],
+            &["change Deployment web a", "add Deployment web b", "add ConfigMap page b"],
+        )
+        .await;
+    let taint = json!({"key": "drain", "effect": "NoSelect", "timeAdded": "2026-01-01T00:00:00Z"});
+    let drained = json!({
+        "metadata": {"annotations": {"towline.dev/no-execute": "drain"}},
+        "spec": {"hubAcceptsClient": true, "leaseDurationSeconds": 3600, "taints": [taint]},
+    });
+    let said = editor.diff(&[CLUSTER.object("diff-policy-b", drained)], &[]).await.out;
+    assert_says(said, "Deployment diff-policy/web is removed from 1 cluster: diff-policy-b");
 }

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use towline_control::Scope;
-use towline_sandbox::{Program, free_port};
+use towline_sandbox::free_port;
 
 use crate::support::*;
 
@@ -17,8 +17,11 @@ async fn metrics(port: u16) -> String {
 
 /// Returns the agent's metrics and the hub's.
 async fn join_repair_and_move(name: &str) -> [String; 2] {
-    let (mut cluster, [agent_port, hub_port]) =
-        (Cluster::new(name).await, [(); 2].map(|()| free_port(None).unwrap()));
+    let hub = Hub::bare(&format!("{name}-hub"), YEAR).await;
+    let controller = hub.run_candidate(0).await;
+    hub.api().until_present(SET, "global").await;
+    let (mut cluster, agent_port) =
+        (Cluster::on(&hub, member(), name).await, free_port(None).unwrap());
     cluster.join(&[&format!("--listen=127.0.0.1:{agent_port}")]).await;
     cluster.prove_delivery("right").await;
     let recorded = async |words: &str| {
@@ -49,8 +52,8 @@ async fn join_repair_and_move(name: &str) -> [String; 2] {
         |all| !all.contains("towline_route_failures_total{hop=\"proxy\"} 0"),
     )
     .await;
-    let way = cluster.way.another(&hub().plane, "socks5", true).await;
-    cluster.offer(&way.route, &hub().token.expose());
+    let way = cluster.way.another(&hub.plane, "socks5", true).await;
+    cluster.offer(&way.route, &hub.token.expose());
     assert_eq!(recorded(&format!("RouteChanged The agent now uses {}", way.route)).await, 4);
     let claims_it = |cluster: &Value| {
         cluster["status"]["clusterClaims"]
@@ -59,17 +62,10 @@ async fn join_repair_and_move(name: &str) -> [String; 2] {
     };
     cluster.hub.until(CLUSTER, name, claims_it).await;
 
-    let second = Program::new("hub", TOWLINE, &cluster.folder).args([
-        "hub",
-        "--no-install",
-        "--controllers=registration",
-        &format!("--listen=127.0.0.1:{hub_port}"),
-    ]);
-    let _second = world().group.start(second.flag("kubeconfig", &hub().plane.kubeconfig)).unwrap();
     let of_hub = until(
         "the hub's count",
-        async || metrics(hub_port).await,
-        |all| all.contains("certificate=\"fleet\"") && all.contains("towline_reconciles_total"),
+        async || controller.fetch("/metrics").await,
+        |all| all.contains("certificate=\"fleet\"") && all.contains("{state=\"available\"} 1"),
     )
     .await;
     [metrics(agent_port).await, of_hub]
@@ -86,11 +82,6 @@ async fn joins_repairs_and_moves_show_in_events_and_metrics() {
     ] {
         assert_says(&agent, line);
     }
-    assert!(
-        hub.contains("towline_clusters{state=\"available\"}")
-            && !hub.contains("towline_clusters{state=\"available\"} 0"),
-        "{hub}"
-    );
     let (both, rules) = (
         agent + &hub,
         std::fs::read_to_string(

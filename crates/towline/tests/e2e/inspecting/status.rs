@@ -9,9 +9,10 @@ async fn clusters_that_lose_their_proxy_are_one_trouble_and_their_works_are_stal
     for cluster in [&mut first, &mut second] {
         cluster.offer(&route, &hub().token.expose());
         cluster.join(&[]).await;
-        cluster.prove_delivery("yes").await;
         cluster.set_lease_seconds(2).await;
     }
+    // Only one: they share a member and a hub address, so they would share the work's record.
+    first.prove_delivery("yes").await;
     let entry = async || {
         let all: Value =
             serde_json::from_str(&hub().towline(&["status", "-o", "json"]).await.ok()).unwrap();
@@ -33,6 +34,11 @@ async fn clusters_that_lose_their_proxy_are_one_trouble_and_their_works_are_stal
     assert_eq!(well["agent"]["certificateExpiry"], certificate.not_after.to_string());
     assert!(!first.hub.get(CLUSTER, "hushed-1").await.to_string().contains("ada:"));
 
+    let watching = towline_sandbox::Program::new("get", TOWLINE, &first.folder)
+        .args(["get", "works", "-w", "-n", "hushed-1"]);
+    let watching =
+        world().group.start(watching.flag("kubeconfig", &hub().plane.kubeconfig)).unwrap();
+    until("a first row", async || watching.log(), |rows| rows.contains("True")).await;
     first.way.block();
     let words =
         format!("2 clusters went silent together and share proxy {proxy}: hushed-1, hushed-2.");
@@ -45,6 +51,7 @@ async fn clusters_that_lose_their_proxy_are_one_trouble_and_their_works_are_stal
     assert!(said.find(&words) < said.find("CLUSTER ") && !said.contains('\x1b'), "{said}");
     assert_eq!(entry().await["works"], json!({"Stale": 1}));
     first.hub.until_condition(CLUSTER, "hushed-1", AVAILABLE, "Unknown").await;
+    until("a stale row", async || watching.log(), |rows| rows.contains(" Stale ")).await;
     assert_says(
         hub().towline(&["get", "works", "-n", "hushed-1"]).await.ok(),
         "Stale: the cluster is unreachable.",

@@ -89,8 +89,12 @@ impl Swarm {
                 self.proxy.cut();
             }
             Fault::LeaderKilled => {
-                let first_leads = self.hubs[0].fetch("/metrics").await.contains("towline_leader 1");
-                self.hubs[usize::from(!first_leads)].process.kill();
+                let leads =
+                    async |hub: &Pod| hub.fetch("/metrics").await.contains("towline_leader 1");
+                let both = async || [leads(&self.hubs[0]).await, leads(&self.hubs[1]).await];
+                let [_, second_leads] =
+                    until("one leader", both, |[one, other]| one != other).await;
+                self.hubs[usize::from(second_leads)].process.kill();
             }
             Fault::Throttled => {
                 let limited = json!({"nominalConcurrencyShares": 1, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});

@@ -90,6 +90,10 @@ pub(crate) async fn run(terms: Terms) {
             "{name} has replaced a workload or a work, or rewritten a decision"
         );
         assert!(outcome.dials <= outcome.dials_allowed, "{name} brought {} dials", outcome.dials);
+        // After a long outage the redials are spread over seconds. A dozen can meet by chance.
+        if matches!(fault, faults::Fault::ProxyDown) {
+            assert!(outcome.busiest_seconds[1] <= swarm.terms.agents / 2 + 12, "a stampede");
+        }
     }
 }
 
