@@ -352,6 +352,14 @@ impl ResourceIdentifier {
             && matches(&self.namespace, &id.namespace)
             && matches(&self.name, &id.name)
     }
+
+    /// Whether a manifest with a mistyped kind or a missing field may have meant that object.
+    pub fn may_mean(&self, id: &Self) -> bool {
+        (self.name == id.name || self.name.is_empty())
+            && (self.namespace == id.namespace
+                || self.namespace.is_empty()
+                || id.namespace.is_empty())
+    }
 }
 
 /// `*` stands for any run of characters.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, Method, StatusCode, header::RETRY_AFTER};
 
-const MAX_ANSWERED_ATTEMPTS: u32 = 10;
+const MAX_DECLINED_ATTEMPTS: u32 = 10;
 const MAX_BROKEN_ATTEMPTS: u32 = 3;
 const MAX_WAIT_FOR_LEASE: Duration = Duration::from_secs(3);
 
@@ -18,7 +18,7 @@ pub(crate) fn after_answer(
     let repeatable = status == StatusCode::TOO_MANY_REQUESTS
         || (status.is_server_error() && method == Method::GET);
     let seconds: u16 = headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    (repeatable && attempts < MAX_ANSWERED_ATTEMPTS).then(|| Duration::from_secs(seconds.into()))
+    (repeatable && attempts < MAX_DECLINED_ATTEMPTS).then(|| Duration::from_secs(seconds.into()))
 }
 
 /// An API server that has long been busy asks for up to 32 s. A few such waits would cost a live
@@ -28,7 +28,11 @@ pub(crate) fn shortened_for(path: &str, wait: Duration) -> Duration {
 }
 
 pub(crate) fn after_break(method: &Method, maybe_sent: bool, attempts: u32) -> bool {
-    (!maybe_sent || method == Method::GET) && attempts < MAX_BROKEN_ATTEMPTS
+    match maybe_sent {
+        true => method == Method::GET && attempts < MAX_BROKEN_ATTEMPTS,
+        // An API server closes the connection after each 401, so in a burst one request can miss several.
+        false => attempts < MAX_DECLINED_ATTEMPTS,
+    }
 }
 
 /// Each watch of an agent tries again on its own, so without this a fleet would dial its proxy
@@ -80,7 +84,7 @@ mod tests {
     #[test]
     fn a_write_that_may_have_arrived_is_not_repeated() {
         assert!(after_break(&Method::GET, true, 1));
-        assert!(after_break(&Method::POST, false, 1));
+        assert!(after_break(&Method::POST, false, 9) && !after_break(&Method::POST, false, 10));
         assert!(!after_break(&Method::POST, true, 1));
         assert!(!after_break(&Method::GET, true, 3));
     }

@@ -17,6 +17,8 @@ pub fn from_yaml(mut bytes: &[u8]) -> Result<Vec<Value>, String> {
     let mut options = serde_saphyr::Options::default();
     // A snippet would quote the lines around an error, and a token with them.
     options.with_snippet = false;
+    // As kubectl reads `defaultMode: 0644`.
+    options.legacy_octal_numbers = true;
     let documents = serde_saphyr::read_with_options(&mut bytes, options);
     documents.map(|document| document.map_err(|error| describe(&error))).collect()
 }
@@ -34,5 +36,16 @@ fn describe(error: &Error) -> String {
         }
         _ if error.to_string().contains("recursion limit") => TOO_DEEP.into(),
         _ => format!("is not valid YAML: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scalars_are_read_as_kubectl_reads_them() {
+        let read = from_yaml(b"[0644, 0o644, 0x10, 0, '0644', yes, off]").unwrap();
+        assert_eq!(read, [serde_json::json!([420, 420, 16, 0, "0644", true, false])]);
     }
 }

@@ -46,7 +46,7 @@ impl Objects {
         }
     }
 
-    pub(crate) fn with_managers(self, with_managers: bool) -> Self {
+    pub fn with_managers(self, with_managers: bool) -> Self {
         Self { with_managers, ..self }
     }
 

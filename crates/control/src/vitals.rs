@@ -16,7 +16,6 @@ use prometheus_client::{
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
-        info::Info,
     },
     registry::Registry,
 };
@@ -74,7 +73,10 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         clusters,
         expiries,
     } = &mut metrics;
-    registry.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+    // A gauge, since promtool's check knows no info type.
+    let build = Family::<Labels<1>, Gauge>::default();
+    build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+    registry.register("build_info", "The release", build);
     registry.register("leader", "1 while this process runs its controllers", leading.clone());
     registry.register("reconciles", "Passes over an object", reconciles.clone());
     registry.register("reconcile_duration_seconds", "How long a pass took", durations.clone());

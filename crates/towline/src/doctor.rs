@@ -53,9 +53,8 @@ impl Args {
             (_, 0, 0) => "All is well.".into(),
             (_, failed, warnings) => format!("Failures: {failed}. Warnings: {warnings}."),
         };
-        unless_closed(written.and_then(|()| say!("{ending}")))?;
         if let Some(namespace) =
-            self.namespace.filter(|_| !sections.iter().any(Section::has_failed))
+            self.namespace.as_ref().filter(|_| !sections.iter().any(Section::has_failed))
         {
             let title = format!("Agent in namespace {namespace}");
             anyhow::ensure!(
@@ -63,6 +62,7 @@ impl Args {
                 "there is no sign of an agent in namespace {namespace}"
             );
         }
+        unless_closed(written.and_then(|()| say!("{ending}")))?;
         Ok(if count(Verdict::Failed) == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

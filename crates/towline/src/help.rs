@@ -46,12 +46,15 @@ pub(crate) fn command() -> Command {
     let program = std::env::args_os().next().unwrap_or_default();
     let is_plugin = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-towline");
     let name = if is_plugin { "kubectl towline" } else { "towline" };
-    Cli::command().bin_name(name).mut_subcommands(|command| {
-        let own =
-            EXAMPLES.lines().filter(|line| line.split(' ').next() == Some(command.get_name()));
-        let lines: String = own.map(|line| format!("\n  {name} {line}")).collect();
-        command.after_help(format!("Examples:{lines}"))
-    })
+    Cli::command().bin_name(name).mut_subcommands(|command| with_examples(command, name, ""))
+}
+
+fn with_examples(command: Command, program: &str, parent: &str) -> Command {
+    let path = format!("{parent}{} ", command.get_name());
+    let own = EXAMPLES.lines().filter(|line| format!("{line} ").starts_with(&path));
+    let lines: String = own.map(|line| format!("\n  {program} {line}")).collect();
+    let command = command.mut_subcommands(|inner| with_examples(inner, program, &path));
+    if lines.is_empty() { command } else { command.after_help(format!("Examples:{lines}")) }
 }
 
 pub(crate) fn completion(shell: Shell) -> anyhow::Result<()> {

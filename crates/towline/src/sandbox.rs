@@ -90,9 +90,15 @@ async fn status(folder: &Folder) -> Result<()> {
     let rows = running.processes.iter().map(|process| {
         let (state, pid) =
             process.pid.map_or(("restarting", "-".into()), |pid| ("running", pid.to_string()));
-        vec![process.name.clone(), state.into(), pid, process.restarts.to_string()]
+        vec![
+            process.name.clone(),
+            state.into(),
+            pid,
+            process.restarts.to_string(),
+            folder.metrics_url(&process.name).unwrap_or_default(),
+        ]
     });
-    say!("{}\n", table(&["PROCESS", "STATE", "PID", "RESTARTS"], rows))?;
+    say!("{}\n", table(&["PROCESS", "STATE", "PID", "RESTARTS", "METRICS"], rows))?;
     say!("{}", fleet_tables(folder).await?)?;
     ensure!(
         running.processes.iter().all(|process| process.pid.is_some()),

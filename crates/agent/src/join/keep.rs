@@ -209,7 +209,11 @@ async fn route_change<'a>(
             }
 
             None => {
-                let problem = format!("staying on {}: {}", identity.route, failures.join("; "));
+                let problem = format!(
+                    "the new bootstrap route fails, so the agent is staying on {}: {}",
+                    identity.route,
+                    failures.join("; ")
+                );
                 session.route_problem.send_replace(Some(problem.clone()));
                 backoff.wait_after(problem).await;
             }

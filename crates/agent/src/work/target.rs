@@ -139,10 +139,9 @@ impl<'a> Target<'a> {
     /// Whether a recorded object may be the one that this manifest means. With a mistyped kind or
     /// a missing namespace we cannot tell, and doubt keeps the object.
     pub(super) fn may_mean(&self, entry: &AppliedResource) -> bool {
-        let namespaces = [&entry.namespace, json::metadata(&self.manifest, "namespace")];
+        let namespace = json::metadata(&self.manifest, "namespace").to_owned();
         self.problem.is_some()
-            && (self.meta.name == entry.name || self.meta.name.is_empty())
-            && (namespaces[0] == namespaces[1] || namespaces.contains(&""))
+            && ResourceIdentifier { namespace, ..self.id() }.may_mean(&entry.identifier())
     }
 }
 

@@ -46,7 +46,11 @@ impl Kubeconfig {
     ) -> Result<(&'a str, &'a Context, Route), KubeconfigError> {
         let current = self.sources.iter().find_map(|s| s.document.current_context.as_deref());
         let name = context.or(current).ok_or_else(|| {
-            self.error("current-context: is not set, and no other context was chosen".into())
+            let known = self.sources.iter().flat_map(|source| source.document.contexts.keys());
+            self.error(match Vec::from_iter(known.map(String::as_str)).join(", ").as_str() {
+                "" => "current-context: is not set, and there is no context. Is this a kubeconfig?".into(),
+                known => format!("current-context: is not set, and no other context was chosen. There are: {known}"),
+            })
         })?;
         let asked_by = if context.is_some() { "--context" } else { "current-context" };
         let (_, context) = self.find(|d| &d.contexts, "context", name, asked_by)?;

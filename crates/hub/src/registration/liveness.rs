@@ -113,7 +113,7 @@ impl<'a> Liveness<'a> {
         if lease.and_then(|lease| self.leases.absorb(lease)) != known {
             return Ok(Next::After(WHILE_CUT_OFF));
         }
-        let message = format!("The agent has sent no heartbeat for {} s.", grace.as_secs());
+        let message = format!("The agent has sent no heartbeat for over {} s.", grace.as_secs());
         set_conditions(self.clusters, &cluster, [silent(&message)]).await?;
         tracing::warn!(cluster = name, "{message}");
         Ok(Next::Idle)

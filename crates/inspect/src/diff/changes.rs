@@ -83,6 +83,22 @@ pub(super) fn of(shifts: &[Shift], kinds: &[Served], notes: &mut BTreeSet<String
         let mut note = |action, object: &Value, diff| {
             grouped.entry((action, text::title(object), diff)).or_default().push(cluster.to_owned())
         };
+        let failing: Vec<_> = after
+            .extract_if(.., |id, (object, _)| {
+                !before.contains_key(id) && mistake(object, kinds).is_some()
+            })
+            .collect();
+        for (_, (object, _)) in &failing {
+            notes.extend(mistake(object, kinds).map(|why| {
+                format!(
+                    "{} will fail, since {why}. An object that it may stand for stays.",
+                    text::title(object)
+                )
+            }));
+        }
+        before.retain(|id, _| {
+            after.contains_key(id) || !failing.iter().any(|(meant, _)| meant.may_mean(id))
+        });
         for (id, ((old, strategy), governing)) in before {
             let mut remark =
                 |words: &str| _ = notes.insert(format!("{} {words}", text::title(&old)));
@@ -145,6 +161,18 @@ fn contents(spec: &ManifestWorkSpec, kinds: &[Served]) -> Contents {
         (id, (Rc::new(object), strategy.unwrap_or_default()))
     };
     spec.workload.manifests.iter().filter_map(|manifest| manifest.parse().ok()).map(entry).collect()
+}
+
+/// A group that the hub lacks may be on the cluster, and is no mistake.
+fn mistake(object: &Value, kinds: &[Served]) -> Option<&'static str> {
+    let mut of_group = kinds.iter().filter(|served| served.group == group(object)).peekable();
+    let is_built_in =
+        of_group.peek().is_some() && !group(object).trim_end_matches(".k8s.io").contains('.');
+    match of_group.find(|served| object["kind"] == *served.kind) {
+        None => is_built_in.then_some("Kubernetes has no such kind"),
+        Some(served) => (served.is_namespaced && Key::of_json(object).namespace.is_empty())
+            .then_some("it needs metadata.namespace"),
+    }
 }
 
 /// The plural of a kind that the hub lacks is guessed. A wrong guess misses an orphaning rule, and

@@ -15,8 +15,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use kube::Client;
 use serde::Serialize;
 use serde_json::Value;
-use towline_api::work::ManifestWork;
-use towline_control::{Failure, Key, Kind, Step, discovery};
+use towline_api::{cluster::ManagedCluster, work::ManifestWork};
+use towline_control::{Failure, Key, Kind, Objects, Step, discovery};
 use towline_hub::{Forecast, Proposal, Shift};
 
 pub use self::changes::{Action, Change};
@@ -66,6 +66,17 @@ pub async fn of(
         let spec = |work: &Value| serde_json::from_value(work["spec"].clone()).ok().map(Arc::new);
         let (cluster, before) =
             (Key::of_json(&edit.proposed).namespace, edit.stored.as_ref().and_then(spec));
+        let is_named = |other: &Value| Key::of_json(other).name == cluster;
+        if !proposal.of_kind(&Kind::of::<ManagedCluster>()).any(is_named)
+            && let Ok(None) =
+                Objects::of::<ManagedCluster>(client).get(&Key::global(&cluster)).await
+        {
+            forecast.notes.insert(format!(
+                "{} goes nowhere, since no cluster is named {cluster}.",
+                text::title(&edit.proposed)
+            ));
+            continue;
+        }
         forecast.shifts.push(Shift { cluster, before, after: spec(&edit.proposed) });
     }
     let placements = rollouts::foresee(client, &proposal, &mut forecast).await?;

@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{ConfigMap, Secret},
+};
 use kube::Client;
 use towline_api::{
+    cluster::ManagedCluster,
     connection::HubConnection,
     names::{self, BOOTSTRAP_SECRET, IDENTITY_SECRET},
 };
@@ -13,7 +17,10 @@ use towline_connect::{Kubeconfig, RequestError};
 use towline_control::{Key, Objects, json};
 
 use super::{Check, Section, Verdict, hub::leader, route, session::Purpose};
-use crate::words::age;
+use crate::{
+    overview::{is_late, last_renewal},
+    words::age,
+};
 
 /// Nothing if the namespace has no sign of an agent that we may see.
 pub(super) async fn examine(client: &Client, namespace: &str) -> Vec<Section> {
@@ -100,7 +107,7 @@ async fn stored_route(secret: &str, data: Data, is_agent_content: bool) -> Resul
     let access = access
         .map_err(|error| Check::failed("Secret", error.to_string(), "Run towline join again."))?;
     let purpose = cluster.as_deref().map_or(Purpose::Joining, Purpose::Agent);
-    let (mut checks, _) = route::walk(&access, &purpose).await;
+    let (mut checks, hub) = route::walk(&access, &purpose).await;
     for check in
         checks.iter_mut().filter(|check| is_agent_content && check.verdict == Verdict::Failed)
     {
@@ -110,8 +117,29 @@ async fn stored_route(secret: &str, data: Data, is_agent_content: bool) -> Resul
             check.fix
         );
     }
+    if let Some((hub, cluster)) = hub.zip(cluster) {
+        checks.extend(heartbeat(&hub, &cluster).await);
+    }
     Ok(Section {
         title: format!("Its route in Secret {secret}, from this machine: {}", access.route),
         checks,
+    })
+}
+
+/// An agent that has stopped leaves its last words as they were, so the hub is asked.
+async fn heartbeat(hub: &Client, name: &str) -> Option<Check> {
+    let cluster: ManagedCluster =
+        Objects::of::<ManagedCluster>(hub).get_as(&Key::global(name)).await.ok()??;
+    let leases = Objects::of::<Lease>(hub).with_managers(true);
+    let lease = leases.get(&Key::new(name, names::CLUSTER_LEASE)).await.ok()??;
+    let (time, now) = (last_renewal(&lease)?, Timestamp::now());
+    let detail = format!("the hub took the last one {} ago", age(Some(time), now));
+    Some(match is_late(&cluster, time, now) {
+        true => Check::failed(
+            "heartbeat",
+            detail,
+            "The route works from here, so the agent has stopped or is cut off. Look at its pod or process, and its log.",
+        ),
+        false => Check::ok("heartbeat", detail),
     })
 }

@@ -14,7 +14,7 @@ use towline_hub::{NAMESPACE, Options, admin, installation};
 
 use super::{Check, Section};
 use crate::{
-    overview::{ClusterState, Fleet, Overview, Subject, Tone, in_words},
+    overview::{ClusterState, Fleet, Overview, Subject, Tone, idle_hub, in_words},
     words::{count, relative, some_of, span},
 };
 
@@ -38,7 +38,7 @@ pub(super) async fn examine(client: &Client) -> Option<Section> {
     ];
     checks.push(match leader(client, &Key::new(NAMESPACE, installation::LEASE), "hub").await {
         Some(check) => check,
-        None => has_run(client).await,
+        None => has_run(client, &overview).await,
     });
     checks.push(fleet(&overview));
     checks.extend(
@@ -105,7 +105,11 @@ pub(super) async fn leader(client: &Client, key: &Key, program: &'static str) ->
     )
 }
 
-async fn has_run(client: &Client) -> Check {
+async fn has_run(client: &Client, overview: &Overview) -> Check {
+    let fix = format!("Start towline hub, or look at the pods in {NAMESPACE}.");
+    if let Some(idle) = idle_hub(overview) {
+        return Check::failed("process", format!("it seems not to run. {}", idle.text), fix);
+    }
     match Objects::of::<ManagedClusterSet>(client).get(&Key::global("global")).await {
         Ok(Some(_)) => Check::ok(
             "process",
@@ -114,7 +118,7 @@ async fn has_run(client: &Client) -> Check {
         Ok(None) => Check::failed(
             "process",
             "the cluster set `global` is missing, so no hub is running",
-            format!("Start towline hub, or look at the pods in {NAMESPACE}."),
+            fix,
         ),
         Err(error) => Check::unchecked("process", error),
     }

@@ -60,6 +60,8 @@ pub struct Cluster {
     pub last_heartbeat: Option<Timestamp>,
     /// What is amiss, if anything is.
     pub note: String,
+    #[serde(skip)]
+    pub noted_since: Option<Timestamp>,
     pub agent: Option<AgentFacts>,
     #[serde(rename = "works")]
     pub work_counts: Tally<WorkState>,
@@ -69,16 +71,18 @@ pub struct Cluster {
     pub object: Arc<ManagedCluster>,
 }
 
+pub(crate) fn is_late(cluster: &ManagedCluster, heartbeat: Timestamp, now: Timestamp) -> bool {
+    let patience = (cluster.lease_duration() * LATE_AFTER_LEASES).max(LEAST_PATIENCE);
+    heartbeat.checked_add(patience).is_ok_and(|due| due < now)
+}
+
 impl Cluster {
     pub(super) fn of(object: &Arc<ManagedCluster>, facts: &Facts, now: Timestamp) -> Self {
         let (name, conditions) = (object.name_any(), object.conditions());
         // Until the cluster joins, the lease bears the time at which the hub made it.
         let last_heartbeat =
             facts.heartbeats.get(&name).copied().filter(|_| conditions.is_true(cluster::JOINED));
-        let patience = (object.lease_duration() * LATE_AFTER_LEASES).max(LEAST_PATIENCE);
-        let is_late = last_heartbeat
-            .and_then(|time| time.checked_add(patience).ok())
-            .is_some_and(|due| due < now);
+        let is_late = last_heartbeat.is_some_and(|time| is_late(object, time, now));
         let (state, telling) = match object.phase() {
             ClusterPhase::Available | ClusterPhase::Unavailable if is_late => {
                 (ClusterState::Silent, "")
@@ -124,6 +128,7 @@ impl Cluster {
                 .filter(|_| state.is_silent())
                 .or(changed)
                 .or(object.creation_timestamp().map(|time| time.0)),
+            noted_since: cause.and_then(|condition| condition.last_transition_time.timestamp()),
             work_counts: tally(works.iter().map(|work| work.state)),
             agent: object.agent(),
             object: object.clone(),

@@ -16,7 +16,6 @@ use towline_api::{
     Condition,
     binding::{ResourceBinding, SCHEDULED},
     cluster::ManagedCluster,
-    names::CLUSTER_LEASE,
     placement::{Placement, PlacementDecision},
     replica_set::ManifestWorkReplicaSet,
     work::ManifestWork,
@@ -25,7 +24,11 @@ use towline_connect::RequestError;
 use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step, json};
 use towline_hub::Page;
 
-use super::{Overview, work::Reported};
+use super::{
+    Overview,
+    presence::{heartbeats, last_renewal},
+    work::Reported,
+};
 
 pub struct Fleet {
     clusters: Cache<ManagedCluster>,
@@ -96,14 +99,14 @@ impl Fleet {
     /// Only the clusters must be readable. The overview names any other kind that isn't.
     pub async fn watch(client: &Client) -> Result<Self, Failure> {
         let all = Scope::default;
-        let leases = Scope { with_managers: true, ..Scope::named(&Key::global(CLUSTER_LEASE)) };
+
         let bindings = [
             Objects::of::<ResourceBinding>(client),
             towline_hub::global_kind::<ResourceBinding>().objects(client),
         ];
         let mut fleet = Self {
             clusters: Cache::of(client, all()),
-            heartbeats: Cache::start(Objects::of::<Lease>(client), leases, |lease| {
+            heartbeats: Cache::start(Objects::of::<Lease>(client), heartbeats(), |lease| {
                 Some(last_renewal(&lease))
             }),
             works: Cache::start(Objects::of::<ManifestWork>(client), all(), Reported::read),
@@ -186,14 +189,6 @@ impl Fleet {
         }
         Overview::of(&facts, self.lost_at.get().unwrap_or_else(Timestamp::now))
     }
-}
-
-/// By the server's clock where it has noted the write, since `renewTime` is by the cluster's.
-fn last_renewal(lease: &Value) -> Option<Timestamp> {
-    let time = |value: &Value| value.as_str()?.parse().ok();
-    let writes = json::items(&lease["metadata"]["managedFields"]).iter();
-    let renewals = writes.filter(|write| !write["fieldsV1"]["f:spec"]["f:renewTime"].is_null());
-    renewals.filter_map(|write| time(&write["time"])).max().or(time(&lease["spec"]["renewTime"]))
 }
 
 fn refusal(binding: Value) -> Option<Condition> {

@@ -6,6 +6,7 @@
 
 mod cluster;
 mod fleet;
+mod presence;
 mod rollout;
 #[cfg(test)]
 mod tests;
@@ -21,10 +22,13 @@ use self::fleet::Facts;
 pub use self::{
     cluster::{Cluster, ClusterState},
     fleet::Fleet,
+    presence::states,
     rollout::{Group, Placement, Rollout},
     trouble::{Subject, Trouble},
     work::{Work, WorkState},
 };
+
+pub(crate) use self::{cluster::is_late, presence::last_renewal, trouble::idle_hub};
 
 /// How a state is coloured. The worst comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

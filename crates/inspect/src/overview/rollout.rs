@@ -42,10 +42,15 @@ impl Rollout {
         Key::new(&self.namespace, &self.name)
     }
 
+    /// It is complete, by the word of some clusters that no longer report.
+    pub fn is_stale(&self) -> bool {
+        self.phase == Some(Phase::Complete) && self.clusters.contains_key(&WorkState::Stale)
+    }
+
     pub fn word(&self) -> String {
         match self.phase {
             None => "Unseen".into(),
-            Some(Phase::Complete) if self.tone() != Tone::Good => "Stale".into(),
+            _ if self.is_stale() => "Stale".into(),
             Some(phase) => format!("{phase:?}"),
         }
     }
@@ -56,7 +61,7 @@ impl Rollout {
             Some(Phase::Incomplete | Phase::Waiting) => Tone::Warning,
             Some(Phase::Paused) => Tone::Quiet,
             Some(Phase::Progressing) | None => Tone::Busy,
-            Some(Phase::Complete) if self.clusters.contains_key(&WorkState::Stale) => Tone::Warning,
+            _ if self.is_stale() => Tone::Warning,
             Some(Phase::Complete) => Tone::Good,
         }
     }

@@ -110,3 +110,13 @@ fn a_work_that_is_overdue_or_warns_is_trouble() {
         ]
     );
 }
+
+#[test]
+fn works_of_no_cluster_are_trouble() {
+    let mut facts = facts(&[("a", "", "True", 5)]);
+    facts.clusters.clear();
+    assert_eq!(
+        texts(&Overview::of(&facts, NOW)),
+        ["Namespace a holds 1 work, and no cluster has that name."]
+    );
+}

@@ -44,6 +44,7 @@ pub(super) fn of(overview: &Overview, facts: &Facts) -> Vec<Trouble> {
     all.extend(idle_hub(overview));
     all.extend(of_clusters(overview));
     all.extend(of_works(overview));
+    all.extend(strays(overview, facts));
     for rollout in overview.rollouts.iter().filter(|rollout| is_halted(rollout)) {
         all.push(Trouble {
             severity: rollout.tone(),
@@ -161,7 +162,7 @@ fn silence(clusters: &[&Cluster], proxy: Option<&str>, heard: usize) -> Trouble 
     })
 }
 
-fn idle_hub(overview: &Overview) -> Option<Trouble> {
+pub(crate) fn idle_hub(overview: &Overview) -> Option<Trouble> {
     let is_unnoticed = |cluster: &&Cluster| {
         let limit = (cluster.object.lease_duration() * HUB_NOTICES_WITHIN_LEASES).max(LEAST_WINDOW);
         let due = cluster.since.and_then(|since| since.checked_add(limit).ok());
@@ -198,9 +199,11 @@ fn of_clusters(overview: &Overview) -> Vec<Trouble> {
             (ClusterState::Joining, _) => "On the cluster, run: towline doctor".into(),
             _ => String::new(),
         };
-        all.push(about(&clusters, state.tone().min(Tone::Warning), advice, |names| {
+        let trouble = about(&clusters, state.tone().min(Tone::Warning), advice, |names| {
             format!("{names}: {note}")
-        }));
+        });
+        let since = clusters.iter().filter_map(|cluster| cluster.noted_since).min();
+        all.push(Trouble { since: since.or(trouble.since), ..trouble });
     }
     // An agent that is heard renews its certificate, or says why it cannot.
     let expiry = |cluster: &Cluster| {
@@ -269,4 +272,21 @@ fn of_works(overview: &Overview) -> Vec<Trouble> {
         Trouble { since: places.iter().filter_map(|place| place.1).min(), ..trouble }
     };
     grouped(all).into_iter().map(one).collect()
+}
+
+/// Works that no agent will ever read, as when their namespace was forgotten.
+fn strays(overview: &Overview, facts: &Facts) -> Vec<Trouble> {
+    let clusters: BTreeSet<_> = overview.clusters.iter().map(|cluster| &cluster.name).collect();
+    let stray = facts.works.iter().filter(|(namespace, _)| !clusters.contains(namespace));
+    let one = |(namespace, works): (&String, &Vec<_>)| Trouble {
+        severity: Tone::Warning,
+        since: None,
+        text: format!(
+            "Namespace {namespace} holds {}, and no cluster has that name.",
+            count(works.len(), "work")
+        ),
+        advice: format!("towline get works -n {namespace}"),
+        subject: Subject::Hub,
+    };
+    BTreeMap::from_iter(stray).into_iter().map(one).collect()
 }

@@ -4,7 +4,9 @@ use maud::{Markup, html};
 
 use super::frame::{MAX_NAMED, Page, ago, counts, grid, shares};
 use crate::{
-    overview::{Cluster, ClusterState, Overview, Route, Subject, Tone, Trouble, WorkState, tally},
+    overview::{
+        Cluster, ClusterState, Overview, Rollout, Route, Subject, Tone, Trouble, WorkState, tally,
+    },
     words::{age, count},
 };
 
@@ -23,7 +25,7 @@ pub(super) fn page(overview: &Overview, filter: &str) -> Markup {
             section.card { h2 { b { (overview.works.values().sum::<usize>()) } " Works" } (shares(&overview.works, WorkState::tone)) }
             section.card {
                 h2 { b { (overview.rollouts.len()) } " Rollouts" }
-                (shares(&tally(overview.rollouts.iter().map(|rollout| Standing::of(rollout.tone()))), Standing::tone))
+                (shares(&tally(overview.rollouts.iter().map(Standing::of)), Standing::tone))
             }
         }
         section #troubles .card {
@@ -63,23 +65,27 @@ pub(super) fn page(overview: &Overview, filter: &str) -> Markup {
 enum Standing {
     Stopped,
     Incomplete,
+    Stale,
     Paused,
     Progressing,
     Complete,
 }
 
 impl Standing {
-    fn of(tone: Tone) -> Self {
+    fn of(rollout: &Rollout) -> Self {
+        if rollout.is_stale() {
+            return Self::Stale;
+        }
         [Self::Stopped, Self::Incomplete, Self::Paused, Self::Progressing]
             .into_iter()
-            .find(|standing| standing.tone() == tone)
+            .find(|standing| standing.tone() == rollout.tone())
             .unwrap_or(Self::Complete)
     }
 
     fn tone(self) -> Tone {
         match self {
             Self::Stopped => Tone::Bad,
-            Self::Incomplete => Tone::Warning,
+            Self::Incomplete | Self::Stale => Tone::Warning,
             Self::Paused => Tone::Quiet,
             Self::Progressing => Tone::Busy,
             Self::Complete => Tone::Good,

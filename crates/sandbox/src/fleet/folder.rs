@@ -43,6 +43,11 @@ impl Settings {
     }
 }
 
+/// The name under which a process's port is kept.
+pub(super) fn metrics_port(process: &str) -> String {
+    format!("{process}-metrics")
+}
+
 /// Written by the supervisor, and true only while the folder is locked.
 #[derive(Serialize, Deserialize)]
 pub struct Running {
@@ -110,6 +115,12 @@ impl Folder {
             .with_context(|| format!("{} is damaged", path.display()))?;
         ensure!(settings.format <= FORMAT, "{} was made by a newer Towline", self.0.display());
         Ok(Some(settings))
+    }
+
+    /// Only Towline's own processes have one.
+    pub fn metrics_url(&self, process: &str) -> Option<String> {
+        let port = *self.settings().ok()??.ports.get(&metrics_port(process))?;
+        Some(format!("http://127.0.0.1:{port}/metrics"))
     }
 
     pub(super) fn save(&self, settings: &Settings) -> Result<()> {

@@ -14,6 +14,7 @@ use towline_control::{Key, Objects};
 use super::{
     News,
     folder::Settings,
+    folder::metrics_port,
     supervisor::{Supervisor, tell},
 };
 use crate::{
@@ -42,6 +43,14 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
     let proxy =
         Proxy::start(ProxyConfig { destinations, port: port("proxy")?, ..ProxyConfig::default() })
             .await?;
+    let agents = supervisor.members.iter().map(|name| format!("{name}-agent"));
+    let listen =
+        |name: String| Ok((format!("--listen=127.0.0.1:{}", port(&metrics_port(&name))?), name));
+    let listens: Vec<_> =
+        ["hub".to_owned()].into_iter().chain(agents).map(listen).collect::<Result<_>>()?;
+    let listen = |name: &str| {
+        listens.iter().filter(|(_, own)| own == name).map(|(flag, _)| flag).collect::<Vec<_>>()
+    };
     let proxy_url = format!("http://127.0.0.1:{}", proxy.port());
     supervisor.proxy_url.replace(proxy_url.clone());
     folder.save(&settings)?;
@@ -66,7 +75,7 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
         Program::new(name, supervisor.towline, logs).flag("kubeconfig", &plane.kubeconfig)
     };
     let (client, token) = (hub.access.link().client(), token(supervisor)?);
-    supervisor.start(towline("hub", &hub).args(["hub"]))?;
+    supervisor.start(towline("hub", &hub).args(["hub"]).args(listen("hub")))?;
     token.install(&client).await.context("cannot create the bootstrap token")?;
     // The hub makes its built-in sets once it is running.
     let sets = Objects::of::<ManagedClusterSet>(&client);
@@ -85,7 +94,8 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
             &bootstrap,
             route.named_kubeconfig("bootstrap", &StoredUser::Token(&token.expose())),
         )?;
-        let agent = towline(&format!("{}-agent", member.name), member).args(["agent"]);
+        let name = format!("{}-agent", member.name);
+        let agent = towline(&name, member).args(["agent"]).args(listen(&name));
         let agent =
             agent.flag("cluster-name", &member.name).flag("bootstrap-kubeconfig", bootstrap);
         supervisor.start(

@@ -1,19 +1,23 @@
 mod kind;
 mod rows;
 
-use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use kube::Client;
 use serde_json::{Value, json};
-use towline_api::cluster::ManagedCluster;
+
 use towline_connect::Access;
-use towline_control::{Cache, Key, Objects, Scope, json, lock};
+use towline_control::{Cache, Key, Scope, json};
+use towline_inspect::overview;
 
 pub(crate) use self::kind::Kind;
 use self::rows::Rows;
 use crate::output::{Ledger, note, one_line, say, table};
+
+/// Silence is no event, so `--watch` has to look for it.
+const STATES_EVERY: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -89,7 +93,7 @@ impl Args {
             |items| json!({ "apiVersion": "v1", "kind": "List", "metadata": {}, "items": items });
         match self.output {
             _ if self.watch => {
-                self.follow(&rows, &client, Cache::start(kind.objects(&client), scope, Some)).await
+                self.follow(rows, &client, Cache::start(kind.objects(&client), scope, Some)).await
             }
             Format::Json => say!("{:#}", whole(items)),
             Format::Yaml => say!("{}", towline_connect::to_yaml(&whole(items))?.trim_end()),
@@ -110,33 +114,21 @@ impl Args {
     }
 
     /// Through outages too, which the log reports.
-    async fn follow(&self, rows: &Rows<'_>, client: &Client, cache: Cache<Value>) -> Result<()> {
+    async fn follow(&self, mut rows: Rows<'_>, client: &Client, cache: Cache<Value>) -> Result<()> {
         cache.synced().await;
         let (sender, mut changes) = tokio::sync::mpsc::unbounded_channel();
-        let is_table = matches!(self.output, Format::Table | Format::Wide);
-        // A work's row changes when its cluster falls silent, though the work does not.
-        let _clusters = rows.doubts.clone().filter(|_| is_table).map(|doubts| {
-            let (works, sender) = (cache.clone(), sender.clone());
-            let clusters = Cache::<ManagedCluster>::of(client, Scope::default());
-            clusters.on_change(move |key, _, cluster| {
-                let doubt = cluster.and_then(rows::doubt);
-                let before = match &doubt {
-                    Some(doubt) => lock(&doubts).insert(key.name.clone(), doubt.clone()),
-                    None => lock(&doubts).remove(&key.name),
-                };
-                if before != doubt {
-                    for (_, work) in works.in_namespace(&key.name) {
-                        drop(sender.send((Value::clone(&work), false)));
-                    }
-                }
-            });
-            clusters
-        });
         cache.on_change(move |_, old, new| {
             drop(sender.send((new.or(old).cloned().unwrap_or_default(), new.is_none())))
         });
         let (mut ledger, mut batch) = (Ledger::new(rows.header()), Vec::new());
-        while changes.recv_many(&mut batch, usize::MAX).await > 0 {
+        let is_judging =
+            rows.states.is_some() && matches!(self.output, Format::Table | Format::Wide);
+        let mut due = tokio::time::interval(STATES_EVERY);
+        loop {
+            tokio::select! {
+                _ = changes.recv_many(&mut batch, usize::MAX) => {}
+                _ = due.tick(), if is_judging => batch.extend(rejudge(&mut rows, client, &cache).await.map(|item| (item, false))),
+            }
             let items = batch.drain(..).filter(|(item, _)| self.is_wanted(item));
             let lines: Vec<_> = match self.output {
                 Format::Json => items.map(|(item, _)| format!("{item:#}")).collect(),
@@ -161,8 +153,24 @@ impl Args {
             };
             lines.iter().try_for_each(|line| say!("{line}"))?;
         }
-        Ok(())
     }
+}
+
+/// The objects whose rows change with their clusters' states.
+async fn rejudge(
+    rows: &mut Rows<'_>,
+    client: &Client,
+    cache: &Cache<Value>,
+) -> impl Iterator<Item = Value> + use<> {
+    let mut changed = Vec::new();
+    if let Ok(new) = overview::states(client).await {
+        let old = rows.states.replace(new.clone()).unwrap_or_default();
+        cache.each(|key, item| {
+            let cluster = if rows.kind.is_namespaced { &key.namespace } else { &key.name };
+            changed.extend((old.get(cluster) != new.get(cluster)).then(|| item.clone()));
+        });
+    }
+    changed.into_iter()
 }
 
 async fn list(kind: &Kind, client: &Client, scope: &Scope) -> Result<Vec<Value>> {
@@ -187,17 +195,11 @@ async fn rows<'a>(
     is_wide: bool,
     has_namespaces: bool,
 ) -> Rows<'a> {
-    let mut doubts = None;
-    if kind.word == "works"
-        && let Ok(clusters) =
-            Objects::of::<ManagedCluster>(client).list_as::<ManagedCluster>(&Scope::default()).await
-    {
-        let each = clusters
-            .iter()
-            .filter_map(|cluster| Some((Key::of(cluster).name, rows::doubt(cluster)?)));
-        doubts = Some(Arc::new(Mutex::new(each.collect())));
-    }
-    Rows { kind, is_wide, has_namespaces: has_namespaces && kind.is_namespaced, doubts }
+    let states = match &*kind.word {
+        "clusters" | "works" => overview::states(client).await.ok(),
+        _ => None,
+    };
+    Rows { kind, is_wide, has_namespaces: has_namespaces && kind.is_namespaced, states }
 }
 
 /// All of a kind, for other commands to show.

@@ -1,9 +1,6 @@
 //! Objects as rows. Clusters and works have columns of their own, and other kinds have their CRD's.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceColumnDefinition as Column;
@@ -11,14 +8,14 @@ use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::Value;
 use towline_api::{
     Amount, Condition, Conditions,
-    cluster::{self, ClusterPhase, ManagedCluster},
+    cluster::{self, ManagedCluster},
     cluster_set::SET_LABEL,
     work::ManifestWork,
     work_status,
 };
-use towline_control::{Key, lock};
+use towline_control::Key;
 use towline_expression::{Budget, jsonpath};
-use towline_inspect::words;
+use towline_inspect::{overview::ClusterState, words};
 
 use super::Kind;
 
@@ -26,8 +23,8 @@ pub(super) struct Rows<'a> {
     pub(super) kind: &'a Kind,
     pub(super) is_wide: bool,
     pub(super) has_namespaces: bool,
-    /// By cluster: why its works' statuses may be out of date. None if we may not see the clusters.
-    pub(super) doubts: Option<Arc<Mutex<BTreeMap<String, String>>>>,
+    /// By cluster. Nothing if the kind needs none, or we may not see them.
+    pub(super) states: Option<BTreeMap<String, ClusterState>>,
 }
 
 impl Rows<'_> {
@@ -85,6 +82,8 @@ impl Rows<'_> {
         match &*self.kind.word {
             "clusters" => {
                 let cluster: ManagedCluster = read(item);
+                let is_silent =
+                    self.states.iter().any(|all| all.get(&key.name) == Some(&ClusterState::Silent));
                 let agent = cluster.agent().map(|agent| {
                     let expiry = agent
                         .certificate_expiry
@@ -92,7 +91,7 @@ impl Rows<'_> {
                     [agent.version, agent.proxy.unwrap_or("direct".into()), expiry]
                 });
                 self.widened(
-                    cluster_row(&cluster, now),
+                    cluster_row(&cluster, is_silent, now),
                     agent.unwrap_or(["-"; 3].map(String::from)),
                 )
             }
@@ -102,8 +101,7 @@ impl Rows<'_> {
                 let kinds = std::collections::BTreeSet::from_iter(
                     manifests.filter_map(|manifest| manifest["kind"].as_str()),
                 );
-                let doubt =
-                    self.doubts.as_ref().and_then(|all| lock(all).get(&key.namespace).cloned());
+                let doubt = self.states.as_ref().and_then(|all| doubt(all.get(&key.namespace)));
                 self.widened(
                     work_row(&read(item), doubt.as_ref(), now),
                     [Vec::from_iter(kinds).join(",")],
@@ -141,14 +139,20 @@ fn cell(column: &Column, item: &Value, now: Timestamp) -> String {
     }
 }
 
-pub(super) fn doubt(cluster: &ManagedCluster) -> Option<String> {
-    let phase = Some(cluster.phase()).filter(|phase| {
-        [ClusterPhase::Unreachable, ClusterPhase::Unavailable, ClusterPhase::Denied].contains(phase)
-    })?;
-    Some(format!("Stale: the cluster is {}.", phase.word()))
+/// Why what a cluster's works say cannot be trusted.
+fn doubt(state: Option<&ClusterState>) -> Option<String> {
+    let word = match state {
+        None => return Some("No cluster has the name of its namespace.".into()),
+        Some(ClusterState::Offline) => "unreachable",
+        Some(ClusterState::Silent) => "silent",
+        Some(ClusterState::Unhealthy) => "unavailable",
+        Some(ClusterState::Denied) => "denied",
+        Some(_) => return None,
+    };
+    Some(format!("Stale: the cluster is {word}."))
 }
 
-fn cluster_row(cluster: &ManagedCluster, now: Timestamp) -> Vec<String> {
+fn cluster_row(cluster: &ManagedCluster, is_silent: bool, now: Timestamp) -> Vec<String> {
     let status = cluster.status.clone().unwrap_or_default();
     let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
     let capacity = |name: &str| {
@@ -167,13 +171,15 @@ fn cluster_row(cluster: &ManagedCluster, now: Timestamp) -> Vec<String> {
         cluster.name_any(),
         cluster.spec.hub_accepts_client.to_string(),
         state(&status.conditions, cluster::JOINED),
-        state(&status.conditions, cluster::AVAILABLE),
+        if is_silent { "Stale".into() } else { state(&status.conditions, cluster::AVAILABLE) },
         or_dash(cluster.labels().get(SET_LABEL).cloned()),
         or_dash(Some(status.version.kubernetes.clone())),
         or_dash(capacity("cpu").map(|amount| amount.to_string())),
         or_dash(capacity("memory").map(|amount| amount.to_string())),
         age(&cluster.metadata, now),
-        first_unmet(&status.conditions, &types)
+        is_silent
+            .then(|| "Its heartbeat is overdue.".into())
+            .or(first_unmet(&status.conditions, &types))
             .or(undecided)
             .or(warning(&status.conditions))
             .unwrap_or_default(),

@@ -2,7 +2,7 @@ use towline_sandbox::Program;
 
 use crate::support::*;
 
-const LEADS: &str = "towline_leader 1";
+const LEADS: &str = "\ntowline_leader 1";
 const HUB_LEASE: &str = "open-cluster-management-hub/towline-hub";
 
 #[tokio::test]

@@ -58,6 +58,10 @@ async fn a_fleet_comes_up_is_kept_running_goes_down_and_comes_back_with_its_data
     .route;
     assert!(route.proxy.is_some() && route.server.endpoint().host.ends_with(".invalid"));
 
+    let url = Folder::new(Some(&folder)).unwrap().metrics_url("hub").unwrap();
+    let port = url.parse::<http::Uri>().unwrap().port_u16().unwrap();
+    assert_says(http_get(port, "localhost", "/metrics").await, "towline_clusters{state=");
+
     let agent = || {
         Folder::new(Some(&folder))
             .unwrap()

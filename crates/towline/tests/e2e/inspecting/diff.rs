@@ -127,6 +127,19 @@ async fn of_a_work_and_of_mistakes() {
     assert!(said.contains("(after)") && !said.contains("hunter"), "{said}");
     editor.foresee_and_apply(&edited, &["remove ConfigMap two a", "change Secret s a"]).await;
 
+    for (pointer, value, words) in [
+        ("/spec/workload/manifests/0/kind", "ConfigMapp", "Kubernetes has no such kind"),
+        ("/spec/workload/manifests/0/metadata/namespace", "", "needs metadata.namespace"),
+        ("/metadata/namespace", "default", "no cluster is named default"),
+    ] {
+        let mut mistaken = edited[0].clone();
+        *mistaken.pointer_mut(pointer).unwrap() = value.into();
+        let said = editor.diff(&[mistaken], &[]).await.out;
+        assert!(
+            said.contains(words) && said.contains("0 to add, 0 to change and 0 to remove"),
+            "{said}"
+        );
+    }
     let mut mistyped = edited[0].clone();
     mistyped["spec"]["deleteOptions"] = json!({});
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"namespace": "diff-work", "name": "r"}});

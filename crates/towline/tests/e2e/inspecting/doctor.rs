@@ -217,6 +217,17 @@ async fn on_a_managed_cluster_it_shows_the_agents_view_and_on_a_hub_the_joins() 
 }
 
 #[tokio::test]
+async fn an_agent_that_has_stopped_fails_whatever_it_last_said() {
+    let mut cluster = Cluster::joined("halted", &[]).await;
+    cluster.set_lease_seconds(2).await;
+    let on_member = async || member().towline(&["doctor", "-n", "halted"]).await;
+    until("a heartbeat", on_member, |ran| ran.out.contains("ok    heartbeat")).await;
+    cluster.agent.take();
+    let ran = until("its lack", on_member, |ran| ran.out.contains("FAIL  heartbeat")).await;
+    assert_eq!(ran.code, Some(1));
+}
+
+#[tokio::test]
 async fn a_hub_that_lacks_a_part_fails() {
     let hub = Hub::start("ailing-hub", YEAR).await;
     towline_control::lock(&hub.controller).take();

@@ -90,7 +90,7 @@ impl Swarm {
             }
             Fault::LeaderKilled => {
                 let leads =
-                    async |hub: &Pod| hub.fetch("/metrics").await.contains("towline_leader 1");
+                    async |hub: &Pod| hub.fetch("/metrics").await.contains("\ntowline_leader 1");
                 let both = async || [leads(&self.hubs[0]).await, leads(&self.hubs[1]).await];
                 let [_, second_leads] =
                     until("one leader", both, |[one, other]| one != other).await;
