@@ -51,13 +51,15 @@ pub(crate) fn cpu(processes: &[Process]) -> f64 {
     processes.iter().map(one).sum()
 }
 
-/// Under a twentieth of a core.
+/// Under a fifth of a core, or for a minute. OCM's agent takes a tenth at rest with 1,000 works.
 async fn until_quiet(processes: &[Process]) {
-    while {
+    for _ in 0..60 {
         let busy = cpu(processes);
         pause(1).await;
-        cpu(processes) - busy > 0.05
-    } {}
+        if cpu(processes) - busy < 0.2 {
+            return;
+        }
+    }
 }
 
 /// Prints the medians of the first side beside the others'. The order turns from round to round.
