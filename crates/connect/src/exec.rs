@@ -78,8 +78,11 @@ impl ExecPlugin {
             })?;
         let mut output = Vec::new();
         if let Some(stdout) = child.stdout.take() {
-            let read = stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await;
+            let read = stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await;
             read.map_err(|error| format!("could not be read: {error}"))?;
+        }
+        if output.len() as u64 > MAX_OUTPUT_BYTES {
+            return Err(format!("printed over the limit of {} MiB", MAX_OUTPUT_BYTES >> 20));
         }
         let status = child.wait().await.map_err(|error| format!("was lost: {error}"))?;
         if !status.success() {
@@ -113,5 +116,26 @@ impl ExecPlugin {
             });
         }
         json!({ "apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn endless_output_names_the_limit() {
+        let plugin = ExecPlugin {
+            api_version: "client.authentication.k8s.io/v1".into(),
+            command: "yes".into(),
+            args: Vec::new(),
+            env: Vec::new(),
+            install_hint: None,
+            provide_cluster_info: false,
+            interactive: Interactive::Never,
+        };
+        let route = Route::new("hub", "https://127.0.0.1:1".parse().unwrap(), None);
+        let problem = plugin.run(&route).await.err().unwrap();
+        assert_eq!(problem, "exec plugin yes printed over the limit of 1 MiB");
     }
 }

@@ -3,6 +3,9 @@ use serde_json::Value;
 use serde_saphyr::{Error, budget::BudgetBreach};
 
 const TOO_DEEP: &str = "is nested over the limit of 64 levels";
+const TOO_MUCH_TEXT: &str = "is over the limit of 64 MiB of text, with its aliases spelled out";
+const MAX_VALUES: usize = 1_000_000;
+const MAX_TEXT_BYTES: usize = 64 << 20;
 
 /// Prints YAML in which every value reads back as it was, also for kubectl's YAML 1.1 parser.
 pub fn to_yaml(value: &impl Serialize) -> Result<String, serde_saphyr::SerializeError> {
@@ -20,7 +23,47 @@ pub fn from_yaml(mut bytes: &[u8]) -> Result<Vec<Value>, String> {
     // As kubectl reads `defaultMode: 0644`.
     options.legacy_octal_numbers = true;
     let documents = serde_saphyr::read_with_options(&mut bytes, options);
-    documents.map(|document| document.map_err(|error| describe(&error))).collect()
+    let mut size = Size::default();
+    documents
+        .map(|document| {
+            let document = document.map_err(|error| describe(&error))?;
+            size.add(&document);
+            size.check().map(|()| document)
+        })
+        .collect()
+}
+
+/// Of a whole file. The parser's own count starts again with each document.
+#[derive(Default)]
+struct Size {
+    values: usize,
+    text_bytes: usize,
+}
+
+impl Size {
+    fn add(&mut self, value: &Value) {
+        self.values += 1;
+        match value {
+            Value::String(text) => self.text_bytes += text.len(),
+            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
+            Value::Object(fields) => {
+                self.values += fields.len();
+                self.text_bytes += fields.keys().map(String::len).sum::<usize>();
+                fields.values().for_each(|field| self.add(field));
+            }
+            _ => {}
+        }
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.values > MAX_VALUES {
+            Err(format!("is over the limit of {MAX_VALUES} values in all its documents"))
+        } else if self.text_bytes > MAX_TEXT_BYTES {
+            Err(TOO_MUCH_TEXT.into())
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// The limits are the parser's own.
@@ -30,6 +73,10 @@ fn describe(error: &Error) -> String {
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => TOO_DEEP.into(),
         Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
             "is over the limit of 250000 values".into()
+        }
+        Error::Budget { breach: BudgetBreach::ScalarBytes { .. }, .. } => TOO_MUCH_TEXT.into(),
+        Error::Budget { breach: BudgetBreach::RecordedAnchorEvents { .. }, .. } => {
+            "is over the limit of 1000000 values under anchors".into()
         }
         Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
             format!("is over the limit for YAML: {error}")
@@ -47,5 +94,26 @@ mod tests {
     fn scalars_are_read_as_kubectl_reads_them() {
         let read = from_yaml(b"[0644, 0o644, 0x10, 0, '0644', yes, off]").unwrap();
         assert_eq!(read, [serde_json::json!([420, 420, 16, 0, "0644", true, false])]);
+    }
+
+    #[test]
+    fn limits_hold_across_documents() {
+        let read = |document: String, count| from_yaml(document.repeat(count).as_bytes());
+        let values = format!("---\n[&a [{}], {}]\n", "1,".repeat(2_000), "*a,".repeat(90));
+        assert_eq!(read(values.clone(), 2).unwrap().len(), 2);
+        assert!(read(values, 6).unwrap_err().contains("1000000 values in all its documents"));
+
+        let text =
+            |copies| format!("---\n[&a {}, {}]\n", "x".repeat(1 << 20), "*a,".repeat(copies));
+        assert_eq!(read(text(40), 1).unwrap().len(), 1);
+        assert_eq!(read(text(40), 2).unwrap_err(), TOO_MUCH_TEXT);
+        assert_eq!(read(text(80), 1).unwrap_err(), TOO_MUCH_TEXT);
+    }
+
+    #[test]
+    fn anchors_within_anchors_name_their_limit() {
+        let anchors: String = (0..60).map(|level| format!("&a{level} [")).collect();
+        let nested = format!("{anchors}{}{}", "1,".repeat(20_000), "]".repeat(60));
+        assert!(from_yaml(nested.as_bytes()).unwrap_err().contains("1000000 values under anchors"));
     }
 }
