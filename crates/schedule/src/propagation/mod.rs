@@ -6,13 +6,11 @@
 //! ```
 
 pub mod claim;
-pub mod dependencies;
 mod divide;
 pub mod failover;
 mod member;
 pub mod overrides;
 mod spread;
-pub mod status;
 #[cfg(test)]
 mod tests;
 mod validity;
@@ -26,6 +24,7 @@ use towline_api::{
     propagation::{Affinity, Placement},
     room::Room,
 };
+pub use towline_kinds::{dependencies, status};
 
 pub use self::{divide::Strategy, member::Member, validity::check};
 use self::{

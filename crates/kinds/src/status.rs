@@ -6,36 +6,15 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use towline_api::Time;
 
+use crate::Kind;
+
 /// The name under which a kind that we don't know reports its whole status.
 pub const WHOLE: &str = "*";
 
-/// The fields that are added up, and the others that are read, with `?` before a condition's type.
-fn fields(kind: &str) -> Option<(&'static str, &'static str)> {
-    Some(match kind {
-        "Deployment" => (
-            "replicas readyReplicas updatedReplicas availableReplicas unavailableReplicas",
-            "observedGeneration ?Available",
-        ),
-        "StatefulSet" => (
-            "replicas readyReplicas currentReplicas updatedReplicas availableReplicas",
-            "observedGeneration",
-        ),
-        "ReplicaSet" => ("replicas readyReplicas availableReplicas", "observedGeneration"),
-        "DaemonSet" => (
-            "currentNumberScheduled desiredNumberScheduled updatedNumberScheduled numberReady numberAvailable numberUnavailable numberMisscheduled",
-            "observedGeneration",
-        ),
-        "Job" => ("active succeeded failed", "startTime completionTime ?Complete ?Failed"),
-        "CronJob" => ("", "active lastScheduleTime lastSuccessfulTime"),
-        "Service" | "Ingress" => ("", "loadBalancer"),
-        "Pod" => ("", "phase ?Ready"),
-        "PersistentVolumeClaim" | "PersistentVolume" => ("", "phase"),
-        "PodDisruptionBudget" => {
-            ("currentHealthy desiredHealthy expectedPods disruptionsAllowed", "")
-        }
-        "HorizontalPodAutoscaler" => ("currentReplicas desiredReplicas", ""),
-        _ => return None,
-    })
+/// The fields that are added up, and the others that are read.
+fn fields(kind: &str) -> Option<(&'static [&'static str], &'static [&'static str])> {
+    let Kind { summed, read, .. } = Kind::named(kind);
+    (summed.len() + read.len() > 0).then_some((*summed, *read))
 }
 
 /// Names, each with the JSONPath that gives its value. `kind` is empty unless it is built in.
@@ -45,9 +24,8 @@ pub fn questions(kind: &str) -> Vec<(&'static str, String)> {
         Some(type_) => (type_, format!(".status.conditions[?(@.type=='{type_}')].status")),
         None => (field, format!(".status.{field}")),
     };
-    let mut all: Vec<_> =
-        summed.split_whitespace().chain(others.split_whitespace()).map(question).collect();
-    if others.starts_with("observedGeneration") {
+    let mut all: Vec<_> = summed.iter().chain(others).copied().map(question).collect();
+    if others.contains(&"observedGeneration") {
         all.extend([
             ("generation", ".metadata.generation".into()),
             ("desired", ".spec.replicas".into()),
@@ -117,7 +95,7 @@ pub fn total(
         copies.iter().map(|copy| count(copy.answers, field)).sum::<i64>().min(i32::MAX.into())
     };
     let mut status: Map<_, _> =
-        summed.split_whitespace().map(|field| (field.to_owned(), sum(field).into())).collect();
+        summed.iter().map(|&field| (field.to_owned(), sum(field).into())).collect();
     let all = |test: &dyn Fn(&Copy<'_>) -> bool| {
         is_scheduled && !copies.is_empty() && copies.iter().all(test)
     };

@@ -1,0 +1,12 @@
+//! All that Towline knows about each kind of object: the order of creation, replicas, pods,
+//! dependencies and how statuses add up. [`Kind`] is the table.
+//!
+//! This crate knows no clients, and not which delivery path asks.
+
+pub mod dependencies;
+pub mod status;
+mod table;
+pub mod template;
+pub mod workload;
+
+pub use table::{Kind, Order};

@@ -1,0 +1,76 @@
+//! The parts of an object on the hub that are the hub's own, and go to no cluster.
+
+use serde_json::Value;
+
+use crate::workload::built_in;
+
+const HUBS_ANNOTATIONS: [&str; 8] = [
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "deployment.kubernetes.io/revision",
+    "deployment.kubernetes.io/revision-history",
+    "deprecated.daemonset.template.generation",
+    "kubernetes.io/service-account.uid",
+    "volume.kubernetes.io/selected-node",
+    "pv.kubernetes.io/bind-completed",
+    "pv.kubernetes.io/bound-by-controller",
+];
+
+/// Takes out what the hub's API server and controllers have put in.
+pub fn prune(object: &mut Value) {
+    let kind = built_in(object).to_owned();
+    let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    remove(object, "", &["status"]);
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata
+            .retain(|field, _| ["name", "namespace", "labels", "annotations"].contains(&&**field));
+    }
+    remove(object, "/metadata/annotations", &HUBS_ANNOTATIONS);
+    match &*kind {
+        "Service" if object["spec"]["clusterIP"] != "None" => {
+            remove(object, "/spec", &["clusterIP", "clusterIPs"])
+        }
+        "Job" => {
+            // The hub's own TTL ends the template, and its copies with it.
+            remove(object, "/spec", &["ttlSecondsAfterFinished"]);
+            if object["spec"]["manualSelector"] != true {
+                let generated = [
+                    "controller-uid",
+                    "job-name",
+                    "batch.kubernetes.io/controller-uid",
+                    "batch.kubernetes.io/job-name",
+                ];
+                remove(object, "/spec", &["selector"]);
+                remove(object, "/spec/template/metadata/labels", &generated);
+                remove(object, "/metadata/labels", &generated);
+            }
+        }
+        "ServiceAccount" => remove_named(object.get_mut("secrets"), &format!("{name}-token-")),
+        "Secret" if object["type"] == "kubernetes.io/service-account-token" => {
+            remove(object, "", &["data"])
+        }
+        "Namespace" => remove(object, "", &["spec"]),
+        "Pod" => {
+            remove_named(object.pointer_mut("/spec/volumes"), "kube-api-access-");
+            for list in ["/spec/containers", "/spec/initContainers"] {
+                let containers =
+                    object.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+                containers.for_each(|container| {
+                    remove_named(container.get_mut("volumeMounts"), "kube-api-access-")
+                });
+            }
+        }
+        _ => {}
+    }
+}
+
+fn remove(object: &mut Value, parent: &str, fields: &[&str]) {
+    if let Some(map) = object.pointer_mut(parent).and_then(Value::as_object_mut) {
+        map.retain(|field, _| !fields.contains(&&**field));
+    }
+}
+
+fn remove_named(list: Option<&mut Value>, prefix: &str) {
+    if let Some(Value::Array(items)) = list {
+        items.retain(|item| !item["name"].as_str().is_some_and(|name| name.starts_with(prefix)));
+    }
+}
