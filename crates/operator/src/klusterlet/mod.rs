@@ -7,6 +7,7 @@ mod leftovers;
 mod objects;
 mod plan;
 mod records;
+mod rights;
 
 use std::sync::Arc;
 
@@ -25,7 +26,12 @@ use towline_api::{
 use towline_control::{Failure, Key, Kind, Manifest, Next, Scope, Step, install, json};
 
 use self::plan::Plan;
-pub use self::{hosted::request_token, plan::Layout, records::DISOWNED};
+pub use self::{
+    hosted::request_token,
+    plan::Layout,
+    records::DISOWNED,
+    rights::{AgentRights, agent_rbac, for_new_cluster},
+};
 use crate::{
     Operator,
     health::Health,
@@ -134,7 +140,7 @@ impl Operator<'_> {
             .await
             .because(MANAGEMENT_FAILED)?;
 
-        let managed_rights = labelled(objects::managed_rights(layout), layout);
+        let managed_rights = labelled(rights::managed_rights(&plan), layout);
         let (mut own, mut mounted, mut next) = (Vec::new(), None, RESYNC);
         let (mut managed_client, crds) = (self.client.clone(), towline_api::agent_crds());
         if layout.is_hosted {
@@ -177,7 +183,7 @@ impl Operator<'_> {
         own.extend(
             pull_secret.iter().map(|source| pod::pull_secret_copy(source, &layout.agent_namespace)),
         );
-        own.extend(objects::pod_rights(&plan));
+        own.extend(rights::pod_rights(&plan));
         own.push(objects::deployment(&plan, &klusterlet.spec, &setting, mounted));
         let own = labelled(own, layout);
 

@@ -12,6 +12,7 @@ use towline_api::{
 };
 use towline_connect::ServerUrl;
 
+use super::AgentRights;
 use crate::{
     gates::{Gates, Known},
     pod,
@@ -77,6 +78,7 @@ impl Layout {
 
 pub(super) struct Plan {
     pub(super) layout: Layout,
+    pub(super) rights: AgentRights,
     pub(super) gates: Gates,
     pub(super) bootstrap_secrets: Vec<String>,
     pub(super) flags: Vec<String>,
@@ -96,10 +98,17 @@ impl Plan {
         if spec.registration_configuration.registration_driver.auth_type != AuthType::Csr {
             return Err("registrationConfiguration.registrationDriver.authType must be csr".into());
         }
+        let rights = AgentRights::of(klusterlet)?;
         let gates = gates(spec);
         let ignored = [ignored_fields(spec), gates.ignored.clone()].concat();
-        let mut plan =
-            Self { layout, gates, bootstrap_secrets: Vec::new(), flags: Vec::new(), ignored };
+        let mut plan = Self {
+            layout,
+            rights,
+            gates,
+            bootstrap_secrets: Vec::new(),
+            flags: Vec::new(),
+            ignored,
+        };
         if !spec.cluster_name.is_empty() {
             names::check_cluster_name(&spec.cluster_name)
                 .map_err(|error| format!("spec.clusterName: {error}"))?;

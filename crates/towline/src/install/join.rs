@@ -13,7 +13,7 @@ use towline_api::{
 use towline_connect::{Access, Kubeconfig, Selection};
 use towline_control::{Key, Manifest, Objects, Step, install, shorten};
 use towline_operator::{
-    klusterlet::Layout,
+    klusterlet::{AgentRights, Layout, for_new_cluster},
     ocm,
     secrets::{self, Data},
 };
@@ -35,6 +35,12 @@ pub(crate) struct Args {
     /// The lifetime to ask for the agent's certificate [default: the hub's]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(i32).range(600..))]
     client_cert_expiration_seconds: Option<i32>,
+    /// Let the agent deliver only the usual namespaced kinds, namespaces, CRDs, RBAC and a few more.
+    /// If a work then gets a 403, run `join --restricted=false`, or add a ClusterRole with the label
+    /// open-cluster-management.io/aggregate-to-work=true [default: any kind for a new agent; one
+    /// that exists keeps its rights]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    restricted: Option<bool>,
     /// With `hosted`, the agent runs in this cluster on behalf of another
     #[arg(long, short, ignore_case = true)]
     mode: Option<Mode>,
@@ -213,9 +219,7 @@ impl Args {
         let needed = "a cluster that joins for the first time needs --cluster-name, --hub-apiserver and --hub-token. On the hub, `towline token` prints the command";
         let cluster =
             self.cluster_name.as_ref().filter(|_| self.route.is_whole()).context(needed)?;
-        let mut klusterlet = Klusterlet::new("klusterlet", Default::default());
-        (klusterlet.spec.cluster_name, klusterlet.spec.deploy_option.mode) =
-            (cluster.clone(), "Singleton".into());
+        let mut klusterlet = for_new_cluster(cluster);
         if self.mode == Some(Mode::Hosted) {
             ensure!(
                 self.managed_cluster_kubeconfig.is_some(),
@@ -238,6 +242,10 @@ impl Args {
         }
         if let Some(seconds) = self.client_cert_expiration_seconds {
             registration.client_cert_expiration_seconds = seconds;
+        }
+        if let Some(is_restricted) = self.restricted {
+            let rights = if is_restricted { AgentRights::Restricted } else { AgentRights::All };
+            rights.set_on(&mut klusterlet);
         }
         klusterlet
     }

@@ -5,6 +5,7 @@
 
 mod addons;
 mod admission;
+mod agent_rights;
 mod chaos;
 mod cli;
 mod cluster_managers;
