@@ -23,7 +23,8 @@ pub const HUB_HOST: &str = "hub.towline.invalid";
 /// What a hub needs of kube-controller-manager. With the workload controllers, it would act on
 /// objects that are meant for its clusters.
 const HUB_CONTROLLERS: &str = "namespace,garbagecollector,serviceaccount,serviceaccount-token,\
-    root-ca-cert-publisher,clusterrole-aggregation,csrsigning,csrcleaner,tokencleaner";
+    root-ca-cert-publisher,clusterrole-aggregation,csrsigning,csrcleaner,tokencleaner,\
+    ttl-after-finished";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -108,6 +109,25 @@ impl ControlPlane {
             program.args(is_1_34.then_some("--feature-gates=SizeBasedListCostEstimate=false")),
             &self.name,
         )
+    }
+
+    /// Keeps the API server from dialling any Service, pod or node, as it would for a webhook or an
+    /// APIService. Their addresses mean nothing here, and may be real ones on this machine's network.
+    pub fn block_pod_network(&self, api_server: Program) -> Result<Program> {
+        // Nothing listens on this socket, so each such call fails at once.
+        let socket = self.pki.with_file_name("no-pod-network");
+        let connection = json!({
+            "proxyProtocol": "HTTPConnect",
+            "transport": { "uds": { "udsName": socket.to_string_lossy() } },
+        });
+        let config = json!({
+            "apiVersion": "apiserver.k8s.io/v1beta1",
+            "kind": "EgressSelectorConfiguration",
+            "egressSelections": [{ "name": "cluster", "connection": connection }],
+        });
+        let path = self.pki.with_file_name("egress.json");
+        files::write(&path, config.to_string())?;
+        Ok(api_server.flag("egress-selector-config-file", path))
     }
 
     pub fn controller_manager(&self, assets: &Assets, logs: &Path) -> Program {

@@ -1,5 +1,5 @@
-//! Real Kubernetes control planes and a forward proxy, as local processes on loopback. They make
-//! up `towline sandbox`, and Towline's tests stand on them.
+//! Real Kubernetes control planes and a forward proxy, as local processes on loopback. With a
+//! simulator of pods they make up `towline sandbox`, and Towline's tests stand on them.
 
 mod assets;
 mod control_plane;
@@ -9,6 +9,7 @@ pub mod fleet;
 mod ports;
 mod processes;
 mod proxy;
+mod simulator;
 
 pub use assets::Assets;
 pub use control_plane::{BootstrapToken, ControlPlane, HUB_HOST, Role};
@@ -16,3 +17,4 @@ pub use etcd::Etcd;
 pub use ports::free_port;
 pub use processes::{Group, Process, Program};
 pub use proxy::{Protocol, Proxy, ProxyConfig};
+pub use simulator::{PodSimulator, SIMULATE_ANNOTATION, simulate_pods};

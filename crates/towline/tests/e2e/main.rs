@@ -35,6 +35,7 @@ mod rollouts;
 mod routes;
 mod sandbox;
 mod sets;
+mod simulated_pods;
 mod strategies;
 mod support;
 mod swarm;

@@ -91,7 +91,9 @@ impl Plane {
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"], "rules": rules});
         let programs = [
             etcd.program(assets, &folder),
-            (plane.api_server(assets, &etcd, &folder))
+            plane
+                .block_pod_network(plane.api_server(assets, &etcd, &folder))
+                .unwrap()
                 .flag("audit-policy-file", write(folder.join("audit.json"), policy.to_string()))
                 .flag("audit-log-path", folder.join("audit.log")),
             plane

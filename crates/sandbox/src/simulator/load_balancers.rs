@@ -1,0 +1,48 @@
+//! Gives an address to Services of type LoadBalancer and to Ingresses, which report it alike.
+
+use std::convert::Infallible;
+
+use serde_json::{Value, json};
+use towline_control::{Cache, Failure, Key, Next, Objects, Scope, Step};
+
+use super::{addresses, queue_of};
+
+pub(super) async fn run(
+    objects: Objects,
+    scope: &Scope,
+    needs_address: fn(&Value) -> bool,
+) -> Infallible {
+    let cache = Cache::start(objects, scope.clone(), Some);
+    let queue = queue_of(&cache);
+    cache.synced().await;
+    queue.run("simulated load balancers", 1, |key| reconcile(&cache, needs_address, key)).await
+}
+
+pub(super) fn is_load_balancer(service: &Value) -> bool {
+    service["spec"]["type"] == "LoadBalancer"
+}
+
+async fn reconcile(
+    cache: &Cache<Value>,
+    needs_address: fn(&Value) -> bool,
+    key: Key,
+) -> Result<Next, Failure> {
+    let is_waiting = |object: &Value| needs_address(object) && entry(object).is_null();
+    let Some(object) = cache.get(&key).filter(|object| is_waiting(object)) else {
+        return Ok(Next::Idle);
+    };
+    let all = cache.values();
+    let taken = all.iter().filter_map(|other| entry(other)["ip"].as_str().map(str::to_owned));
+    let address = addresses::for_load_balancer(&taken.collect());
+    let patch = json!({
+        "metadata": { "resourceVersion": object["metadata"]["resourceVersion"] },
+        "status": { "loadBalancer": { "ingress": [{ "ip": address }] } },
+    });
+    let written = cache.objects().merge_subresource(&key, "status", &patch).await;
+    cache.absorb(written.step("give it an address")?);
+    Ok(Next::Idle)
+}
+
+fn entry(object: &Value) -> &Value {
+    &object["status"]["loadBalancer"]["ingress"][0]
+}
