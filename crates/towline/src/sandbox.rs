@@ -3,7 +3,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use towline_connect::Kubeconfig;
-use towline_sandbox::fleet::{self, Folder, MAX_CLUSTERS, Running};
+use towline_sandbox::{
+    SIMULATE_ANNOTATION,
+    fleet::{self, Folder, MAX_CLUSTERS, Running},
+};
 
 use crate::{
     get::whole_table,
@@ -27,6 +30,11 @@ enum Command {
         /// How many clusters [default: as many as before, or 2]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_CLUSTERS)))]
         clusters: Option<u8>,
+        /// Make pods on the clusters turn ready and Jobs finish, though no container runs. The
+        /// annotation towline.dev/simulate makes a pod fail: pull-error, crash, hang or
+        /// unschedulable [default: as before, or false]
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+        simulate_pods: Option<bool>,
     },
     /// Show its processes, clusters and works. Fails unless all of it runs
     Status,
@@ -45,11 +53,15 @@ impl Args {
         let (folder, towline) = (Folder::new(self.dir.as_deref())?, std::env::current_exe()?);
         let dir = self.dir.map(|_| format!(" --dir {}", quoted(folder.path()))).unwrap_or_default();
         match self.command {
-            Command::Up { clusters } => {
-                let Some(started) = until_stopped(fleet::up(&folder, clusters, &towline, |text| {
-                    note(&format!("{text} ..."))
-                }))
-                .await?
+            Command::Up { clusters, simulate_pods } => {
+                let mut options = fleet::Options::default();
+                options.clusters = clusters;
+                options.simulate_pods = simulate_pods;
+                let Some(started) =
+                    until_stopped(fleet::up_with(&folder, options, &towline, |text| {
+                        note(&format!("{text} ..."))
+                    }))
+                    .await?
                 else {
                     fleet::down(&folder).await?;
                     bail!("interrupted; nothing of the sandbox is left running");
@@ -83,9 +95,10 @@ fn running(folder: &Folder) -> Result<Running> {
 async fn status(folder: &Folder) -> Result<()> {
     let running = running(folder)?;
     say!(
-        "The sandbox in {} is up, with its proxy at {}.\n",
+        "The sandbox in {} is up, with its proxy at {}.\n{}\n",
         folder.path().display(),
-        running.proxy
+        running.proxy,
+        about_pods(folder)
     )?;
     let rows = running.processes.iter().map(|process| {
         let (state, pid) =
@@ -135,7 +148,8 @@ fn next_steps(folder: &Folder, running: &Running, towline: &str, dir: &str) -> S
     let (example, logs, proxy) = (quoted(&folder.example()), folder.logs(), &running.proxy);
     format!(
         "The clusters reach the hub only through the proxy at {proxy}.\n\
-         They have no nodes, so pods are created but don't start; the hub runs no workload controllers.\n\
+         {}\n\
+         The hub runs no workload controllers.\n\
          Logs are in {}.\n\n\
          Try:\n  \
            export KUBECONFIG={hub}\n  \
@@ -147,8 +161,20 @@ fn next_steps(folder: &Folder, running: &Running, towline: &str, dir: &str) -> S
            {towline} doctor --kubeconfig {member}\n  \
            {towline} ui\n\n\
          To stop:\n  {towline} sandbox down{dir}",
+        about_pods(folder),
         logs.display()
     )
+}
+
+fn about_pods(folder: &Folder) -> String {
+    if folder.simulates_pods() {
+        format!(
+            "Pods are simulated: they turn ready and Jobs finish, but no container runs and no webhook is called.\n\
+             To make a pod fail, annotate it with {SIMULATE_ANNOTATION}: pull-error, crash, hang or unschedulable."
+        )
+    } else {
+        "The clusters have no nodes, so pods are created but don't start. `sandbox up --simulate-pods` changes that.".to_owned()
+    }
 }
 
 /// As one word for a shell.

@@ -29,11 +29,19 @@ pub(super) struct Settings {
     pub(super) ports: BTreeMap<String, u16>,
     /// Members that have been accepted and given the sample. What the user did since then stands.
     pub(super) provisioned: BTreeSet<String>,
+    #[serde(default)]
+    pub(super) simulate_pods: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { format: FORMAT, clusters: 0, ports: BTreeMap::new(), provisioned: BTreeSet::new() }
+        Self {
+            format: FORMAT,
+            clusters: 0,
+            ports: BTreeMap::new(),
+            provisioned: BTreeSet::new(),
+            simulate_pods: false,
+        }
     }
 }
 
@@ -115,6 +123,11 @@ impl Folder {
             .with_context(|| format!("{} is damaged", path.display()))?;
         ensure!(settings.format <= FORMAT, "{} was made by a newer Towline", self.0.display());
         Ok(Some(settings))
+    }
+
+    pub fn simulates_pods(&self) -> bool {
+        self.settings()
+            .is_ok_and(|settings| settings.is_some_and(|settings| settings.simulate_pods))
     }
 
     /// Only Towline's own processes have one.

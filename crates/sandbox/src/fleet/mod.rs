@@ -3,6 +3,7 @@
 //! Every process of a sandbox holds the folder's lock. So a locked folder is a running sandbox,
 //! and `down` knows that it is done when the lock is free.
 
+mod agent_account;
 mod folder;
 mod provision;
 mod supervisor;
@@ -37,6 +38,14 @@ enum News {
     Failed(String),
 }
 
+/// What to change about a sandbox. Whatever is left out stays as it was.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    pub clusters: Option<u8>,
+    pub simulate_pods: Option<bool>,
+}
+
 /// Starts the sandbox, or the one that the folder holds already, and returns once its clusters
 /// have joined. `towline` is the program whose `sandbox supervise` calls [`supervise`].
 pub async fn up(
@@ -45,12 +54,28 @@ pub async fn up(
     towline: &Path,
     progress: impl Fn(&str),
 ) -> Result<()> {
+    up_with(folder, Options { clusters, ..Options::default() }, towline, progress).await
+}
+
+/// The same as [`up`], with more to choose.
+pub async fn up_with(
+    folder: &Folder,
+    options: Options,
+    towline: &Path,
+    progress: impl Fn(&str),
+) -> Result<()> {
+    let Options { clusters, simulate_pods } = options;
     let stored = folder.settings()?;
     if folder.is_running()? {
         let running = stored.map(|settings| settings.clusters);
         ensure!(
             clusters.is_none() || clusters == running,
             "the sandbox is running with another number of clusters; run `sandbox down` first"
+        );
+        ensure!(
+            simulate_pods.is_none_or(|wanted| wanted == folder.simulates_pods()),
+            "the sandbox is running {} simulated pods; run `sandbox down` first",
+            if folder.simulates_pods() { "with" } else { "without" }
         );
         ensure!(
             folder.running().is_some_and(|running| running.is_ready),
@@ -66,6 +91,7 @@ pub async fn up(
     } else {
         settings.clusters
     });
+    settings.simulate_pods = simulate_pods.unwrap_or(settings.simulate_pods);
     let lock = folder.acquire(&settings)?;
 
     let mut supervisor = tokio::process::Command::new(towline)

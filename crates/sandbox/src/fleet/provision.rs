@@ -12,22 +12,28 @@ use towline_connect::{Route, StoredUser};
 use towline_control::{Key, Objects};
 
 use super::{
-    News,
+    News, agent_account,
     folder::Settings,
     folder::metrics_port,
     supervisor::{Supervisor, tell},
 };
 use crate::{
-    BootstrapToken, ControlPlane, Etcd, HUB_HOST, Program, Proxy, ProxyConfig, Role, files,
-    free_port,
+    BootstrapToken, ControlPlane, Etcd, HUB_HOST, PodSimulator, Program, Proxy, ProxyConfig, Role,
+    files, free_port, simulate_pods, simulator,
 };
 
 const STEP_LIMIT: Duration = Duration::from_secs(180);
+const WEBHOOK_PLUGINS: &str = "MutatingAdmissionWebhook,ValidatingAdmissionWebhook";
 const SAMPLE: &str = include_str!("sample.yaml");
 const EXAMPLE: &str = include_str!("example.yaml");
 
-/// Returns the proxy, which serves for as long as it is held.
-pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> Result<Proxy> {
+/// What runs inside the supervisor, for as long as it is held.
+pub(super) struct Services {
+    _proxy: Proxy,
+    _simulators: Vec<PodSimulator>,
+}
+
+pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> Result<Services> {
     let (folder, assets, logs) = (supervisor.folder, &supervisor.assets, &supervisor.folder.logs());
     let mut port = |name: &str| {
         let port = free_port(settings.ports.get(name).copied())?;
@@ -62,13 +68,30 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
     ))?;
     supervisor.start(etcd.program(assets, logs))?;
     let start = async |plane: &ControlPlane| {
-        supervisor.start(plane.api_server(assets, &etcd, logs))?;
+        let mut api_server = plane.api_server(assets, &etcd, logs);
+        if settings.simulate_pods {
+            // No pod can answer a webhook, so an application that has one would refuse its own objects.
+            api_server = plane
+                .block_pod_network(api_server)?
+                .flag("disable-admission-plugins", WEBHOOK_PLUGINS);
+        }
+        supervisor.start(api_server)?;
         let client = plane.access.link().client();
         wait(format!("the API server of {}", plane.name), || ControlPlane::check_ready(&client))
             .await?;
         supervisor.start(plane.controller_manager(assets, logs))
     };
     try_join_all([&hub].into_iter().chain(&members).map(start)).await?;
+
+    let mut simulators = Vec::new();
+    for member in &members {
+        let client = member.access.link().client();
+        if settings.simulate_pods {
+            simulators.push(simulate_pods(&client, None));
+        } else {
+            simulator::remove_node(&client).await?;
+        }
+    }
 
     progress("Starting the hub")?;
     let towline = |name: &str, plane: &ControlPlane| {
@@ -95,7 +118,9 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
             route.named_kubeconfig("bootstrap", &StoredUser::Token(&token.expose())),
         )?;
         let name = format!("{}-agent", member.name);
-        let agent = towline(&name, member).args(["agent"]).args(listen(&name));
+        let kubeconfig = agent_account::install(member, folder.path()).await?;
+        let agent = Program::new(&name, supervisor.towline, logs).flag("kubeconfig", kubeconfig);
+        let agent = agent.args(["agent"]).args(listen(&name));
         let agent =
             agent.flag("cluster-name", &member.name).flag("bootstrap-kubeconfig", bootstrap);
         supervisor.start(
@@ -113,7 +138,7 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
         settings.provisioned.extend(supervisor.members.iter().cloned());
         folder.save(&settings)?;
     }
-    Ok(proxy)
+    Ok(Services { _proxy: proxy, _simulators: simulators })
 }
 
 fn progress(text: impl Into<String>) -> Result<()> {

@@ -1,5 +1,5 @@
-//! The background process that owns a sandbox: it runs the proxy, starts the other processes, and
-//! starts again any that ends.
+//! The background process that owns a sandbox: it runs the proxy and the simulator of pods, starts
+//! the other processes, and starts again any that ends.
 
 use std::{
     cell::{Cell, RefCell},
@@ -61,7 +61,7 @@ pub async fn supervise(folder: &Folder, towline: &Path) -> Result<()> {
         };
         supervisor.publish()?;
         let serve = async {
-            let _proxy = provision::run(&supervisor, settings).await?;
+            let _services = provision::run(&supervisor, settings).await?;
             supervisor.is_ready.set(true);
             supervisor.publish()?;
             tell(&News::Ready)?;

@@ -94,6 +94,83 @@ async fn a_fleet_comes_up_is_kept_running_goes_down_and_comes_back_with_its_data
 }
 
 #[tokio::test]
+async fn pods_are_simulated_until_that_is_turned_off_and_agents_have_the_account_that_join_gives() {
+    const INGRESS: Kind = Kind("networking.k8s.io/v1", "Ingress", "ingresses");
+    const NODE: Kind = Kind("v1", "Node", "nodes");
+    let folder = world().folder.join("simulating");
+    let _guard = Guard(&folder);
+    let command = async |args: &[&str]| run(&mut sandbox(&folder, args)).await;
+    let api =
+        |file: &str| Api::new(&Kubeconfig::read(&folder.join(file)).unwrap().access(None).unwrap());
+    // The settings as release 0.1.0 wrote them.
+    fs::create_dir(&folder).unwrap();
+    write(
+        folder.join("sandbox.json"),
+        r#"{"format": 1, "clusters": 1, "ports": {}, "provisioned": []}"#,
+    );
+    assert_says(command(&["up", "--simulate-pods"]).await.ok(), "Pods are simulated");
+    let member = api("member1.kubeconfig");
+    member.until_condition(DEPLOYMENT, "default/hello", "Available", "True").await;
+    let daemons = Kind("apps/v1", "DaemonSet", "daemonsets");
+    member.create(daemons, "default/d", json!({"spec": deployment("d", "app:1")["spec"]})).await;
+    member.until(daemons, "default/d", |set| set["status"]["numberReady"] == 1).await;
+
+    let webhooks = Kind(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        "validatingwebhookconfigurations",
+    );
+    let webhook = json!({
+        "name": "ingress.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["ingresses"]}],
+    });
+    member.create(webhooks, "ingress", json!({"webhooks": [webhook]})).await;
+
+    let agent = api("member1/agent.kubeconfig").whoami().await.unwrap();
+    assert_eq!(agent, "system:serviceaccount:open-cluster-management-agent:klusterlet-work-sa");
+    let is_agent = |line: &String| {
+        line.contains("--cluster-name=member1") && line.contains("agent.kubeconfig")
+    };
+    assert!(processes(&folder).iter().any(is_agent));
+
+    command(&["up", "--simulate-pods=false"]).await.fails_with("running with simulated pods");
+    command(&["down"]).await.ok();
+    assert_says(command(&["up"]).await.ok(), "Pods are simulated");
+    assert_says(command(&["status"]).await.ok(), "Pods are simulated");
+    let member = api("member1.kubeconfig");
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    member.create(INGRESS, "default/web", json!({"spec": {"defaultBackend": backend}})).await;
+    let has_address =
+        |ingress: &Value| ingress["status"]["loadBalancer"]["ingress"][0]["ip"].is_string();
+    member.until(INGRESS, "default/web", has_address).await;
+
+    command(&["down"]).await.ok();
+    assert_says(command(&["up", "--simulate-pods=false"]).await.ok(), "don't start");
+    assert!(api("member1.kubeconfig").list(NODE, Default::default()).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_hub_collects_a_finished_job() {
+    const JOB: Kind = Kind("batch/v1", "Job", "jobs");
+    let api = paper_hub().api();
+    let pod =
+        json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "task:1"}]});
+    let spec = json!({"ttlSecondsAfterFinished": 30, "template": {"spec": pod}});
+    api.create(JOB, "default/collected", json!({"spec": spec})).await;
+    let long_ago = "2020-01-01T00:00:00Z";
+    let conditions = ["FailureTarget", "Failed"]
+        .map(|type_| json!({"type": type_, "status": "True", "lastTransitionTime": long_ago}));
+    api.patch_status(
+        JOB,
+        "default/collected",
+        json!({"startTime": long_ago, "conditions": conditions}),
+    )
+    .await;
+    api.until_gone(JOB, "default/collected").await;
+}
+
+#[tokio::test]
 async fn an_interrupted_start_leaves_no_process() {
     let folder = world().folder.join("interrupted");
     let _guard = Guard(&folder);
