@@ -42,6 +42,11 @@ impl Copy<'_> {
         self.member.is_none_or(Member::is_down)
     }
 
+    /// It can take over from an old copy.
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_current && self.health == Health::Healthy
+    }
+
     /// What the copy's status says, as far as that can be believed.
     pub(super) fn answers(&self) -> &Value {
         self.work.filter(|_| !self.is_down()).map_or(&Value::Null, |work| &work.answers)
@@ -58,6 +63,10 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
         .filter(|(_, work)| workload::holds_data(scene.template) && !work.is_terminating);
     wishes.extend(kept.map(|(cluster, _)| {
         (cluster, Wish::Keep("The cluster is no longer chosen, and keeps it for its data."))
+    }));
+    let moving = &draft.memory.moving;
+    wishes.extend(moving.surplus(&shares).map(|cluster| {
+        (cluster, Wish::Keep("It is moving away, and stays until the new copies are healthy."))
     }));
     let tasks = &spec.graceful_eviction_tasks;
     wishes.extend(
@@ -113,10 +122,9 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
                 .collect();
             json!([policy.metadata.uid, policy.metadata.generation, matching])
         };
-        let (replicas, completions) = (
-            workload::replicas(scene.template).and(shares.get(cluster).copied()),
-            completions.get(cluster).copied(),
-        );
+        let share = workload::replicas(scene.template).and(shares.get(cluster));
+        let replicas = share.map(|share| moving.replicas(cluster, *share));
+        let completions = completions.get(cluster).copied();
         let input = json::digest(&json!([
             shared,
             replicas,

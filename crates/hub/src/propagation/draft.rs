@@ -73,6 +73,7 @@ impl<'a> Draft<'a> {
                     .collect();
             }
         }
+        draft.resume_move();
         draft
     }
 
@@ -209,6 +210,7 @@ impl<'a> Draft<'a> {
 
     /// Writes the annotations, once the spec is final.
     pub(super) fn finish(&mut self, has_old_copies: bool) {
+        self.memory.shares_digest = self.shares_digest();
         let (key, spec) = (Key::of(&self.binding), &self.binding.spec);
         let is_leaving = |(cluster, work): &(&String, &Arc<Work>)| {
             spec.propagate_deps

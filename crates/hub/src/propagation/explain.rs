@@ -187,6 +187,8 @@ fn notes(draft: &Draft<'_>, subject: &Subject<'_>) -> Vec<String> {
 fn destinations(draft: &Draft<'_>) -> Vec<Destination> {
     let (spec, shares, copies) = (&draft.binding.spec, draft.shares(), copies::of(draft));
     let request = spec.placement.as_ref().map(|placement| draft.request(placement, &shares));
+    let moving = &draft.memory.moving;
+    let is_moving = moving.surplus(&shares).next().is_some();
     let reason = |member: &Member, copy: Option<&Copy<'_>>| {
         let task =
             spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == member.name);
@@ -214,7 +216,13 @@ fn destinations(draft: &Draft<'_>) -> Vec<Destination> {
             _ if member.free.is_none() => "reports no free capacity".into(),
             _ => format!("room for {} more", candidate.free),
         };
+        let share = shares.get(&member.name).copied();
+        let is_ready = copy.is_some_and(Copy::is_ready);
+        let surplus =
+            format!("goes down to {} when the new replicas are healthy", share.unwrap_or(0));
         let remarks = [
+            (copy.and_then(|copy| copy.replicas) > share, &*surplus),
+            (is_moving && !is_ready && moving.awaits(&member.name), "the move waits for it"),
             (candidate.tier > 0, "overflow"),
             (candidate.is_down, "down, so it gets no more"),
             (copy.is_none(), "left out by the spread or the division, or came later"),

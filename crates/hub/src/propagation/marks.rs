@@ -12,7 +12,7 @@ use towline_api::{
     propagation::{PropagationPolicy, REBALANCE_ANNOTATION},
 };
 use towline_control::{Key, json};
-use towline_schedule::propagation::workload;
+use towline_schedule::propagation::{moves::Move, workload};
 
 use super::id::{GroupKind, TemplateId};
 
@@ -113,6 +113,12 @@ pub(super) struct Memory {
     /// A divided Job's, by cluster.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) completions: BTreeMap<String, u32>,
+    /// The old replicas that stay, and the clusters that they wait for.
+    #[serde(skip_serializing_if = "Move::is_idle")]
+    pub(super) moving: Move,
+    /// Of the clusters as the hub last saw them, so that it notices when someone else changes them.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) shares_digest: String,
     /// The clusters outside its spec that still have a copy, which needs its dependencies.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) leaving: Vec<String>,

@@ -2,7 +2,7 @@
 //! all the way; the decisions are `towline-schedule`'s.
 //!
 //! ```text
-//! template + policy ─► scene ─► draft, scheduling ─► binding
+//! template + policy ─► scene ─► draft, scheduling, moves ─► binding
 //!                                   └► copies ─► render ─► works ─► status
 //! ```
 
@@ -14,6 +14,7 @@ pub(crate) mod explain;
 mod id;
 mod marks;
 mod members;
+mod moves;
 mod namespaces;
 mod pass;
 mod policies;

@@ -17,7 +17,7 @@ use towline_api::{
     work::{ManifestWork, ManifestWorkSpec},
 };
 use towline_control::{Failure, Key, Kind, Objects, Scope, Step, discovery};
-use towline_schedule::propagation::{Member, failover};
+use towline_schedule::propagation::{Member, failover, moves::Move};
 
 use super::{
     copies::{self, Wish},
@@ -99,6 +99,10 @@ pub async fn preview_propagation(
     let mut forecast = Forecast::default();
     for id in &ids {
         preview.with_draft(id, &parents, |draft, plural| {
+            let waiting = draft.describe_move(&copies::of(draft));
+            forecast.notes.extend(waiting.map(|what| format!("{id} moves. {what}")));
+            // The forecast is of how the move ends.
+            draft.memory.moving = Move::default();
             preview.foresee(draft, plural, &mut forecast)
         });
     }
@@ -237,7 +241,7 @@ impl<'a> Preview<'a> {
         &self,
         id: &TemplateId,
         parents: &Parents,
-        visit: impl FnOnce(&Draft<'_>, &str) -> R,
+        visit: impl FnOnce(&mut Draft<'_>, &str) -> R,
     ) -> Option<R> {
         let (plural, objects) = self.templates.get(&id.kind)?;
         let (template, no_works) = (objects.get(&id.key())?, BTreeMap::new());
@@ -265,7 +269,7 @@ impl<'a> Preview<'a> {
         let tasks = &mut draft.binding.spec.graceful_eviction_tasks;
         let new = tasks.split_off(begun.min(tasks.len()));
         tasks.extend(new.into_iter().filter(|task| task.suppress_deletion == Some(true)));
-        Some(visit(&draft, plural))
+        Some(visit(&mut draft, plural))
     }
 
     fn foresee(&self, draft: &Draft<'_>, plural: &str, forecast: &mut Forecast) {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 use towline_api::{
-    binding::{Health, TargetCluster},
+    binding::{Eviction, Health, TargetCluster},
     propagation::{DEFAULT_SCHEDULER, Placement, REBALANCE_ANNOTATION},
 };
 use towline_control::json;
@@ -112,7 +112,7 @@ impl Draft<'_> {
                         message: "it waits for clusters to report their free capacity".into(),
                     })
                 }
-                None => request.schedule(scene.members),
+                None => self.assign(&request, &[]),
             };
         match outcome {
             Ok(assignment) => self.take(assignment, &placement),
@@ -124,6 +124,22 @@ impl Draft<'_> {
                 self.refusal.get_or_insert(refusal);
             }
         }
+    }
+
+    /// A cluster that it has yet to finish leaving is a last resort, unless someone asks for a
+    /// rebalance. `due` are the evictions that are to begin.
+    fn assign(&self, request: &Request<'_>, due: &[Eviction]) -> Result<Assignment, Refusal> {
+        let members = self.scene.members;
+        let mut returning = request.clone();
+        for task in &self.binding.spec.graceful_eviction_tasks {
+            if failover::may_return(task, due) || (request.is_fresh && !failover::is_direct(task)) {
+                returning.leaving.retain(|cluster| *cluster != task.from_cluster);
+            }
+        }
+        if request.is_fresh || returning.leaving == request.leaving {
+            return returning.schedule(members);
+        }
+        request.schedule(members).or_else(|refusal| returning.schedule(members).or(Err(refusal)))
     }
 
     fn is_divided_job(&self, request: &Request<'_>) -> bool {
@@ -138,6 +154,9 @@ impl Draft<'_> {
             self.memory.completions =
                 workload::completions(self.scene.template, &shares, self.scene.uid());
         }
+        self.record_move(&shares);
+        let tasks = &mut self.binding.spec.graceful_eviction_tasks;
+        tasks.retain(|task| !shares.contains_key(&task.from_cluster));
         self.binding.spec.clusters = shares
             .iter()
             .map(|(name, share)| TargetCluster::new(name, (*share).try_into().unwrap_or(i32::MAX)))
@@ -163,7 +182,8 @@ impl Draft<'_> {
         let (due, later): (Vec<_>, Vec<_>) =
             foreseen.into_iter().partition(|(time, _)| *time <= scene.now);
         later.into_iter().for_each(|(time, _)| self.wake_at(time));
-        let Some((_, first)) = due.first() else { return };
+        let due: Vec<_> = due.into_iter().map(|(_, task)| task).collect();
+        let Some(first) = due.first() else { return };
         let present = self.shares();
         let mut request = self.request(&placement, &present);
         if self.is_divided_job(&request) && present.len() > 1 {
@@ -173,8 +193,8 @@ impl Draft<'_> {
             ));
             return;
         }
-        request.leaving.extend(due.iter().map(|(_, task)| &*task.from_cluster));
-        match request.schedule(scene.members).map(|assignment| (assignment, turn())) {
+        request.leaving.extend(due.iter().map(|task| &*task.from_cluster));
+        match self.assign(&request, &due).map(|assignment| (assignment, turn())) {
             Err(refusal) => {
                 self.held_eviction = Some(format!(
                     "It stays on {}, since without it {}.",
@@ -189,15 +209,15 @@ impl Draft<'_> {
             Ok((assignment, _)) => {
                 self.take(assignment, &placement);
                 self.refusal.take_if(|refusal| refusal.reason == UNSCHEDULABLE);
-                self.binding
-                    .spec
-                    .graceful_eviction_tasks
-                    .extend(due.into_iter().map(|(_, task)| task));
+                for task in due.iter().filter(|task| failover::is_direct(task)) {
+                    self.memory.moving.release(|cluster| cluster == task.from_cluster);
+                }
+                self.binding.spec.graceful_eviction_tasks.extend(due);
             }
         }
     }
 
-    /// Notes how the copies stand, and ends the evictions that have run their course.
+    /// Notes how the copies stand, and ends the evictions and the move that have run their course.
     pub(super) fn observe(&mut self, copies: &[Copy<'_>]) {
         let (scene, own) = (self.scene, || copies.iter().filter(|copy| copy.is_own));
         let since = |copy: &Copy<'_>| {
@@ -212,24 +232,23 @@ impl Draft<'_> {
         });
         self.memory.unhealthy_since =
             unhealthy.map(|copy| (copy.cluster.clone(), since(copy))).collect();
-        let is_replaced = self.refusal.is_none()
-            && own().next().is_some()
-            && own().all(|copy| copy.is_current && copy.health == Health::Healthy);
+        let is_replaced =
+            self.refusal.is_none() && own().next().is_some() && own().all(Copy::is_ready);
         let tasks = &mut self.binding.spec.graceful_eviction_tasks;
         tasks.retain(|task| {
-            !failover::is_over(
-                task,
-                &Progress {
-                    is_replaced,
-                    is_old_copy_gone: !scene.works.contains_key(&task.from_cluster),
-                },
-                scene.now,
-            )
+            let is_old_copy_gone = !scene.works.contains_key(&task.from_cluster);
+            let progress = Progress { is_replaced, is_old_copy_gone };
+            let is_over = failover::is_over(task, &progress, scene.now);
+            if is_over {
+                self.memory.moving.release(|cluster| cluster == task.from_cluster);
+            }
+            !is_over
         });
         if let Some(end) =
             tasks.iter().filter_map(failover::deadline).filter(|end| *end > scene.now).min()
         {
             self.wake_at(end);
         }
+        self.observe_move(copies);
     }
 }

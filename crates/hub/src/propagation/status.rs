@@ -24,6 +24,7 @@ use super::{
 const UNCLAIMED: &str = "towline.dev/Unclaimed";
 const OUTRANKED: &str = "towline.dev/PolicyOutranked";
 pub(super) const EVICTION_HELD: &str = "towline.dev/EvictionHeld";
+const MOVING: &str = "towline.dev/Moving";
 const NOT_SUMMED: &str = "towline.dev/StatusNotSummed";
 
 /// What went wrong in this pass.
@@ -117,6 +118,7 @@ pub(super) fn of_binding(
     });
     status.conditions.flag(OUTRANKED, "ClaimIsSticky", outranked, now);
     status.conditions.flag(EVICTION_HELD, "Waiting", draft.held_eviction.clone(), now);
+    status.conditions.flag(MOVING, "WaitingForNewReplicas", draft.describe_move(copies), now);
     status.conditions.flag(NOT_SUMMED, "NotWritten", troubles.with_status.clone(), now);
     status
 }

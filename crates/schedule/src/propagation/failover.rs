@@ -10,6 +10,8 @@ use towline_api::{
 
 use super::{Member, find};
 
+const APPLICATION_FAILURE: &str = "ApplicationFailure";
+
 /// The evictions that its clusters' taints and its own health call for, each with when it is due.
 pub fn foreseen(
     spec: &BindingSpec,
@@ -66,7 +68,7 @@ pub fn foreseen(
                         after(*since, seconds)?,
                         task(
                             "ApplicationFailover",
-                            "ApplicationFailure",
+                            APPLICATION_FAILURE,
                             message,
                             given.manner.purge_mode,
                             given.grace_period_seconds,
@@ -100,6 +102,15 @@ pub fn is_over(task: &Eviction, progress: &Progress, now: Timestamp) -> bool {
 /// The old copy goes first, and no new one is written until it has.
 pub fn is_direct(task: &Eviction) -> bool {
     task.purge_mode == Some(PurgeMode::Directly)
+}
+
+/// Whether an object with nowhere else to go may return to the cluster that this task evicts it
+/// from. `due` are the evictions that drive it out of its present clusters.
+pub fn may_return(task: &Eviction, due: &[Eviction]) -> bool {
+    let is_for_health = |task: &Eviction| task.reason == APPLICATION_FAILURE;
+    // An application that is broken everywhere would otherwise go back and forth.
+    let is_no_better = is_for_health(task) && due.iter().all(is_for_health);
+    !is_direct(task) && !is_no_better
 }
 
 /// Only a grace period that the policy states ends a copy whose successor is not healthy.

@@ -1,14 +1,15 @@
 //! Karmada's decisions: which policy has an object, where it goes, and what each cluster gets.
 //!
 //! ```text
-//! claim ─► affinity, taints ─► spread ─► divide ─► overrides, prune ─► status
-//!                └──────────── failover ◄──────────────────────────── health
+//! claim ─► affinity, taints ─► spread ─► divide ─► moves ─► overrides, prune ─► status
+//!                └──────────── failover ◄─────────┴──────────────────────────── health
 //! ```
 
 pub mod claim;
 mod divide;
 pub mod failover;
 mod member;
+pub mod moves;
 pub mod overrides;
 mod spread;
 #[cfg(test)]
@@ -140,7 +141,8 @@ impl<'a> Request<'a> {
     pub fn schedule(&self, members: &'a [Member]) -> Result<Assignment, Refusal> {
         let terms = self.placement.cluster_affinities.iter().map(|term| &*term.own.affinity_name);
         let start = terms.clone().position(|name| name == self.term && !self.is_fresh).unwrap_or(0);
-        let mut terms = terms.skip(start);
+        // The earlier terms come last, since their clusters may have recovered.
+        let mut terms = terms.clone().skip(start).chain(terms.take(start));
         let attempt = |term: &str| {
             self.attempt(term, members).map(|shares| Assignment { shares, term: term.to_owned() })
         };

@@ -186,6 +186,23 @@ fn terms_are_tried_onwards_and_overflow_drains_first() {
 }
 
 #[test]
+fn an_eviction_tries_the_later_terms_and_then_the_earlier_ones() {
+    let terms = ["a", "b", "c"].map(|name| json!({"affinityName": name, "clusterNames": [name]}));
+    let placement = json!({"clusterAffinities": terms});
+    let term = |a: Value, c: Value| {
+        let members = [member("a", 0, a), member("b", 0, down()), member("c", 0, c)];
+        let outcome = assigned(&placement, 2, &members, &[0, 2], |request| {
+            request.term = "b";
+            request.leaving = vec!["b"];
+        });
+        outcome.map(|assignment| assignment.term).map_err(|refusal| refusal.reason)
+    };
+    assert_eq!(term(json!({}), json!({})), Ok("c".into()));
+    assert_eq!(term(json!({}), down()), Ok("a".into()));
+    assert_eq!(term(down(), down()), Err("NoClusterFit"));
+}
+
+#[test]
 fn spreading_obeys_each_limit() {
     let sited = |(name, (zone, free)): (&&str, (&str, u32))| {
         member(name, free, json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}}))

@@ -80,6 +80,7 @@ impl Editor {
             .await
             .ok();
         let happened = async || {
+            self.team.report_all_ready().await;
             let after = self.sent().await;
             let action = |place| match (before.get(place), after.get(place)) {
                 (old, new) if old == new => None,

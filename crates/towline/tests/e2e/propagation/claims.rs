@@ -42,16 +42,17 @@ async fn a_claim_sticks_until_it_is_preempted_or_released() {
             json!({"spec": team.naming_web("b", preempting(9))}),
         )
         .await;
-    team.until_shares("b=1").await;
+    team.until_moved("b=1").await;
 
     team.apply(POLICY, &long, team.naming_web("c", json!({"priority": 5}))).await;
     team.until_told("web-deployment", "Only preemption takes it").await;
     team.apply(POLICY, &long, team.naming_web("c", preempting(5))).await;
     team.until_held_by(json!(long)).await;
     team.apply(POLICY, "second", team.naming_web("a", preempting(3))).await;
+    team.until_moved("c=1").await;
     team.keeps_shares("c=1").await;
     team.apply(POLICY, &long, team.naming_web("c", preempting(1))).await;
-    team.until_shares("a=1").await;
+    team.until_moved("a=1").await;
     let told = paper_hub().towline(&["explain", "deploy/web", "-n=claims"]).await.ok();
     assert_says(&told, "PropagationPolicy second selects it by name with priority 3, and has it.");
     assert_says(
@@ -73,7 +74,7 @@ async fn a_claim_sticks_until_it_is_preempted_or_released() {
     team.until_told("web-deployment", "No policy selects the template").await;
     team.keeps_shares("a=1").await;
     team.apply(POLICY, "third", team.naming_web("b", json!({}))).await;
-    team.until_shares("b=7").await;
+    team.until_moved("b=7").await;
     team.api.delete(POLICY, "claims/third").await;
     team.until_held_by(Value::Null).await;
     team.api.delete(BINDING, "claims/web-deployment").await;
@@ -106,9 +107,9 @@ async fn a_lazy_policy_waits_for_the_templates_next_edit() {
         .await;
     team.keeps_shares("a=2").await;
     team.deploy(3).await;
-    team.until_shares("b=3").await;
+    team.until_moved("b=3").await;
     team.apply(POLICY, "p", team.naming_web("a", json!({}))).await;
-    team.until_shares("a=3").await;
+    team.until_moved("a=3").await;
 }
 
 #[tokio::test]
@@ -138,7 +139,7 @@ async fn duplicates_follow_the_fleet_and_divided_replicas_stay_put() {
     team.keeps_shares("b=6").await;
 
     team.apply(POLICY, "p", team.within(divided())).await;
-    team.until_shares("a=3 b=3").await;
+    team.until_moved("a=3 b=3").await;
     team.change("c", json!({"metadata": {"labels": {SET_LABEL: "moves"}}})).await;
     team.keeps_shares("a=3 b=3").await;
     let before = team.propagated().await;
@@ -155,7 +156,7 @@ async fn duplicates_follow_the_fleet_and_divided_replicas_stay_put() {
             json!({"metadata": {"annotations": {"towline.dev/rebalance": "1"}}}),
         )
         .await;
-    team.until_shares("a=2 b=2 c=2").await;
+    team.until_moved("a=2 b=2 c=2").await;
     team.api.delete(CLUSTER, "moves-b").await;
     team.until_shares("a=3 c=3").await;
     team.deploy(0).await;
@@ -247,7 +248,7 @@ async fn terms_fall_through_and_a_rebalance_returns_to_the_first() {
             json!({"spec": {"rescheduleTriggeredAt": "2030-01-01T00:00:00Z"}}),
         )
         .await;
-    team.until_shares("a=1").await;
+    team.until_moved("a=1").await;
     team.until_told("web-deployment", r#""schedulerObservingAffinityName":"a""#).await;
 }
 

@@ -2,32 +2,31 @@ use super::*;
 
 const UNREACHABLE: &str = "cluster.open-cluster-management.io/unreachable";
 
+/// The status that an agent gives a Deployment's work.
+pub(super) fn pod_report(work: &Value, available: Value) -> Value {
+    let desired = &work["spec"]["workload"]["manifests"][0]["spec"]["replicas"];
+    let answers = json!({"generation": 1, "observedGeneration": 1, "desired": desired, "updatedReplicas": desired, "availableReplicas": available});
+    let values: Vec<_> = answers.as_object().unwrap().iter().map(|(name, count)| json!({"name": name, "fieldValue": {"type": "Integer", "integer": count}})).collect();
+    let mut applied = stated("Applied", "True");
+    applied["observedGeneration"] = work["metadata"]["generation"].clone();
+    let manifest = json!({"resourceMeta": {"ordinal": 0}, "conditions": [stated("Available", "True"), stated("towline.dev/Guarded", "True")], "statusFeedback": {"values": values}});
+    json!({"conditions": [applied], "resourceStatus": {"manifests": [manifest]}})
+}
+
 impl Team {
     /// As the cluster's agent would, for `web` with this many available replicas.
-    async fn report_pods(&self, short: &str, available: u32) {
+    pub(super) async fn report_pods(&self, short: &str, available: u32) {
         let is_its = |work: &&Value| {
             work["metadata"]["namespace"] == self.cluster(short)
                 && text(&work["metadata"]["name"]).contains(".web-deployment")
         };
         let work = self.propagated().await.iter().find(is_its).unwrap().clone();
-        let desired = &work["spec"]["workload"]["manifests"][0]["spec"]["replicas"];
-        let answers = json!({"generation": 1, "observedGeneration": 1, "desired": desired, "updatedReplicas": desired, "availableReplicas": available});
-        let values: Vec<_> = answers.as_object().unwrap().iter().map(|(name, count)| json!({"name": name, "fieldValue": {"type": "Integer", "integer": count}})).collect();
-        let mut applied = stated("Applied", "True");
-        applied["observedGeneration"] = work["metadata"]["generation"].clone();
-        let manifest = json!({"resourceMeta": {"ordinal": 0}, "conditions": [stated("Available", "True"), stated("towline.dev/Guarded", "True")], "statusFeedback": {"values": values}});
         let path = towline_control::Key::of_json(&work).to_string();
-        self.api
-            .patch_status(
-                WORK,
-                &path,
-                json!({"conditions": [applied], "resourceStatus": {"manifests": [manifest]}}),
-            )
-            .await;
+        self.api.patch_status(WORK, &path, pod_report(&work, available.into())).await;
     }
 
     /// `web` has one replica on `a`, with `b` to spare, and depends on a ConfigMap.
-    async fn on_first_of_two(name: &str, failover: Value) -> Self {
+    pub(super) async fn on_first_of_two(name: &str, failover: Value) -> Self {
         let team = Self::new(paper_hub(), name).await;
         team.add_plain(&["a", "b"]).await;
         let spec = json!({"propagateDeps": true, "failover": failover, "placement": {"spreadConstraints": [{"maxGroups": 1}]}});
@@ -41,11 +40,11 @@ impl Team {
         team
     }
 
-    async fn until_works(&self, count: usize) {
+    pub(super) async fn until_works(&self, count: usize) {
         until("the works", async || self.propagated().await.len(), |found| *found == count).await;
     }
 
-    async fn make_evicting(&self, short: &str) {
+    pub(super) async fn make_evicting(&self, short: &str) {
         self.change(
             short,
             json!({"metadata": {"annotations": {"towline.dev/no-execute": UNREACHABLE}}}),

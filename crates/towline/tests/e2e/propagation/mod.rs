@@ -1,9 +1,10 @@
 //! Karmada's policies. `delivery` and `statuses` run on three real clusters with no workload
-//! controllers, and `claims` and `failover` on clusters that are only objects.
+//! controllers, and the others on clusters that are only objects.
 
 mod claims;
 mod delivery;
 mod failover;
+mod moves;
 mod statuses;
 
 use std::sync::LazyLock;
