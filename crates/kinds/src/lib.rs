@@ -4,6 +4,7 @@
 //! This crate knows no clients, and not which delivery path asks.
 
 pub mod dependencies;
+pub mod identity;
 pub mod status;
 mod table;
 pub mod template;

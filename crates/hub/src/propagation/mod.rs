@@ -12,6 +12,7 @@ mod delivery;
 mod draft;
 pub(crate) mod explain;
 mod id;
+mod identities;
 mod marks;
 mod members;
 mod moves;

@@ -129,7 +129,10 @@ impl Draft<'_> {
     /// A cluster that it has yet to finish leaving is a last resort, unless someone asks for a
     /// rebalance. `due` are the evictions that are to begin.
     fn assign(&self, request: &Request<'_>, due: &[Eviction]) -> Result<Assignment, Refusal> {
-        let members = self.scene.members;
+        let schedule = |request: &Request<'_>| match self.is_indivisible() {
+            true => request.schedule_whole(self.scene.members),
+            false => request.schedule(self.scene.members),
+        };
         let mut returning = request.clone();
         for task in &self.binding.spec.graceful_eviction_tasks {
             if failover::may_return(task, due) || (request.is_fresh && !failover::is_direct(task)) {
@@ -137,9 +140,9 @@ impl Draft<'_> {
             }
         }
         if request.is_fresh || returning.leaving == request.leaving {
-            return returning.schedule(members);
+            return schedule(&returning);
         }
-        request.schedule(members).or_else(|refusal| returning.schedule(members).or(Err(refusal)))
+        schedule(request).or_else(|refusal| schedule(&returning).or(Err(refusal)))
     }
 
     fn is_divided_job(&self, request: &Request<'_>) -> bool {
@@ -148,7 +151,10 @@ impl Draft<'_> {
     }
 
     fn take(&mut self, Assignment { shares, term }: Assignment, placement: &Placement) {
-        if Strategy::of(placement) != Strategy::Duplicated
+        if self.is_indivisible() {
+            // An Indexed Job's completions can change, and its one copy follows them.
+            self.memory.completions.retain(|_, _| shares.len() > 1);
+        } else if Strategy::of(placement) != Strategy::Duplicated
             && shares.keys().any(|cluster| !self.memory.completions.contains_key(cluster))
         {
             self.memory.completions =

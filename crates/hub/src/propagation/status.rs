@@ -24,6 +24,7 @@ use super::{
 const UNCLAIMED: &str = "towline.dev/Unclaimed";
 const OUTRANKED: &str = "towline.dev/PolicyOutranked";
 pub(super) const EVICTION_HELD: &str = "towline.dev/EvictionHeld";
+const IDENTITIES: &str = "towline.dev/ReplicaIdentities";
 const MOVING: &str = "towline.dev/Moving";
 const NOT_SUMMED: &str = "towline.dev/StatusNotSummed";
 
@@ -119,6 +120,8 @@ pub(super) fn of_binding(
     status.conditions.flag(OUTRANKED, "ClaimIsSticky", outranked, now);
     status.conditions.flag(EVICTION_HELD, "Waiting", draft.held_eviction.clone(), now);
     status.conditions.flag(MOVING, "WaitingForNewReplicas", draft.describe_move(copies), now);
+    let (reason, identities) = draft.describe_identities().unzip();
+    status.conditions.flag(IDENTITIES, reason.unwrap_or_default(), identities.map(Into::into), now);
     status.conditions.flag(NOT_SUMMED, "NotWritten", troubles.with_status.clone(), now);
     status
 }

@@ -116,6 +116,12 @@ impl Candidate<'_> {
         self.free.saturating_add(self.held)
     }
 
+    /// The lowest is best. `needed` is the room that the replicas take, or 0 if room doesn't count.
+    fn rank_for_whole(&self, needed: u64) -> impl Ord + use<> {
+        let lacks_room = u64::from(self.capacity()) < needed;
+        (lacks_room, self.tier, Reverse((self.is_present, self.weight, self.capacity())))
+    }
+
     fn most(&self) -> u32 {
         if self.is_down { self.held } else { u32::MAX }
     }
@@ -139,12 +145,22 @@ impl<'a> Request<'a> {
 
     /// `members` are in the order of their names.
     pub fn schedule(&self, members: &'a [Member]) -> Result<Assignment, Refusal> {
+        self.try_terms(members, false)
+    }
+
+    /// For replicas that cannot be divided. They all go to the best of the clusters that would share them.
+    pub fn schedule_whole(&self, members: &'a [Member]) -> Result<Assignment, Refusal> {
+        self.try_terms(members, true)
+    }
+
+    fn try_terms(&self, members: &'a [Member], is_whole: bool) -> Result<Assignment, Refusal> {
         let terms = self.placement.cluster_affinities.iter().map(|term| &*term.own.affinity_name);
         let start = terms.clone().position(|name| name == self.term && !self.is_fresh).unwrap_or(0);
         // The earlier terms come last, since their clusters may have recovered.
         let mut terms = terms.clone().skip(start).chain(terms.take(start));
         let attempt = |term: &str| {
-            self.attempt(term, members).map(|shares| Assignment { shares, term: term.to_owned() })
+            self.attempt(term, members, is_whole)
+                .map(|shares| Assignment { shares, term: term.to_owned() })
         };
         // A lack of room for more replicas is no reason to move those that run.
         let stays = |name: &String| {
@@ -215,7 +231,12 @@ impl<'a> Request<'a> {
         }
     }
 
-    fn attempt(&self, term: &str, members: &'a [Member]) -> Result<Shares, Refusal> {
+    fn attempt(
+        &self,
+        term: &str,
+        members: &'a [Member],
+        is_whole: bool,
+    ) -> Result<Shares, Refusal> {
         let (mut ranked, mut excluded) = (Vec::new(), BTreeMap::<_, usize>::new());
         for member in members {
             match self.judge(term, member) {
@@ -239,6 +260,10 @@ impl<'a> Request<'a> {
         let mut chosen = spread::choose(&ranked, &self.placement.spread_constraints, needed)
             .map_err(|message| Refusal { reason: "SchedulerError", message })?;
         chosen.sort_by_key(|cluster| &cluster.member.name);
+        if is_whole {
+            let best = chosen.iter().copied().min_by_key(|cluster| cluster.rank_for_whole(needed));
+            chosen = best.into_iter().collect();
+        }
         let start = match (self.is_fresh, self.is_placement_new) {
             (true, _) => Start::Fresh,
             (_, true) => Start::NewPlacement,

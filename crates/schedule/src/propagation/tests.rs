@@ -54,20 +54,29 @@ fn assigned(
         .collect();
     let (placement, per_replica) =
         (from_value(placement.clone()).unwrap(), Room::of_pod(&json!({})));
-    let mut request = Request {
-        placement: &placement,
+    let mut request = request(&placement, total, &per_replica, &present);
+    adjust(&mut request);
+    request.schedule(members)
+}
+
+fn request<'a>(
+    placement: &'a Placement,
+    total: u32,
+    per_replica: &'a Room,
+    present: &'a Shares,
+) -> Request<'a> {
+    Request {
+        placement,
         replicas: Some(total),
-        per_replica: &per_replica,
+        per_replica,
         uid: "",
-        present: &present,
+        present,
         leaving: Vec::new(),
         term: "",
         is_placement_new: false,
         is_fresh: false,
         now: Timestamp::UNIX_EPOCH,
-    };
-    adjust(&mut request);
-    request.schedule(members)
+    }
 }
 
 fn shares(
@@ -200,6 +209,22 @@ fn an_eviction_tries_the_later_terms_and_then_the_earlier_ones() {
     assert_eq!(term(json!({}), json!({})), Ok("c".into()));
     assert_eq!(term(json!({}), down()), Ok("a".into()));
     assert_eq!(term(down(), down()), Err("NoClusterFit"));
+}
+
+#[test]
+fn replicas_that_cannot_be_divided_go_to_the_heaviest_cluster_or_the_one_with_most_room() {
+    let whole = |placement: Value, free: &[u32]| {
+        let placement = from_value(placement).unwrap();
+        let per_replica = Room::of_pod(&json!({}));
+        let present = Shares::new();
+        let members = roomy(free);
+        let outcome = request(&placement, 4, &per_replica, &present).schedule_whole(&members);
+        outcome.map(|assignment| assignment.shares).map_err(|refusal| refusal.reason)
+    };
+    let on_b = Ok(Shares::from([("b".to_owned(), 4)]));
+    assert_eq!(whole(weighted(&[4, 6]), &[9, 0]), on_b);
+    assert_eq!(whole(dynamic(), &[3, 5]), on_b);
+    assert_eq!(whole(aggregated(), &[3, 3]), Err("Unschedulable"));
 }
 
 #[test]

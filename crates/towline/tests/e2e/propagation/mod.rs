@@ -4,6 +4,7 @@
 mod claims;
 mod delivery;
 mod failover;
+mod identities;
 mod moves;
 mod statuses;
 

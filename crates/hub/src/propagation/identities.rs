@@ -1,0 +1,39 @@
+//! What dividing means for replicas that are told apart by an index or an ordinal.
+
+use towline_kinds::identity::{self, Identity};
+use towline_schedule::propagation::Strategy;
+
+use super::draft::Draft;
+
+const NOT_DIVIDED: &str = "An Indexed Job is not divided, because every part would start at index 0. It runs whole on one cluster.";
+const INDEXES_REPEAT: &str = "This Indexed Job was already on several clusters, and each of them starts at index 0. \
+    Delete it and create it again to run each index once.";
+const ORDINALS_PER_CLUSTER: &str = "Each cluster numbers the StatefulSet's pods on its own. \
+    If their names must differ over the fleet, give each cluster its own spec.ordinals.start with an override.";
+
+impl Draft<'_> {
+    /// Whether all replicas must go to one cluster, though the policy divides them.
+    pub(super) fn is_indivisible(&self) -> bool {
+        self.divided_identity() == Some(Identity::Index)
+    }
+
+    /// A condition's reason and message.
+    pub(super) fn describe_identities(&self) -> Option<(&'static str, &'static str)> {
+        let is_on_several = self.binding.spec.clusters.len() > 1;
+        match self.divided_identity()? {
+            Identity::Index if is_on_several => Some(("IndexesRepeat", INDEXES_REPEAT)),
+            Identity::Index => Some(("NotDivided", NOT_DIVIDED)),
+            // To number them over the fleet would rename pods, and part them from their volumes,
+            // whenever a share changes.
+            Identity::Ordinal if is_on_several => {
+                Some(("OrdinalsPerCluster", ORDINALS_PER_CLUSTER))
+            }
+            _ => None,
+        }
+    }
+
+    fn divided_identity(&self) -> Option<Identity> {
+        let strategy = Strategy::of(self.binding.spec.placement.as_ref()?);
+        identity::of(self.scene.template).filter(|_| strategy != Strategy::Duplicated)
+    }
+}

@@ -1,0 +1,23 @@
+//! Which workloads tell their replicas apart.
+
+use serde_json::Value;
+
+use crate::workload::built_in;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Identity {
+    /// An Indexed Job. Each index is one part of its work, and a Job always starts at index 0.
+    Index,
+    /// A StatefulSet. A pod's name and its volumes follow from its ordinal.
+    Ordinal,
+}
+
+/// Nothing if one replica is as good as another.
+pub fn of(object: &Value) -> Option<Identity> {
+    match built_in(object) {
+        "Job" if object["spec"]["completionMode"] == "Indexed" => Some(Identity::Index),
+        "StatefulSet" => Some(Identity::Ordinal),
+        _ => None,
+    }
+}
