@@ -3,6 +3,7 @@
 //!
 //! This crate knows no clients, and not which delivery path asks.
 
+pub mod bookkeeping;
 pub mod dependencies;
 pub mod identity;
 pub mod status;

@@ -153,6 +153,12 @@ fn notes(draft: &Draft<'_>, subject: &Subject<'_>) -> Vec<String> {
         ));
     }
     notes.extend(notes.is_empty().then(|| "No policy selects it.".to_owned()));
+    if draft.claim.is_none() && subject.is_bookkeeping() {
+        notes.push(
+            "Helm or the hub's own controllers keep it, so a selector by kind skips it. Select it by name to propagate it."
+                .into(),
+        );
+    }
     let may_matter = |policy: &&&PropagationPolicy| match draft.claim {
         Some(claim) => std::ptr::eq(claim.policy, **policy),
         None => policy

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 use towline_api::propagation::{Preemption, PropagationPolicy, ResourceSelector};
+use towline_kinds::bookkeeping;
 
 /// What selectors see of an object.
 #[derive(Clone, Debug, Default)]
@@ -71,6 +72,36 @@ impl<'a> Subject<'a> {
         }
         Ok(best)
     }
+
+    /// Whether it is of Helm's or the hub's own making, and so is propagated only on purpose.
+    pub fn is_bookkeeping(&self) -> bool {
+        bookkeeping::is_bookkeeping(
+            self.api_version,
+            self.kind,
+            self.namespace,
+            self.name,
+            &self.labels,
+        )
+    }
+
+    /// As [`Self::specificity`], but bookkeeping needs a selector that singles it out.
+    fn selected_by(&self, policy: &PropagationPolicy) -> Result<Option<Specificity>, String> {
+        let selectors = &policy.spec.resource_selectors;
+        if !self.is_bookkeeping() {
+            return self.specificity(&policy.metadata, selectors);
+        }
+        let pointed: Vec<_> =
+            selectors.iter().filter(|selector| !is_blanket(selector)).cloned().collect();
+        self.specificity(&policy.metadata, &pointed)
+    }
+}
+
+/// Whether the selector asks for neither a name nor a label. One that only rules labels out does not.
+fn is_blanket(selector: &ResourceSelector) -> bool {
+    let needs_no_label = selector.label_selector.as_ref().is_none_or(|labels| {
+        labels.matcher().is_ok_and(|matcher| matcher.matches(&BTreeMap::new()))
+    });
+    selector.name.is_empty() && needs_no_label
 }
 
 /// The policies that select the object, the best first.
@@ -78,12 +109,8 @@ pub fn rank<'a>(
     subject: &Subject<'_>,
     policies: &[&'a PropagationPolicy],
 ) -> Vec<(&'a PropagationPolicy, Specificity)> {
-    let selecting = |policy: &&'a PropagationPolicy| {
-        Some((
-            *policy,
-            subject.specificity(&policy.metadata, &policy.spec.resource_selectors).ok()??,
-        ))
-    };
+    let selecting =
+        |policy: &&'a PropagationPolicy| Some((*policy, subject.selected_by(policy).ok()??));
     let mut ranked: Vec<_> = policies.iter().filter_map(selecting).collect();
     ranked.sort_by_key(|&(policy, specificity)| {
         (Reverse((standing(policy), specificity)), &policy.metadata.name)
@@ -99,9 +126,7 @@ pub fn choose<'a>(
     holder: Option<&'a PropagationPolicy>,
 ) -> Option<&'a PropagationPolicy> {
     let mut ranked = rank(subject, policies).into_iter();
-    match holder.filter(|holder| {
-        subject.specificity(&holder.metadata, &holder.spec.resource_selectors) != Ok(None)
-    }) {
+    match holder.filter(|holder| subject.selected_by(holder) != Ok(None)) {
         None => ranked.next().map(|(policy, _)| policy),
         Some(holder) => {
             let preempts = |&(policy, specificity): &(&PropagationPolicy, Specificity)| {
@@ -156,6 +181,27 @@ mod tests {
             assert_eq!(Some(winner(&ladder[..count], None)), ladder[count - 1].metadata.name);
         }
         assert_eq!(winner(&[policy("other", 0, json!({"namespace": "m"}))], None), "");
+    }
+
+    #[test]
+    fn bookkeeping_is_selected_only_by_its_name_or_a_label_that_it_has() {
+        let metadata = json!({"namespace": "n", "name": "default", "labels": {"a": "b"}});
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata});
+        let without = json!({"matchExpressions": [{"key": "local", "operator": "DoesNotExist"}]});
+        for (selector, expected) in [
+            (json!({}), false),
+            (json!({"labelSelector": {}}), false),
+            (json!({"labelSelector": without}), false),
+            (json!({"labelSelector": {"matchLabels": {"a": "b"}}}), true),
+            (json!({"name": "default"}), true),
+        ] {
+            let mut policy = policy("p", 0, selector.clone());
+            policy.spec.resource_selectors[0].kind = "ServiceAccount".into();
+            for holder in [None, Some(&policy)] {
+                let chosen = choose(&Subject::of(&account), &[&policy], holder);
+                assert_eq!(chosen.is_some(), expected, "{selector}");
+            }
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod delivery;
 mod failover;
 mod identities;
 mod moves;
+mod selectors;
 mod statuses;
 
 use std::sync::LazyLock;
