@@ -120,7 +120,16 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
                 .rules()
                 .map(|(target, _)| member.is_some_and(|member| member.matches(target)))
                 .collect();
-            json!([policy.metadata.uid, policy.metadata.generation, matching])
+            let mut input = vec![
+                json!(policy.metadata.uid),
+                json!(policy.metadata.generation),
+                json!(matching),
+            ];
+            // An earlier version altered values in documents, so its works are rendered again.
+            if policy.spec.rules().any(|(_, rule)| !rule.field_overrider.is_empty()) {
+                input.push("verbatim".into());
+            }
+            input
         };
         let share = workload::replicas(scene.template).and(shares.get(cluster));
         let replicas = share.map(|share| moving.replicas(cluster, *share));

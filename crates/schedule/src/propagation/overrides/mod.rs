@@ -2,6 +2,7 @@
 
 mod document;
 mod image;
+mod pointer;
 
 use serde_json::{Map, Value};
 use towline_api::overrides::{
@@ -98,7 +99,7 @@ fn run(object: &mut Value, overriders: &Overriders, parsed: &mut usize) -> Resul
         .iter()
         .try_for_each(|change| document::change(object, change, parsed))?;
     overriders.plaintext.iter().try_for_each(|change| {
-        document::patch(object, change.operator, &change.path, &change.value)
+        pointer::patch(object, change.operator, &change.path, &change.value)
     })?;
     // Whoever may write one namespace's policies could otherwise write anything on the clusters.
     if identity(object) == before {
