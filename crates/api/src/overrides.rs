@@ -14,6 +14,10 @@ use crate::{
     propagation::{Affinity, ResourceSelector},
 };
 
+/// On a policy, with the value `true`: an `imageOverrider` without a predicate changes the image of
+/// every container of every kind.
+pub const ALL_IMAGES_ANNOTATION: &str = "towline.dev/all-images";
+
 /// The objects, and the changes for each cluster.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -26,6 +30,7 @@ use crate::{
     shortname = "op",
     printcolumn = r#"{"name":"Kind","type":"string","jsonPath":".spec.resourceSelectors[*].kind"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".metadata.annotations.towline\\.dev/problem"}"#,
     category = "karmada-io",
     derive = "PartialEq"
 )]

@@ -6,6 +6,7 @@
 pub mod bookkeeping;
 pub mod dependencies;
 pub mod identity;
+pub mod images;
 pub mod status;
 mod table;
 pub mod template;

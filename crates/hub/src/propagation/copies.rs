@@ -129,6 +129,9 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
             if policy.spec.rules().any(|(_, rule)| !rule.field_overrider.is_empty()) {
                 input.push("verbatim".into());
             }
+            if overrides::is_for_all_images(policy) {
+                input.push("all images".into());
+            }
             input
         };
         let share = workload::replicas(scene.template).and(shares.get(cluster));

@@ -24,7 +24,7 @@ use super::{
     copies::{self, Copy, Wish},
     draft::Draft,
     id::{GroupKind, TemplateId},
-    marks, render,
+    images, marks, render,
     scene::{Scene, title},
     scoped::global_kind,
     works::Work,
@@ -178,6 +178,7 @@ fn notes(draft: &Draft<'_>, subject: &Subject<'_>) -> Vec<String> {
         (!draft.memory.term.is_empty())
             .then(|| format!("Its affinity term is {}.", draft.memory.term)),
     );
+    notes.extend(images::notes(draft, &copies::of(draft)));
     let conditions = draft.binding.status.iter().flat_map(|status| status.conditions.iter());
     let is_news = |condition: &&towline_api::Condition| {
         condition.type_.contains('/') || condition.status != true.into()

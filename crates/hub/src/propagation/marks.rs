@@ -14,7 +14,10 @@ use towline_api::{
 use towline_control::{Key, json};
 use towline_schedule::propagation::{moves::Move, workload};
 
-use super::id::{GroupKind, TemplateId};
+use super::{
+    id::{GroupKind, TemplateId},
+    images::LeftOut,
+};
 
 pub(super) const FINALIZER: &str = "karmada.io/binding-controller";
 pub(super) const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
@@ -119,6 +122,8 @@ pub(super) struct Memory {
     /// Of the clusters as the hub last saw them, so that it notices when someone else changes them.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) shares_digest: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) images_left_out: LeftOut,
     /// The clusters outside its spec that still have a copy, which needs its dependencies.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) leaving: Vec<String>,

@@ -13,6 +13,7 @@ mod draft;
 pub(crate) mod explain;
 mod id;
 mod identities;
+mod images;
 mod marks;
 mod members;
 mod moves;

@@ -13,6 +13,7 @@ use super::{
     Propagator, SURVEY, WHILE_UNSURE, copies,
     draft::Draft,
     id::TemplateId,
+    images,
     marks::{self, FINALIZER},
     scene::Scene,
     templates::{Standing, Template, Watched},
@@ -232,6 +233,7 @@ impl Propagator<'_> {
         if draft.held_eviction.is_none() {
             lock(&self.turns).given.remove(id);
         }
+        draft.memory.images_left_out = images::left_out(&draft, &copies);
         draft.finish(
             copies.iter().any(|copy| copy.work.is_some_and(|work| work.note.input != copy.input)),
         );

@@ -62,6 +62,7 @@ impl Propagator<'_> {
                 problem.as_ref().is_some_and(|problem| problem.contains("cannot watch"));
             outcome = outcome.and(self.mark_policy(&policy, problem).await);
         }
+        outcome = outcome.and(self.mark_override_policies().await);
         tokio::time::sleep(REST).await;
         outcome.map(
             |()| if is_settled && !has_problems { Next::Idle } else { Next::After(LOOK_AGAIN) },

@@ -8,11 +8,12 @@ use towline_api::{
     room::WANTED_ANNOTATION,
 };
 use towline_control::Key;
+use towline_schedule::propagation::overrides;
 
 use super::{
     Propagator, SURVEY,
     id::{GroupKind, TemplateId},
-    marks,
+    images, marks,
     members::News,
     templates::Templates,
 };
@@ -48,8 +49,12 @@ impl Propagator<'_> {
 
         let (templates, policies) =
             (self.templates.clone(), self.policies.both().map(Clone::clone));
+        let surveys = self.surveys.clone();
         self.overrides.on_change(move |key, old, new| {
-            let outline = |policy: &OverridePolicy| outline(&policy.metadata);
+            surveys.add(SURVEY);
+            let outline = |policy: &OverridePolicy| {
+                (outline(&policy.metadata), overrides::is_for_all_images(policy))
+            };
             for policy in
                 old.into_iter().chain(new).filter(|_| old.map(outline) != new.map(outline))
             {
@@ -79,6 +84,9 @@ impl Propagator<'_> {
             };
             if old.map(outline) == new.map(outline) {
                 return;
+            }
+            if images::remembered(old) != images::remembered(new) {
+                surveys.add(SURVEY);
             }
             for binding in old.into_iter().chain(new) {
                 for id in marks::dependencies(key, binding)

@@ -1,5 +1,6 @@
 //! Changes an object for one cluster.
 
+mod coverage;
 mod document;
 mod image;
 mod pointer;
@@ -9,6 +10,7 @@ use towline_api::overrides::{
     MapOverrider, Operator, OverridePolicy, Overriders, WordsOperator, WordsOverrider,
 };
 
+pub use self::coverage::{images_left_out, is_for_all_images};
 use super::{
     Member,
     claim::{Specificity, Subject},
@@ -28,7 +30,7 @@ pub fn may_apply(policy: &OverridePolicy, subject: &Subject<'_>, member: Option<
         && policy.spec.rules().any(is_targeted)
 }
 
-/// Cluster-wide policies first, and of each sort the least specific first. Returns those that applied.
+/// Cluster-wide policies first, and of each sort the least specific first. Returns those that changed it.
 pub fn apply<'a>(
     object: &mut Value,
     policies: &[&'a OverridePolicy],
@@ -40,26 +42,21 @@ pub fn apply<'a>(
         for &policy in
             policies.iter().filter(|policy| policy.metadata.namespace.is_some() == is_namespaced)
         {
-            let specificity = match &*policy.spec.resource_selectors {
-                [] => subject.is_in_scope(&policy.metadata).then_some(Specificity::Kind),
-                selectors => subject
-                    .specificity(&policy.metadata, selectors)
-                    .map_err(|problem| format!("{}: {problem}", title(policy)))?,
-            };
+            let specificity = specificity(&subject, policy)
+                .map_err(|problem| format!("{}: {problem}", title(policy)))?;
             matching.extend(specificity.map(|specificity| (specificity, policy)));
         }
         matching.sort_by_key(|&(specificity, policy)| (specificity, &policy.metadata.name));
         for (_, policy) in matching {
-            let mut has_applied = false;
+            let before = object.clone();
             for (index, (target, overriders)) in policy.spec.rules().enumerate() {
                 let in_rule = |problem| format!("{}, rule {index}: {problem}", title(policy));
                 check_affinity(target).map_err(in_rule)?;
                 if member.matches(target) {
-                    run(object, overriders, &mut parsed).map_err(in_rule)?;
-                    has_applied = true;
+                    run(object, policy, overriders, &mut parsed).map_err(in_rule)?;
                 }
             }
-            applied.extend(has_applied.then_some(policy));
+            applied.extend((*object != before).then_some(policy));
         }
     }
     Ok(applied)
@@ -70,21 +67,35 @@ pub fn title(policy: &OverridePolicy) -> String {
     format!("{scope}OverridePolicy {}", policy.metadata.name.as_deref().unwrap_or_default())
 }
 
-fn run(object: &mut Value, overriders: &Overriders, parsed: &mut usize) -> Result<(), String> {
+fn specificity(
+    subject: &Subject<'_>,
+    policy: &OverridePolicy,
+) -> Result<Option<Specificity>, String> {
+    match &*policy.spec.resource_selectors {
+        [] => Ok(subject.is_in_scope(&policy.metadata).then_some(Specificity::Kind)),
+        selectors => subject.specificity(&policy.metadata, selectors),
+    }
+}
+
+fn run(
+    object: &mut Value,
+    policy: &OverridePolicy,
+    overriders: &Overriders,
+    parsed: &mut usize,
+) -> Result<(), String> {
     let identity = |object: &Value| {
         ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"]
             .map(|field| object.pointer(field).cloned())
     };
     let before = identity(object);
     for change in &overriders.image_overrider {
-        match &change.predicate {
-            Some(at) => image::change(
-                object.pointer_mut(&at.path).ok_or(format!("the object has no {}", at.path))?,
-                change,
-            )?,
-            None => containers(object)
-                .filter_map(|container| container.get_mut("image"))
-                .try_for_each(|name| image::change(name, change))?,
+        let paths = match &change.predicate {
+            Some(at) => vec![at.path.clone()],
+            None => coverage::covered(object, policy),
+        };
+        for path in paths {
+            let name = object.pointer_mut(&path).ok_or(format!("the object has no {path}"))?;
+            image::change(name, change)?;
         }
     }
     overriders.command_overrider.iter().for_each(|change| change_words(object, "command", change));
@@ -109,11 +120,16 @@ fn run(object: &mut Value, overriders: &Overriders, parsed: &mut usize) -> Resul
     }
 }
 
-/// As in Karmada, neither init containers nor a CronJob's.
+/// A JSON Pointer to the containers that Karmada overrides: neither init containers nor a CronJob's.
+fn karmadas_containers(object: &Value) -> Option<String> {
+    let kinds = ["Pod", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"];
+    let pod = workload::pod_spec(object).filter(|_| kinds.contains(&workload::built_in(object)))?;
+    Some(format!("{pod}/containers"))
+}
+
 fn containers(object: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
-    let pointer = workload::pod_spec(object).filter(|_| workload::built_in(object) != "CronJob");
-    let list = pointer
-        .and_then(|pointer| object.pointer_mut(pointer)?.get_mut("containers")?.as_array_mut());
+    let list = karmadas_containers(object)
+        .and_then(|pointer| object.pointer_mut(&pointer)?.as_array_mut());
     list.into_iter().flatten().filter_map(Value::as_object_mut)
 }
 
@@ -145,7 +161,9 @@ fn change_map(object: &mut Value, field: &str, change: &MapOverrider) {
             Operator::Add | Operator::Replace => map.insert(key.clone(), value.as_str().into()),
         };
     }
-    metadata.insert(field.into(), map.into());
+    if !map.is_empty() || metadata.contains_key(field) {
+        metadata.insert(field.into(), map.into());
+    }
 }
 
 #[cfg(test)]
@@ -198,7 +216,7 @@ mod tests {
             pod["spec"]["containers"][0],
             json!({"name": "main", "image": "web:1", "command": ["first", "last"], "args": ["-q"]})
         );
-        assert_eq!(pod["metadata"]["annotations"], json!({}));
+        assert_eq!(pod["metadata"]["annotations"], Value::Null);
         for (overriders, problem) in [
             (
                 json!({"plaintext": [{"operator": "replace", "path": "/spec/absent", "value": 1}]}),

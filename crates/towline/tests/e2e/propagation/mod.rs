@@ -6,6 +6,7 @@ mod delivery;
 mod failover;
 mod identities;
 mod moves;
+mod overrides;
 mod selectors;
 mod statuses;
 
