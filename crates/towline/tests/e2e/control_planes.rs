@@ -75,7 +75,11 @@ async fn a_control_plane_is_reached_through_its_hosts_https_proxy() {
     lead(&way, server, new_server);
 
     api.until_plane(path, "Progressing", "kube-controller-manager").await;
-    host.count_pods("default/demo-karmada-kube-controller-manager", 1).await;
+    let controllers = "default/demo-karmada-kube-controller-manager";
+    let command =
+        container(&host.api().until_present(DEPLOYMENT, controllers).await)["command"].to_string();
+    assert_says(command, ",ttl-after-finished,");
+    host.count_pods(controllers, 1).await;
     let in_host = Way::new(&host, "http", false).await;
     lead(&in_host, "demo-karmada-apiserver.default.svc.corp.invalid:5443", new_server);
     let as_dns = in_host.route.proxy.as_ref().unwrap().expose();
