@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 use anyhow::{Result, ensure};
 use towline_connect::Access;
 use towline_inspect::{
-    diff::{self, Action, Difference},
+    diff::{self, Action, Apply, Review},
     overview::Tone,
     words::{count, some_of},
 };
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     filename: Vec<PathBuf>,
     #[command(flatten)]
     namespace: flags::Namespace,
+    /// The objects will be applied with `kubectl apply --server-side`, so they may be over 256 KiB
+    #[arg(long)]
+    server_side: bool,
     /// json names every cluster
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
     output: Report,
@@ -39,14 +42,23 @@ impl Args {
             .collect::<Result<Vec<_>>>()?
             .concat();
         ensure!(!objects.is_empty(), "there are no objects to compare");
-        let difference =
-            diff::of(&access.link().client(), objects, self.namespace.or_that_of(access)).await?;
+        let apply = if self.server_side { Apply::ServerSide } else { Apply::ClientSide };
+        let namespace = self.namespace.or_that_of(access);
+        let review = diff::review(&access.link().client(), objects, namespace, apply).await?;
+        let is_empty = review.difference.is_empty();
         unless_closed(match self.output {
-            Report::Json => say!("{}", serde_json::to_string_pretty(&difference)?),
-            Report::Text if difference.is_empty() => Ok(()),
-            Report::Text => say!("{}", describe(&difference).join("\n")),
+            Report::Json => say!("{}", serde_json::to_string_pretty(&review)?),
+            Report::Text if is_empty => {
+                findings(&review).iter().try_for_each(|line| say!("{line}"))
+            }
+            Report::Text => say!("{}", describe(&review).join("\n")),
         })?;
-        Ok(if difference.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        ensure!(
+            review.problems.is_empty(),
+            "{} would fail",
+            count(review.problems.len(), "object")
+        );
+        Ok(if is_empty { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
@@ -58,7 +70,21 @@ fn unified(diff: &str) -> impl Iterator<Item = String> {
     })
 }
 
-fn describe(difference: &Difference) -> Vec<String> {
+/// What is wrong with the file, which matters even if the hub has it already.
+fn findings(review: &Review) -> Vec<String> {
+    let warnings = review
+        .unknown_fields
+        .iter()
+        .map(|field| paint(Tone::Warning, &one_line(&format!("Warning: {field}"))));
+    let errors = review
+        .problems
+        .iter()
+        .map(|problem| paint(Tone::Bad, &one_line(&format!("Error: {problem}"))));
+    warnings.chain(errors).collect()
+}
+
+fn describe(review: &Review) -> Vec<String> {
+    let difference = &review.difference;
     let named = |clusters: &[String]| {
         format!("{}: {}", count(clusters.len(), "cluster"), some_of(clusters, MAX_NAMES))
     };
@@ -95,7 +121,11 @@ fn describe(difference: &Difference) -> Vec<String> {
         lines.extend(unified(&change.diff));
     }
     lines.push(String::new());
-    lines.extend(difference.notes.iter().map(|note| one_line(&format!("Note: {note}"))));
+    let mut shown_apart = review.problems.clone();
+    shown_apart.extend(review.unknown_fields.iter().map(ToString::to_string));
+    let notes = difference.notes.difference(&shown_apart);
+    lines.extend(notes.map(|note| one_line(&format!("Note: {note}"))));
+    lines.extend(findings(review));
     let total = |action| {
         difference
             .clusters

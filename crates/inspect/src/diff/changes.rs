@@ -45,8 +45,13 @@ pub(super) fn groups(shifts: &[Shift]) -> BTreeSet<String> {
     manifests.filter_map(|manifest| Some(group(&manifest.parse().ok()?).to_owned())).collect()
 }
 
-/// `kinds` are the hub's, which stand in for the clusters'.
-pub(super) fn of(shifts: &[Shift], kinds: &[Served], notes: &mut BTreeSet<String>) -> Vec<Change> {
+/// `kinds` are the hub's, which stand in for the clusters'. `problems` gets the objects that will fail.
+pub(super) fn of(
+    shifts: &[Shift],
+    kinds: &[Served],
+    notes: &mut BTreeSet<String>,
+    problems: &mut BTreeSet<String>,
+) -> Vec<Change> {
     use UpdateStrategyType::{CreateOnly, ReadOnly};
     let mut by_cluster = BTreeMap::<&str, Vec<&Shift>>::new();
     shifts.iter().for_each(|shift| by_cluster.entry(&shift.cluster).or_default().push(shift));
@@ -89,7 +94,7 @@ pub(super) fn of(shifts: &[Shift], kinds: &[Served], notes: &mut BTreeSet<String
             })
             .collect();
         for (_, (object, _)) in &failing {
-            notes.extend(mistake(object, kinds).map(|why| {
+            problems.extend(mistake(object, kinds).map(|why| {
                 format!(
                     "{} will fail, since {why}. An object that it may stand for stays.",
                     text::title(object)
@@ -205,7 +210,7 @@ mod tests {
     }
 
     fn outline(shifts: &[Shift]) -> Vec<String> {
-        of(shifts, &[], &mut BTreeSet::new())
+        of(shifts, &[], &mut BTreeSet::new(), &mut BTreeSet::new())
             .iter()
             .map(|change| {
                 format!("{:?} {} {}", change.action, change.object, change.clusters.join(","))

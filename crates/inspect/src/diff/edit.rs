@@ -13,8 +13,16 @@ use towline_control::{
 use super::text::{LAST_APPLIED, title};
 
 pub(super) struct Edit {
+    /// As in the file, with its namespace filled in.
+    pub(super) given: Value,
     pub(super) stored: Option<Value>,
     pub(super) proposed: Value,
+}
+
+impl Edit {
+    pub(super) fn changes_something(&self) -> bool {
+        self.stored.as_ref().map(essence) != Some(essence(&self.proposed))
+    }
 }
 
 pub(super) fn group(object: &Value) -> &str {
@@ -24,7 +32,7 @@ pub(super) fn group(object: &Value) -> &str {
         .map_or("", |(group, _)| group)
 }
 
-/// Only those that change something.
+/// One edit for each object whose kind the hub serves.
 pub(super) async fn rehearse(
     client: &Client,
     objects: Vec<Value>,
@@ -86,9 +94,7 @@ pub(super) async fn rehearse(
         // A lazy policy asks which of two objects was written last.
         edit.proposed["metadata"]["resourceVersion"] =
             (u64::from(u32::MAX) << 16 | number).to_string().into();
-        if edit.stored.as_ref().map(essence) != Some(essence(&edit.proposed)) {
-            edits.push(edit);
-        }
+        edits.push(edit);
     }
     Ok(edits)
 }
@@ -111,12 +117,12 @@ async fn one(
                     key.namespace
                 );
                 notes.insert(note);
-                json::without_nulls(object)
+                json::without_nulls(object.clone())
             }
             rehearsed => rehearsed?,
         },
     };
-    Ok(Edit { stored, proposed })
+    Ok(Edit { given: object, stored, proposed })
 }
 
 /// Removes what was applied before and is no longer given. Without kubectl's record of that, all but

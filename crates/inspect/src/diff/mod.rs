@@ -8,7 +8,9 @@
 mod changes;
 mod edit;
 mod rollouts;
+mod size;
 mod text;
+mod unknown_fields;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -19,7 +21,30 @@ use towline_api::{cluster::ManagedCluster, work::ManifestWork};
 use towline_control::{Failure, Key, Kind, Objects, Step, discovery};
 use towline_hub::{Forecast, Proposal, Shift};
 
-pub use self::changes::{Action, Change};
+pub use self::{
+    changes::{Action, Change},
+    unknown_fields::UnknownField,
+};
+
+/// A difference, with what is wrong with the objects. Its notes hold those findings too, as sentences.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Review {
+    #[serde(flatten)]
+    pub difference: Difference,
+    /// Sentences on what the hub or the clusters would refuse.
+    pub problems: BTreeSet<String>,
+    /// These are no problems, since a cluster that is newer than the hub may know them.
+    pub unknown_fields: Vec<UnknownField>,
+}
+
+/// How kubectl will apply the objects, which decides how large they may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Apply {
+    ClientSide,
+    ServerSide,
+}
 
 #[derive(Serialize)]
 pub struct Difference {
@@ -59,8 +84,42 @@ pub async fn of(
     objects: Vec<Value>,
     namespace: &str,
 ) -> Result<Difference, Failure> {
+    Ok(review(client, objects, namespace, Apply::ClientSide).await?.difference)
+}
+
+/// The same as [`of`], with the findings set apart.
+pub async fn review(
+    client: &Client,
+    objects: Vec<Value>,
+    namespace: &str,
+    apply: Apply,
+) -> Result<Review, Failure> {
+    let mut notes = BTreeSet::new();
+    let mut edits = edit::rehearse(client, objects, namespace, &mut notes).await?;
+    let mut problems = BTreeSet::new();
+    if apply == Apply::ClientSide {
+        problems.extend(edits.iter().filter_map(|edit| size::refusal(&edit.given, &edit.proposed)));
+    }
+    notes.extend(edits.iter().filter_map(|edit| size::etcd_note(&edit.given)));
+    let given: Vec<_> = edits.iter().map(|edit| &edit.given).collect();
+    let unknown_fields = unknown_fields::find(client, &given).await.unwrap_or_else(|failure| {
+        notes.insert(format!("The manifests' fields are not checked: {failure}"));
+        Vec::new()
+    });
+    edits.retain(edit::Edit::changes_something);
+    let mut difference = compare(client, &edits, &mut problems).await?;
+    difference.notes.extend(notes);
+    difference.notes.extend(problems.iter().cloned());
+    difference.notes.extend(unknown_fields.iter().map(UnknownField::to_string));
+    Ok(Review { difference, problems, unknown_fields })
+}
+
+async fn compare(
+    client: &Client,
+    edits: &[edit::Edit],
+    problems: &mut BTreeSet<String>,
+) -> Result<Difference, Failure> {
     let mut forecast = Forecast::default();
-    let edits = edit::rehearse(client, objects, namespace, &mut forecast.notes).await?;
     let proposal = Proposal(edits.iter().map(|edit| edit.proposed.clone()).collect());
     for edit in edits.iter().filter(|edit| Kind::of::<ManifestWork>().is_that_of(&edit.proposed)) {
         let spec = |work: &Value| serde_json::from_value(work["spec"].clone()).ok().map(Arc::new);
@@ -104,7 +163,7 @@ pub async fn of(
     Ok(Difference {
         hub: edits.iter().map(hub_change).collect(),
         placements,
-        clusters: changes::of(&forecast.shifts, &kinds, &mut forecast.notes),
+        clusters: changes::of(&forecast.shifts, &kinds, &mut forecast.notes, problems),
         notes: forecast.notes,
     })
 }

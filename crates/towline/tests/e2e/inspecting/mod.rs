@@ -2,6 +2,7 @@
 
 mod dashboard;
 mod diff;
+mod diff_findings;
 pub(crate) mod doctor;
 mod listing;
 mod monitoring;
