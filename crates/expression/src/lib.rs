@@ -5,8 +5,6 @@ pub mod cel;
 pub mod jq;
 pub mod jsonpath;
 mod location;
-mod metering;
-mod names;
 mod scanner;
 
 pub use location::{Budget, Found, Location, Segment};

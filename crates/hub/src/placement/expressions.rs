@@ -81,8 +81,9 @@ impl Answers {
             };
         }
         self.verdict.clone().unwrap_or(Ok(()))?;
-        let (mut known, mut open, reads_scores) =
-            (std::mem::take(&mut self.by_cluster), Vec::new(), read_scores(spec));
+        let mut known = std::mem::take(&mut self.by_cluster);
+        let mut open = Vec::new();
+        let reads_scores = read_scores(spec);
         for cluster in clusters {
             let results: BTreeMap<_, _> =
                 rules.questions(cluster).map(|predicate| (predicate, None)).collect();
@@ -158,7 +159,8 @@ fn answer_all(
     mut open: Vec<Answer>,
     mut has_succeeded: bool,
 ) -> Result<Vec<Answer>, String> {
-    let (started, scores) = (Instant::now(), evaluator.add_placement_functions());
+    let started = Instant::now();
+    let scores = evaluator.add_placement_functions();
     let compile = |(index, sources): (usize, &Vec<String>)| {
         let variable = Variable { name: VARIABLE, has_field: &has_field };
         let programs = sources.iter().enumerate().map(|(at, source)| {
