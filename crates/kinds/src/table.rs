@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::health::{Health, conventions, resources, workloads};
+
 /// What Towline knows about one kind.
 #[non_exhaustive]
 pub struct Kind {
@@ -16,6 +18,17 @@ pub struct Kind {
     pub replicas: Option<&'static str>,
     /// To delete one loses what is stored in it.
     pub holds_data: bool,
+    /// It runs to an end, and is not made again afterwards.
+    pub runs_once: bool,
+    /// It holds only maps of text, so it can be merged without the server's schema.
+    pub is_plain_data: bool,
+    pub(crate) health: fn(&Value) -> Option<Health>,
+    /// Fields that each cluster's API server or controllers allocate. `*` stands for each item of a list.
+    pub(crate) assigned: &'static [&'static str],
+    /// Fields in which a cluster's value holds against that of a propagated copy.
+    pub(crate) retained: &'static [&'static str],
+    /// Lists that the schema calls atomic, though the cluster's controllers add items to them.
+    pub extended_lists: &'static [&'static str],
     /// The status fields that add up over the clusters.
     pub(crate) summed: &'static [&'static str],
     /// The other status fields that the hub reads. A `?` goes before a condition's type.
@@ -50,12 +63,18 @@ const OTHER: Kind = Kind {
     pod_spec: None,
     replicas: None,
     holds_data: false,
+    runs_once: false,
+    is_plain_data: false,
+    health: conventions::custom,
+    assigned: &[],
+    retained: &[],
+    extended_lists: &[],
     summed: &[],
     read: &[],
 };
 
 const fn row(group: &'static str, name: &'static str, plural: &'static str, order: Order) -> Kind {
-    Kind { group, name, plural, order, ..OTHER }
+    Kind { group, name, plural, order, health: resources::none, ..OTHER }
 }
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -70,6 +89,7 @@ static TABLE: &[Kind] = &[
     row("", "Namespace", "namespaces", Order::Definitions),
     Kind {
         holds_data: true,
+        health: resources::definition,
         ..row(
             "apiextensions.k8s.io",
             "CustomResourceDefinition",
@@ -83,11 +103,15 @@ static TABLE: &[Kind] = &[
     row(NETWORKING, "IngressClass", "ingressclasses", Order::Definitions),
     Kind {
         read: &["phase"],
+        retained: &["/spec/claimRef"],
         ..row("", "PersistentVolume", "persistentvolumes", Order::Definitions)
     },
     row(RBAC, "Role", "roles", Order::Roles),
     row(RBAC, "RoleBinding", "rolebindings", Order::RoleBindings),
-    row("", "ServiceAccount", "serviceaccounts", Order::Policies),
+    Kind {
+        extended_lists: &["/imagePullSecrets"],
+        ..row("", "ServiceAccount", "serviceaccounts", Order::Policies)
+    },
     row(NETWORKING, "NetworkPolicy", "networkpolicies", Order::Policies),
     row("", "ResourceQuota", "resourcequotas", Order::Policies),
     row("", "LimitRange", "limitranges", Order::Policies),
@@ -95,17 +119,37 @@ static TABLE: &[Kind] = &[
         summed: &["currentHealthy", "desiredHealthy", "expectedPods", "disruptionsAllowed"],
         ..row("policy", "PodDisruptionBudget", "poddisruptionbudgets", Order::Policies)
     },
-    row("", "Secret", "secrets", Order::Configuration),
-    row("", "ConfigMap", "configmaps", Order::Configuration),
+    Kind { is_plain_data: true, ..row("", "Secret", "secrets", Order::Configuration) },
+    Kind { is_plain_data: true, ..row("", "ConfigMap", "configmaps", Order::Configuration) },
     Kind {
         holds_data: true,
         read: &["phase"],
+        health: resources::claim,
+        assigned: &["/spec/storageClassName", "/spec/volumeName"],
+        retained: &["/spec/volumeName"],
         ..row("", "PersistentVolumeClaim", "persistentvolumeclaims", Order::Configuration)
     },
-    Kind { read: &["loadBalancer"], ..row("", "Service", "services", Order::Services) },
+    Kind {
+        read: &["loadBalancer"],
+        health: resources::service,
+        assigned: &[
+            "/spec/clusterIP",
+            "/spec/clusterIPs",
+            "/spec/healthCheckNodePort",
+            "/spec/ipFamilies",
+            "/spec/ipFamilyPolicy",
+            "/spec/ports/*/nodePort",
+        ],
+        retained: &["/spec/healthCheckNodePort"],
+        ..row("", "Service", "services", Order::Services)
+    },
     Kind {
         pod_spec: Some("/spec"),
         read: &["phase", "?Ready"],
+        health: workloads::pod,
+        assigned: &["/spec/nodeName", "/spec/preemptionPolicy", "/spec/priority"],
+        retained: &["/spec/nodeName", "/spec/serviceAccountName", "/spec/serviceAccount"],
+        extended_lists: &["/spec/tolerations"],
         ..row("", "Pod", "pods", Order::Workloads)
     },
     Kind {
@@ -119,6 +163,7 @@ static TABLE: &[Kind] = &[
             "unavailableReplicas",
         ],
         read: &["observedGeneration", "?Available"],
+        health: workloads::deployment,
         ..row("apps", "Deployment", "deployments", Order::Workloads)
     },
     Kind {
@@ -132,6 +177,7 @@ static TABLE: &[Kind] = &[
             "availableReplicas",
         ],
         read: &["observedGeneration"],
+        health: workloads::stateful_set,
         ..row("apps", "StatefulSet", "statefulsets", Order::Workloads)
     },
     Kind {
@@ -139,6 +185,7 @@ static TABLE: &[Kind] = &[
         replicas: REPLICAS,
         summed: &["replicas", "readyReplicas", "availableReplicas"],
         read: &["observedGeneration"],
+        health: workloads::replica_set,
         ..row("apps", "ReplicaSet", "replicasets", Order::Workloads)
     },
     Kind {
@@ -153,6 +200,7 @@ static TABLE: &[Kind] = &[
             "numberMisscheduled",
         ],
         read: &["observedGeneration"],
+        health: workloads::daemon_set,
         ..row("apps", "DaemonSet", "daemonsets", Order::Workloads)
     },
     row("", "ReplicationController", "replicationcontrollers", Order::Workloads),
@@ -161,6 +209,9 @@ static TABLE: &[Kind] = &[
         replicas: Some("/spec/parallelism"),
         summed: &["active", "succeeded", "failed"],
         read: &["startTime", "completionTime", "?Complete", "?Failed"],
+        runs_once: true,
+        health: workloads::job,
+        assigned: &["/spec/selector"],
         ..row("batch", "Job", "jobs", Order::Workloads)
     },
     Kind {
@@ -197,7 +248,11 @@ static TABLE: &[Kind] = &[
         "validatingadmissionpolicybindings",
         Order::Extensions,
     ),
-    Kind { read: &["loadBalancer"], ..row(NETWORKING, "Ingress", "ingresses", Order::Other) },
+    Kind {
+        read: &["loadBalancer"],
+        health: resources::load_balanced,
+        ..row(NETWORKING, "Ingress", "ingresses", Order::Other)
+    },
 ];
 
 impl Kind {

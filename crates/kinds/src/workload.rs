@@ -1,8 +1,8 @@
 //! An object's pods and replicas.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Kind, table::group_of};
+use crate::{Kind, health::is_true, table::group_of};
 
 /// The kind, if it is of one of Kubernetes' own groups, and else nothing.
 pub fn built_in(object: &Value) -> &str {
@@ -38,12 +38,25 @@ pub fn set_share(object: &mut Value, replicas: u32, completions: Option<u32>) {
 
 /// Whether it is a Job that has succeeded or failed.
 pub fn has_ended(object: &Value) -> bool {
-    let is_end = |condition: &Value| {
-        (condition["type"] == "Complete" || condition["type"] == "Failed")
-            && condition["status"] == "True"
-    };
-    built_in(object) == "Job"
-        && object["status"]["conditions"].as_array().into_iter().flatten().any(is_end)
+    Kind::of(object).name == "Job" && has_finished(object)
+}
+
+/// Whether it is a Job or a Pod that has succeeded or failed.
+pub fn has_finished(object: &Value) -> bool {
+    let phase = &object["status"]["phase"];
+    match Kind::of(object).name {
+        "Job" => is_true(object, "Complete") || is_true(object, "Failed"),
+        "Pod" => phase == "Succeeded" || phase == "Failed",
+        _ => false,
+    }
+}
+
+/// A Job's manifest with the status that says how it ended.
+pub fn finished(job: &Value, has_succeeded: bool) -> Value {
+    let end = if has_succeeded { "Complete" } else { "Failed" };
+    let mut job = job.clone();
+    job["status"] = json!({ "conditions": [{ "type": end, "status": "True" }] });
+    job
 }
 
 /// To delete one loses what is in it, so it stays on a cluster that is merely no longer chosen.
