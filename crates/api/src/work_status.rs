@@ -15,6 +15,8 @@ pub const COMPLETE: &str = "Complete";
 pub const DELETING: &str = "Deleting";
 /// On a manifest: the agent has understood its guarded strategy.
 pub const GUARDED: &str = "towline.dev/Guarded";
+/// Part of the spec has no effect.
+pub const IGNORED: &str = "towline.dev/Ignored";
 
 pub const APPLIED_WORK_FINALIZER: &str =
     "cluster.open-cluster-management.io/applied-manifest-work-cleanup";

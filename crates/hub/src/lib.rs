@@ -26,12 +26,10 @@ pub use propagation::{
     scoped::global_kind,
 };
 pub use proposal::Proposal;
-pub use rollout::{
-    template_digest,
-    works::{template_of_work, work_report},
-};
+pub use rollout::{template_digest, works::template_of_work};
 pub use selection::{Controller, Controllers};
 use towline_control::persist;
+pub use work::report::{work_report, work_waits_for};
 
 use self::fleet::Fleet;
 

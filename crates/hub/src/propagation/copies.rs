@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use towline_api::{binding::Health, overrides::OverridePolicy};
 use towline_control::json;
-use towline_schedule::propagation::{
-    Member, claim::Subject, failover, find, overrides, status, workload,
+use towline_kinds::{
+    Kind,
+    health::{self, State},
 };
+use towline_schedule::propagation::{Member, claim::Subject, failover, find, overrides, workload};
 
 use super::{draft::Draft, works::Work};
 
@@ -35,6 +37,8 @@ pub(super) struct Copy<'a> {
     /// Its work is made from that input, and applied.
     pub(super) is_current: bool,
     pub(super) health: Health,
+    /// Its work was made for this template, and not for an earlier one of its name.
+    is_of_this_template: bool,
 }
 
 impl Copy<'_> {
@@ -47,9 +51,30 @@ impl Copy<'_> {
         self.is_current && self.health == Health::Healthy
     }
 
+    /// Why it is not healthy, if its agent has said.
+    pub(super) fn unhealthy_verdict(&self) -> Option<&health::Health> {
+        let verdict = self.work?.health.as_ref().filter(|verdict| verdict.state != State::Healthy);
+        verdict.filter(|_| !self.answers().is_null())
+    }
+
     /// What the copy's status says, as far as that can be believed.
     pub(super) fn answers(&self) -> &Value {
-        self.work.filter(|_| !self.is_down()).map_or(&Value::Null, |work| &work.answers)
+        self.work
+            .filter(|_| self.is_of_this_template && !self.is_down())
+            .map_or(&Value::Null, |work| &work.answers)
+    }
+}
+
+/// Karmada has three words. An object that serves while it is updated is not `Unhealthy`, which
+/// would fail it over.
+fn binding_health(template: &Value, verdict: Option<&health::Health>) -> Health {
+    let Some(verdict) = verdict else { return Health::Healthy };
+    match verdict.state {
+        State::Healthy => Health::Healthy,
+        State::Progressing if verdict.is_serving && Kind::of(template).runs_once => Health::Healthy,
+        State::Progressing if verdict.is_serving => Health::Unknown,
+        State::Progressing | State::Failed => Health::Unhealthy,
+        State::Unknown => Health::Unknown,
     }
 }
 
@@ -91,7 +116,7 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
             .map(|cluster| (&cluster.name, Wish::Write)),
     );
 
-    let (subject, kind) = (Subject::of(scene.template), workload::built_in(scene.template));
+    let subject = Subject::of(scene.template);
     let completions = &draft.memory.completions;
     let in_reach: Vec<_> = scene
         .overrides
@@ -99,13 +124,15 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
         .copied()
         .filter(|policy| overrides::may_apply(policy, &subject, None))
         .collect();
-    let shared = json::digest(&json!([
+    let mut shared = json::digest(&json!([
         json::digest(&scene.contents),
         scene.uid(),
         draft.binding.metadata.name,
         draft.conflict_resolution(),
         spec.preserve_resources_on_deletion
     ]));
+    // A template with none keeps the digest that its works already bear.
+    shared.extend(scene.defaulted());
     let copy = |(cluster, wish): (&String, Wish)| {
         let (member, work) =
             (find(scene.members, cluster), scene.works.get(cluster).map(|work| &**work));
@@ -160,6 +187,7 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
             cluster: cluster.clone(),
             is_own: shares.contains_key(cluster),
             health: Health::Unknown,
+            is_of_this_template: work.is_some_and(|work| work.template_uid == scene.uid()),
             member,
             work,
             wish,
@@ -170,11 +198,8 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
             is_current,
         };
         if is_applied && !copy.answers().is_null() {
-            copy.health = if status::is_healthy(kind, copy.answers()) {
-                Health::Healthy
-            } else {
-                Health::Unhealthy
-            };
+            copy.health =
+                binding_health(scene.template, work.and_then(|work| work.health.as_ref()));
         }
         copy
     };

@@ -8,6 +8,7 @@ use towline_api::{
     binding::ResourceBinding,
     work::{UpdateStrategy, UpdateStrategyType},
 };
+use towline_connect::RequestError;
 use towline_control::{Failure, Key, Step, json};
 use towline_schedule::propagation::find;
 
@@ -103,11 +104,7 @@ impl Propagator<'_> {
                 ))
             }
             (Some(status @ Value::Object(_)), None) => {
-                let patch = json!({ "metadata": { "resourceVersion": draft.scene.template["metadata"]["resourceVersion"] }, "status": status });
-                match watched
-                    .cache
-                    .objects()
-                    .merge_subresource(&id.key(), "status", &patch)
+                match write_status(watched, draft, &status)
                     .await
                     .step("write the template's status")
                 {
@@ -179,6 +176,24 @@ impl Propagator<'_> {
                 written.step(format_args!("write ManifestWork {key}")).map_err(Unwritten::Refused)
             }
         }
+    }
+}
+
+async fn write_status(
+    watched: &Watched,
+    draft: &Draft<'_>,
+    status: &Value,
+) -> Result<Value, RequestError> {
+    let write = async |status: &Value| {
+        let version = &draft.scene.template["metadata"]["resourceVersion"];
+        let patch = json!({ "metadata": { "resourceVersion": version }, "status": status });
+        watched.cache.objects().merge_subresource(&draft.scene.id.key(), "status", &patch).await
+    };
+    let written = write(status).await;
+    let is_invalid = written.as_ref().is_err_and(|error| error.code() == Some(422));
+    match towline_kinds::status::for_older_server(status).filter(|_| is_invalid) {
+        Some(older) => write(&older).await.or(written),
+        None => written,
     }
 }
 

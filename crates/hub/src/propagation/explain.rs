@@ -52,7 +52,7 @@ pub struct Destination {
     /// In the order in which they ran.
     pub overrides: Vec<String>,
     pub reason: String,
-    /// Why it is not applied.
+    /// Why it is not applied, or not healthy.
     pub trouble: String,
 }
 
@@ -266,7 +266,13 @@ fn destinations(draft: &Draft<'_>) -> Vec<Destination> {
             health: copy.map(|copy| copy.health).unwrap_or_default(),
             overrides: applied.into_iter().map(overrides::title).collect(),
             reason: reason(member, copy),
-            trouble: stated.map(|stated| stated.applied_message.clone()).unwrap_or_default(),
+            trouble: match stated.filter(|stated| !stated.applied) {
+                Some(stated) => stated.applied_message.clone(),
+                None => copy
+                    .and_then(|copy| copy.unhealthy_verdict())
+                    .map(ToString::to_string)
+                    .unwrap_or_default(),
+            },
         }
     };
     draft.scene.members.iter().map(one).collect()

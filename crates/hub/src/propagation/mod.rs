@@ -38,6 +38,7 @@ use towline_api::{
 };
 use towline_control::{Indexed, Queue};
 
+pub(crate) use self::works::LABEL as PROPAGATED_WORK_LABEL;
 use self::{id::TemplateId, members::Members, scoped::Scoped, templates::Templates, works::Works};
 use crate::fleet::Fleet;
 

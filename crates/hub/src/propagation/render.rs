@@ -11,11 +11,13 @@ use towline_api::{
     },
 };
 use towline_control::{Key, json};
+use towline_kinds::defaults;
 use towline_schedule::propagation::{overrides, status, workload};
 
 use super::{copies::Copy, draft::Draft};
 
 pub(super) const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
+pub(super) const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
 
 /// With the override policies that applied.
 pub(super) fn object<'a>(
@@ -29,13 +31,12 @@ pub(super) fn object<'a>(
     let applied = copy
         .member
         .map_or(Ok(Vec::new()), |member| overrides::apply(&mut object, &copy.overrides, member))?;
+    defaults::remove(&draft.scene.defaulted(), &draft.scene.contents, &mut object);
 
     let Key { namespace, name } = Key::of(&draft.binding);
     let resolution = format!("{:?}", draft.conflict_resolution()).to_lowercase();
-    let mut marks = vec![
-        ("resourcetemplate.karmada.io/uid", draft.scene.uid().to_owned()),
-        (CONFLICT_RESOLUTION, resolution),
-    ];
+    let mut marks =
+        vec![(TEMPLATE_UID, draft.scene.uid().to_owned()), (CONFLICT_RESOLUTION, resolution)];
     match namespace.is_empty() {
         true => marks.push(("clusterresourcebinding.karmada.io/name", name)),
         false => marks.extend([

@@ -11,6 +11,7 @@ use towline_api::{
     propagation::{Activation, PropagationPolicy},
 };
 use towline_control::{Key, json};
+use towline_kinds::defaults;
 use towline_schedule::propagation::{
     Member,
     claim::{self, Subject},
@@ -19,6 +20,7 @@ use towline_schedule::propagation::{
 use super::{
     id::TemplateId,
     marks::{self, AWAITING_EDIT, Memory},
+    templates::DEFAULTED,
     works::Work,
 };
 
@@ -132,6 +134,13 @@ impl<'a> Scene<'a> {
             .as_object_mut()?
             .insert("resourceVersion".into(), metadata["resourceVersion"].clone());
         Some(json!({ "metadata": patch }))
+    }
+
+    /// JSON Pointers to what the hub's API server has defaulted or allocated in the template.
+    pub(super) fn defaulted(&self) -> Vec<String> {
+        let metadata = &self.template["metadata"];
+        serde_json::from_value(metadata[DEFAULTED].clone())
+            .unwrap_or_else(|_| defaults::find(self.template, &metadata["managedFields"]))
     }
 
     pub(super) fn uid(&self) -> &'a str {

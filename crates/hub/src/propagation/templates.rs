@@ -12,8 +12,12 @@ use towline_control::{
     discovery::{self, Served},
     json, lock,
 };
+use towline_kinds::defaults;
 
 use super::id::{GroupKind, TemplateId};
+
+/// In a cached template's metadata: what `managedFields`, which are large, say was defaulted.
+pub(super) const DEFAULTED: &str = "towline.dev/defaulted";
 
 #[derive(PartialEq)]
 pub(super) struct Template {
@@ -34,6 +38,7 @@ impl Template {
             .filter_map(|entry| entry["manager"].as_str())
             .find(is_another)
             .map(str::to_owned);
+        object["metadata"][DEFAULTED] = defaults::find(&object, &managers).into();
         // Lists leave them out and events have them, which must not look like a change.
         object.as_object_mut()?.retain(|field, _| field != "apiVersion" && field != "kind");
         Some(Self { text: object.to_string().into(), status_writer })

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Client, Resource};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use towline_api::{
     abridge,
     work::{ManifestWork, UpdateStrategy},
@@ -13,16 +13,14 @@ use towline_api::{
 };
 use towline_connect::RequestError;
 use towline_control::{Cache, Indexed, Key, Objects, Quiet, Scope, json};
+use towline_kinds::health::Health;
 
-use super::id::TemplateId;
+use super::{id::TemplateId, render::TEMPLATE_UID};
+use crate::work::{feedback::answers, report::object_health};
 
-pub(super) const LABEL: &str = "towline.dev/propagated";
+pub(crate) const LABEL: &str = "towline.dev/propagated";
 const NOTE: &str = "towline.dev/propagation";
 const MAX_CAUSE_CHARS: usize = 400;
-const MAX_ANSWER_CHARS: usize = 1024;
-const MAX_ANSWERS: usize = 16;
-/// An answer goes into the binding, which must stay readable.
-const MAX_ANSWER_DEPTH: usize = 16;
 const UNGUARDED: &str = "The cluster's agent is not Towline's, and cannot promise to leave an existing object alone, so it only reads. \
     Set conflictResolution to Overwrite, or switch the agent.";
 
@@ -47,6 +45,10 @@ pub(super) struct Work {
     pub(super) verdict: Option<Result<(), String>>,
     /// The values of its feedback. Null unless its object exists.
     pub(super) answers: Value,
+    /// Nothing for an object that has no health to speak of.
+    pub(super) health: Option<Health>,
+    /// A template that is made again under its name has another, and this work says nothing of it.
+    pub(super) template_uid: String,
     generation: i64,
     /// So that a write names what it was decided on.
     version: Quiet<(Value, Value)>,
@@ -81,7 +83,10 @@ impl Work {
             None => None,
         };
         let exists = condition(manifest, AVAILABLE)["status"] == "True" && !is_unguarded;
+        let copy = &work["spec"]["workload"]["manifests"][0];
         Some(Self {
+            template_uid: json::annotation(copy, TEMPLATE_UID).unwrap_or_default().to_owned(),
+            health: object_health(&work, manifest),
             answers: if exists { answers(manifest).into() } else { Value::Null },
             is_terminating: json::is_terminating(&work),
             orphans: work["spec"]["deleteOption"]["propagationPolicy"] == "Orphan",
@@ -105,33 +110,6 @@ fn condition<'a>(holder: &'a Value, type_: &str) -> &'a Value {
         .iter()
         .find(|condition| condition["type"] == type_)
         .unwrap_or(&Value::Null)
-}
-
-fn depth(value: &Value) -> usize {
-    let children =
-        json::items(value).iter().chain(value.as_object().into_iter().flat_map(Map::values));
-    1 + children.map(depth).max().unwrap_or(0)
-}
-
-fn answers(manifest: &Value) -> Map<String, Value> {
-    let answer = |entry: &Value| {
-        let given = &entry["fieldValue"];
-        let value = match given["jsonRaw"].as_str() {
-            Some(text) => {
-                serde_json::from_str(text).ok().filter(|value| depth(value) <= MAX_ANSWER_DEPTH)?
-            }
-            None => {
-                ["integer", "string", "boolean"].iter().find_map(|field| given.get(field))?.clone()
-            }
-        };
-        (value.as_str().is_none_or(|text| text.len() <= MAX_ANSWER_CHARS))
-            .then_some((abridge(entry["name"].as_str()?, 63), value))
-    };
-    json::items(&manifest["statusFeedback"]["values"])
-        .iter()
-        .filter_map(answer)
-        .take(MAX_ANSWERS)
-        .collect()
 }
 
 pub(super) struct Works(pub(super) Indexed<String, Work>);
@@ -203,19 +181,5 @@ impl Works {
             .into_iter()
             .for_each(|work| drop(cache.absorb(work)));
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_answer_that_would_make_the_binding_unreadable_is_left_out() {
-        let nested = |levels| json!({"name": format!("{levels}"), "fieldValue": {"jsonRaw": format!("{}{}", "[".repeat(levels), "]".repeat(levels))}});
-        assert_eq!(
-            Value::from(answers(&json!({"statusFeedback": {"values": [nested(2), nested(125)]}}))),
-            json!({"2": [[]]})
-        );
     }
 }

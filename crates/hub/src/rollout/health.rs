@@ -1,127 +1,64 @@
-//! Condition rules that judge a workload by its own status, for a template that has none. They are
-//! ordinary CEL rules, so that OCM's agent follows them too.
+//! Condition rules that judge a workload by its own status, for the agents that give no verdict
+//! themselves. They are ordinary CEL rules, so that OCM's agent follows them too.
 
+use serde_json::Value;
 use towline_api::work::{
     ConditionRule, ConditionRuleType, ManifestConfig, ManifestWorkSpec, ResourceIdentifier,
 };
 use towline_control::Key;
+use towline_kinds::{Kind, health::cel};
 
-pub(super) const PROGRESSING: &str = "Progressing";
-pub(super) const DEGRADED: &str = "Degraded";
+pub(crate) const PROGRESSING: &str = "Progressing";
+pub(crate) const DEGRADED: &str = "Degraded";
 
-const IS_OBSERVED: &str =
-    "object.?status.?observedGeneration.orValue(0) >= object.metadata.generation";
-const REPLICAS: &str = "object.spec.?replicas.orValue(1)";
+const PROGRESS_MESSAGE: &str =
+    "result ? 'Its pods are not all updated and available.' : 'It is done.'";
+const FAILURE_MESSAGE: &str = "result ? object.status.?conditions.orValue([]).filter(c, has(c.message)).map(c, c.message).join(' ') : 'It has not failed.'";
 
-fn count(field: &str) -> String {
-    format!("object.?status.?{field}.orValue(0)")
-}
-
-fn has_condition(test: &str) -> String {
-    format!("object.?status.?conditions.orValue([]).exists(c, {test})")
-}
-
-/// The plural, when the workload is done, and when it has failed.
-fn tests(group: &str, kind: &str) -> Option<(&'static str, String, Option<String>)> {
-    let (available, updated) = (count("availableReplicas"), count("updatedReplicas"));
-    let is_manual = "object.spec.?updateStrategy.?type.orValue('') == 'OnDelete'";
-    let is_true = |type_| has_condition(&format!("c.type == '{type_}' && c.status == 'True'"));
-    let phase = "object.?status.?phase.orValue('')";
-    Some(match (group, kind) {
-        ("apps", "Deployment") => {
-            let is_stuck = has_condition(
-                "c.?reason.orValue('') == 'ProgressDeadlineExceeded' || c.type == 'ReplicaFailure' && c.status == 'True'",
-            );
-            let is_done = format!(
-                "{IS_OBSERVED} && {updated} >= {REPLICAS} && {} <= {updated} && {available} >= {updated}",
-                count("replicas")
-            );
-            ("deployments", is_done, Some(format!("{IS_OBSERVED} && {is_stuck}")))
-        }
-        ("apps", "StatefulSet") => {
-            let partition = "object.spec.?updateStrategy.?rollingUpdate.?partition.orValue(0)";
-            (
-                "statefulsets",
-                format!(
-                    "{IS_OBSERVED} && {available} >= {REPLICAS} && ({is_manual} || {updated} >= {REPLICAS} - {partition})"
-                ),
-                None,
-            )
-        }
-        ("apps", "DaemonSet") => {
-            let [desired, updated, available] =
-                ["desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable"].map(count);
-            (
-                "daemonsets",
-                format!(
-                    "{IS_OBSERVED} && {available} >= {desired} && ({is_manual} || {updated} >= {desired})"
-                ),
-                None,
-            )
-        }
-        ("apps", "ReplicaSet") => (
-            "replicasets",
-            format!("{IS_OBSERVED} && {available} >= {REPLICAS}"),
-            Some(is_true("ReplicaFailure")),
-        ),
-        ("batch", "Job") => (
-            "jobs",
-            format!("object.spec.?suspend.orValue(false) || {}", is_true("Complete")),
-            Some(is_true("Failed")),
-        ),
-        ("", "Pod") => (
-            "pods",
-            format!("{phase} == 'Succeeded' || {}", is_true("Ready")),
-            Some(format!("{phase} == 'Failed'")),
-        ),
-        _ => return None,
-    })
-}
-
-pub(super) fn has_progress_rule(spec: &ManifestWorkSpec) -> bool {
-    spec.manifest_configs
-        .iter()
-        .flat_map(|config| &config.condition_rules)
-        .any(|rule| rule.condition == PROGRESSING)
+/// Whether the rule with this `messageExpression` is one that the hub adds.
+pub(crate) fn is_added_rule(message_expression: &str) -> bool {
+    [PROGRESS_MESSAGE, FAILURE_MESSAGE].contains(&message_expression)
 }
 
 pub(super) fn with_rules(template: &ManifestWorkSpec) -> ManifestWorkSpec {
-    if has_progress_rule(template) {
-        return template.clone();
-    }
-    let config = |manifest: serde_json::Value| {
-        let group = manifest["apiVersion"].as_str()?.split_once('/').map_or("", |(group, _)| group);
-        let ((resource, is_done, has_failed), Key { namespace, name }) =
-            (tests(group, manifest["kind"].as_str()?)?, Key::of_json(&manifest));
-        let id =
-            ResourceIdentifier { group: group.into(), resource: resource.into(), namespace, name };
-        // Only the first entry with rules counts for an object, so ours goes first and repeats the user's.
-        let own = template.manifest_configs.iter().find(|config| {
-            config.resource_identifier.selects(&id) && !config.condition_rules.is_empty()
-        });
-        let mut rules = own.map(|config| config.condition_rules.clone()).unwrap_or_default();
-        let has_failed = has_failed.filter(|_| rules.iter().all(|rule| rule.condition != DEGRADED));
-        rules.push(rule(
-            PROGRESSING,
-            format!("!({is_done})"),
-            "result ? 'Its pods are not all updated and available.' : 'It is done.'",
-        ));
-        let causes = "result ? object.status.?conditions.orValue([]).filter(c, has(c.message)).map(c, c.message).join(' ') : 'It has not failed.'";
-        rules.extend(has_failed.map(|test| rule(DEGRADED, test, causes)));
-        Some(ManifestConfig {
-            resource_identifier: id,
-            update_strategy: None,
-            feedback_rules: Vec::new(),
-            feedback_scrape_type: Default::default(),
-            condition_rules: rules,
-        })
-    };
-    let added =
-        template.workload.manifests.iter().filter_map(|manifest| config(manifest.parse().ok()?));
+    let manifests = template.workload.manifests.iter().filter_map(|manifest| manifest.parse().ok());
+    let added = manifests.filter_map(|manifest| config(template, &manifest));
     ManifestWorkSpec {
         manifest_configs: added.chain(template.manifest_configs.clone()).collect(),
         ..template.clone()
     }
+}
+
+/// Nothing for an object that has a `Progressing` rule of the user's.
+fn config(template: &ManifestWorkSpec, manifest: &Value) -> Option<ManifestConfig> {
+    let kind = Kind::of(manifest);
+    let expressions = cel::of(kind)?;
+    let Key { namespace, name } = Key::of_json(manifest);
+    let id = ResourceIdentifier {
+        group: kind.group.into(),
+        resource: kind.plural.into(),
+        namespace,
+        name,
+    };
+    // Only the first entry with rules counts for an object, so ours goes first and repeats the user's.
+    let own = template.manifest_configs.iter().find(|config| {
+        config.resource_identifier.selects(&id) && !config.condition_rules.is_empty()
+    });
+    let mut rules = own.map(|config| config.condition_rules.clone()).unwrap_or_default();
+    if rules.iter().any(|rule| rule.condition == PROGRESSING) {
+        return None;
+    }
+    let has_failed =
+        expressions.has_failed.filter(|_| rules.iter().all(|rule| rule.condition != DEGRADED));
+    rules.push(rule(PROGRESSING, format!("!({})", expressions.is_done), PROGRESS_MESSAGE));
+    rules.extend(has_failed.map(|test| rule(DEGRADED, test, FAILURE_MESSAGE)));
+    Some(ManifestConfig {
+        resource_identifier: id,
+        update_strategy: None,
+        feedback_rules: Vec::new(),
+        feedback_scrape_type: Default::default(),
+        condition_rules: rules,
+    })
 }
 
 fn rule(condition: &str, test: String, message: &str) -> ConditionRule {
@@ -136,7 +73,7 @@ fn rule(condition: &str, test: String, message: &str) -> ConditionRule {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
     use towline_expression::cel::with_evaluator;
 
     use super::*;

@@ -5,7 +5,7 @@
 //!                           └─► status
 //! ```
 
-mod health;
+pub(crate) mod health;
 mod history;
 mod plan;
 mod status;

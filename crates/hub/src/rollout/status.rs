@@ -9,7 +9,7 @@ use towline_api::{
 };
 use towline_schedule::rollout::{Report, Stage, State};
 
-use super::{plan::Standing, targets::Standstill};
+use super::{plan::Standing, targets::Standstill, works::Work};
 
 const VERIFIED: &str = "PlacementVerified";
 const ROLLED_OUT: &str = "PlacementRolledOut";
@@ -142,6 +142,26 @@ fn tally<'a>(stages: impl Iterator<Item = &'a Stage<'a>>) -> String {
     if parts.is_empty() { "none is selected".into() } else { parts.join(", ") }
 }
 
+fn cause(cluster: &str, state: State, work: &Work) -> Option<String> {
+    let line = match (state, &work.report, &work.waits_for) {
+        (
+            State::Failed { .. },
+            Report::NotApplied { why, .. } | Report::Degraded { why, .. },
+            _,
+        ) => format!("{cluster} failed: {why}"),
+        (State::TimedOut, _, Some(why)) => format!("{cluster} timed out: {why}"),
+        (State::TimedOut, ..) => {
+            format!("{cluster} timed out: it has the update, and did not stay healthy in time.")
+        }
+        (State::Offline { .. }, ..) => {
+            format!("{cluster} is offline: it gets the update when it returns.")
+        }
+        (State::Progressing, _, Some(why)) => format!("{cluster} waits for {why}"),
+        _ => return None,
+    };
+    Some(line.replace('\n', " "))
+}
+
 /// A line for the whole, the causes of trouble, then a line for each group that is of interest.
 fn words(standings: &[Standing<'_>], troubles: &[String]) -> String {
     let mut lines = vec![format!(
@@ -150,29 +170,29 @@ fn words(standings: &[Standing<'_>], troubles: &[String]) -> String {
     )];
     let halted = standings.iter().filter(|standing| !standing.reason.is_empty());
     lines.extend(halted.map(|standing| format!("{:?}: {}.", standing.phase, standing.reason)));
-    let cause = |standing: &Standing<'_>, &(cluster, state): &(&str, State)| match (
-        state,
-        &standing.current.get(cluster)?.report,
-    ) {
-        (State::Failed { .. }, Report::NotApplied { why, .. } | Report::Degraded { why, .. }) => {
-            Some(format!("{cluster} failed: {}", why.replace('\n', " ")))
-        }
-        (State::TimedOut, _) => Some(format!(
-            "{cluster} timed out: it has the update, and did not stay healthy in time."
-        )),
-        (State::Offline { .. }, _) => {
-            Some(format!("{cluster} is offline: it gets the update when it returns."))
-        }
-        _ => None,
-    };
-    let causes = standings.iter().flat_map(|standing| {
-        standing
-            .stages
-            .iter()
-            .flat_map(|stage| &stage.clusters)
-            .filter_map(move |entry| cause(standing, entry))
+    let clusters = standings.iter().flat_map(|standing| {
+        let clusters = standing.stages.iter().flat_map(|stage| &stage.clusters);
+        clusters
+            .filter_map(|&(cluster, state)| Some((cluster, state, standing.current.get(cluster)?)))
     });
-    lines.extend(troubles.iter().cloned().chain(causes).take(MAX_CAUSE_LINES));
+    let mut causes: Vec<_> = clusters
+        .clone()
+        .filter_map(|(cluster, state, work)| {
+            Some((state == State::Progressing, cause(cluster, state, work)?))
+        })
+        .collect();
+    causes.sort_by_key(|(is_under_way, _)| *is_under_way);
+    lines.extend(
+        troubles
+            .iter()
+            .cloned()
+            .chain(causes.into_iter().map(|(_, cause)| cause))
+            .take(MAX_CAUSE_LINES),
+    );
+    let mut ignored = clusters.filter(|(.., work)| !work.ignored.is_empty());
+    lines.extend(ignored.next().map(|(cluster, _, work)| {
+        format!("Warning from {cluster}: {}", work.ignored.replace('\n', " "))
+    }));
     let all: Vec<_> = standings
         .iter()
         .flat_map(|standing| standing.stages.iter().map(move |stage| (standing.placement, stage)))

@@ -17,9 +17,9 @@ use towline_control::{Cache, Indexed, Key, Objects, Quiet, Scope, json};
 use towline_schedule::rollout::Report;
 
 use super::health::{DEGRADED, PROGRESSING};
+use crate::work::report::{ignored, work_report, work_waits_for};
 
 const NOTE: &str = "towline.dev/rollout";
-const MAX_CAUSE_CHARS: usize = 300;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -74,6 +74,10 @@ pub(super) struct Work {
     pub(super) generation: i64,
     pub(super) is_terminating: bool,
     pub(super) report: Report,
+    /// What keeps it from being healthy, if its agent says.
+    pub(super) waits_for: Option<String>,
+    /// The parts of it that have no effect, such as misspelt fields.
+    pub(super) ignored: String,
     /// Whether Applied, Available, Progressing and Degraded are true.
     pub(super) flags: [bool; 4],
     /// So that a write names what it was decided on.
@@ -88,6 +92,8 @@ impl Work {
         Some(Self {
             flags: [APPLIED, AVAILABLE, PROGRESSING, DEGRADED].map(is_true),
             report: work_report(&work),
+            waits_for: work_waits_for(&work).map(|health| health.reason),
+            ignored: ignored(&work).to_owned(),
             note: Note::of(&work),
             generation: work["metadata"]["generation"].as_i64()?,
             is_terminating: json::is_terminating(&work),
@@ -97,71 +103,6 @@ impl Work {
                 work["metadata"]["resourceVersion"].take(),
             )),
         })
-    }
-}
-
-/// Only what is said of the present generation counts.
-pub fn work_report(work: &Value) -> Report {
-    let generation = &work["metadata"]["generation"];
-    let is_current = |c: &&Value| {
-        c["observedGeneration"] == *generation
-            || (c["type"] == AVAILABLE && c["observedGeneration"].is_null())
-    };
-    let find = |type_| {
-        json::items(&work["status"]["conditions"])
-            .iter()
-            .filter(is_current)
-            .find(|c| c["type"] == type_)
-            .unwrap_or(&Value::Null)
-    };
-    let [applied, available, progressing, degraded] =
-        [APPLIED, AVAILABLE, PROGRESSING, DEGRADED].map(find);
-    let since = |condition: &Value| {
-        condition["lastTransitionTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok())
-    };
-    let why = |condition: &Value| {
-        towline_api::abridge(condition["message"].as_str().unwrap_or_default(), MAX_CAUSE_CHARS)
-    };
-    let mut rules = json::items(&work["spec"]["manifestConfigs"])
-        .iter()
-        .flat_map(|config| json::items(&config["conditionRules"]));
-    let of_manifests = || {
-        json::items(&work["status"]["resourceStatus"]["manifests"]).iter().flat_map(|manifest| {
-            json::items(&manifest["conditions"]).iter().map(move |c| (manifest, c))
-        })
-    };
-    // The work's own is true only when every manifest's is.
-    let failed = of_manifests()
-        .find(|(_, c)| c["type"] == DEGRADED && c["status"] == "True" && is_current(c));
-    // A rule that fails gives False, which would read as done.
-    let is_unjudged = of_manifests()
-        .any(|(_, c)| c["type"] == PROGRESSING && c["reason"] == "ConditionRuleExpressionError");
-    let is_done = match progressing.is_null() {
-        true => {
-            available["status"] == "True" && !rules.any(|rule| rule["condition"] == PROGRESSING)
-        }
-        false => progressing["status"] == "False" && available["status"] != "False" && !is_unjudged,
-    };
-    match applied["status"].as_str() {
-        None => Report::Silent,
-        Some("False") => Report::NotApplied { since: since(applied), why: why(applied) },
-        Some("True") if degraded["status"] == "True" => {
-            Report::Degraded { since: since(degraded), why: why(degraded) }
-        }
-        Some("True") if let Some((manifest, condition)) = failed => {
-            let [kind, name] = ["kind", "name"]
-                .map(|field| manifest["resourceMeta"][field].as_str().unwrap_or_default());
-            Report::Degraded {
-                since: since(condition),
-                why: format!("{kind} {name}: {}", why(condition)),
-            }
-        }
-        Some("True") if is_done => Report::Healthy {
-            since: [applied, progressing, degraded].into_iter().filter_map(since).max(),
-        },
-        Some(_) => Report::Progressing {
-            since: [applied, progressing].into_iter().filter_map(since).max(),
-        },
     }
 }
 
@@ -247,49 +188,5 @@ impl Works {
             self.0.cache.objects().delete(key, json!({ "uid": held.version.0.0 })).await?;
         terminating.into_iter().for_each(|work| drop(self.0.cache.absorb(work)));
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn reported(has_rule: bool, conditions: &[(&str, &str, i64)]) -> String {
-        let rules = Vec::from_iter(
-            has_rule.then(|| json!({"conditionRules": [{"condition": "Progressing"}]})),
-        );
-        let conditions: Vec<_> = conditions.iter().map(|(type_, status, at)| json!({"type": type_, "status": status, "observedGeneration": at})).collect();
-        let work = json!({"metadata": {"generation": 2}, "spec": {"manifestConfigs": rules}, "status": {"conditions": conditions}});
-        format!("{:?}", work_report(&work)).split(' ').next().unwrap().to_owned()
-    }
-
-    #[test]
-    fn one_failed_workload_of_several_fails_the_work() {
-        let stating =
-            |type_, status| json!({"type": type_, "status": status, "observedGeneration": 1});
-        let manifests =
-            ["False", "True"].map(|status| json!({"conditions": [stating(DEGRADED, status)]}));
-        let status = json!({"conditions": [stating(APPLIED, "True"), stating(DEGRADED, "False")], "resourceStatus": {"manifests": manifests}});
-        assert!(matches!(
-            work_report(&json!({"metadata": {"generation": 1}, "status": status})),
-            Report::Degraded { .. }
-        ));
-    }
-
-    #[test]
-    fn health_counts_for_the_present_generation_only() {
-        let (applied, available) = ((APPLIED, "True", 2), (AVAILABLE, "True", 2));
-        assert_eq!(reported(false, &[(APPLIED, "True", 1), (AVAILABLE, "True", 1)]), "Silent");
-        assert_eq!(reported(false, &[applied, available, (DEGRADED, "True", 1)]), "Healthy");
-        assert_eq!(reported(true, &[applied, available, (PROGRESSING, "False", 1)]), "Progressing");
-        assert_eq!(reported(true, &[applied, available, (PROGRESSING, "False", 2)]), "Healthy");
-        assert_eq!(
-            reported(true, &[applied, available, (PROGRESSING, "False", 2), (DEGRADED, "True", 2)]),
-            "Degraded"
-        );
-        assert_eq!(
-            reported(true, &[(APPLIED, "False", 2), available, (PROGRESSING, "False", 2)]),
-            "NotApplied"
-        );
     }
 }

@@ -2,3 +2,5 @@
 
 pub(crate) mod admission;
 pub(crate) mod expiry;
+pub(crate) mod feedback;
+pub(crate) mod report;

@@ -247,16 +247,19 @@ fn of_works(overview: &Overview) -> Vec<Trouble> {
         WorkState::Deleting if is_overdue(work) => Some((Tone::Warning, "is still being deleted")),
         _ if work.reported.note.is_empty() => None,
         WorkState::Progressing if is_overdue(work) => Some((Tone::Warning, "is stuck")),
-        WorkState::Healthy => Some((Tone::Warning, "has a warning")),
         _ => None,
     };
     let mut all = Vec::new();
     for cluster in &overview.clusters {
-        for work in cluster.works.iter().filter(|work| !is_told(cluster, work)) {
-            let (said, place) = (&work.reported, (cluster, work.reported.since));
-            all.extend(
-                complaint(work).map(|complaint| ((complaint, &said.name, &said.note), place)),
-            );
+        for work in &cluster.works {
+            let said = &work.reported;
+            let place = (cluster, said.since);
+            if let Some(complaint) = complaint(work).filter(|_| !is_told(cluster, work)) {
+                all.push(((complaint, &said.name, &said.note), place));
+            }
+            if !said.warning.is_empty() && work.state != WorkState::Stale {
+                all.push((((Tone::Warning, "has a warning"), &said.name, &said.warning), place));
+            }
         }
     }
     let one = |(((severity, verb), name, note), places): ((_, _, &String), Vec<(&Cluster, _)>)| {

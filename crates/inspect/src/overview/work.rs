@@ -16,6 +16,8 @@ use towline_schedule::rollout::Report;
 use super::Tone;
 use crate::words::some_of;
 
+const MAX_NOTE_CHARS: usize = 2048;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum WorkState {
     Failed,
@@ -59,6 +61,8 @@ pub struct Reported {
     pub state: WorkState,
     pub since: Option<Timestamp>,
     pub note: String,
+    /// What the agent warns of, such as a misspelt field or a rival writer.
+    pub warning: String,
     pub objects: String,
     /// Its replica set, and the digest of the template that it has.
     pub rollout: Option<(Key, String)>,
@@ -75,6 +79,13 @@ impl Reported {
         let missing = conditions
             .get(AVAILABLE)
             .filter(|c| c.status == false.into() && !conditions.is_true(COMPLETE));
+        let warnings = conditions.iter().filter(|condition| {
+            condition.type_.starts_with("towline.dev/")
+                && condition
+                    .observed_generation
+                    .is_none_or(|seen| work["metadata"]["generation"] == seen)
+        });
+        let warning = warnings.map(|condition| &*condition.message).collect::<Vec<_>>().join("; ");
         let (state, since, note) = match towline_hub::work_report(&work) {
             _ if json::is_terminating(&work) => {
                 (WorkState::Deleting, time("deletionTimestamp"), message(DELETING))
@@ -96,17 +107,17 @@ impl Reported {
                 missing.last_transition_time.timestamp(),
                 missing.message.clone(),
             ),
+            // One that serves meanwhile, like a running Job, is not stuck however long it takes.
+            Report::Progressing { since }
+                if let Some(awaited) = towline_hub::work_waits_for(&work) =>
+            {
+                (WorkState::Progressing, since.filter(|_| !awaited.is_serving), awaited.reason)
+            }
             Report::Progressing { since } if !conditions.is_true(COMPLETE) => {
                 (WorkState::Progressing, since, String::new())
             }
             Report::Progressing { since } | Report::Healthy { since } => {
-                let warning =
-                    conditions.iter().find(|condition| condition.type_.starts_with("towline.dev/"));
-                (
-                    WorkState::Healthy,
-                    since,
-                    warning.map(|condition| condition.message.clone()).unwrap_or_default(),
-                )
+                (WorkState::Healthy, since, warning.clone())
             }
         };
         let title = |manifest: &Value| {
@@ -117,7 +128,8 @@ impl Reported {
         let owner = json::label(&work, REPLICA_SET_LABEL).and_then(|label| label.split_once('.'));
         Some(Self {
             name: json::metadata(&work, "name").to_owned(),
-            note: abridge(&note, 400),
+            note: abridge(&note, MAX_NOTE_CHARS),
+            warning: abridge(&warning, MAX_NOTE_CHARS),
             objects: abridge(&some_of(&objects, 3), 400),
             rollout: owner.map(|(namespace, name)| {
                 (Key::new(namespace, name), towline_hub::template_of_work(&work))

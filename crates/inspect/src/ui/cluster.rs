@@ -92,7 +92,7 @@ fn works(cluster: &Cluster, overview: &Overview) -> Markup {
                                 td { (badge(work.state.tone(), format!("{:?}", work.state))) }
                                 td { (ago(if is_stale { cluster.since } else { said.since }, overview.time)) }
                                 td.prose { (said.objects) }
-                                td.prose { @if is_stale { "It was " (format!("{:?}", said.state).to_lowercase()) ". " } (said.note) }
+                                td.prose { @if is_stale { "It was " (format!("{:?}", said.state).to_lowercase()) ". " } (said.note) @if said.warning != said.note { " " (said.warning) } }
                             }
                         }
                     }

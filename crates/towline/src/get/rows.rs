@@ -16,6 +16,7 @@ use towline_api::{
 use towline_control::Key;
 use towline_expression::{Budget, jsonpath};
 use towline_inspect::{overview::ClusterState, words};
+use towline_schedule::rollout::Report;
 
 use super::Kind;
 
@@ -103,7 +104,7 @@ impl Rows<'_> {
                 );
                 let doubt = self.states.as_ref().and_then(|all| doubt(all.get(&key.namespace)));
                 self.widened(
-                    work_row(&read(item), doubt.as_ref(), now),
+                    work_row(&read(item), item, doubt.as_ref(), now),
                     [Vec::from_iter(kinds).join(",")],
                 )
             }
@@ -186,7 +187,12 @@ fn cluster_row(cluster: &ManagedCluster, is_silent: bool, now: Timestamp) -> Vec
     ]
 }
 
-fn work_row(work: &ManifestWork, doubt: Option<&String>, now: Timestamp) -> Vec<String> {
+fn work_row(
+    work: &ManifestWork,
+    item: &Value,
+    doubt: Option<&String>,
+    now: Timestamp,
+) -> Vec<String> {
     let conditions = work.conditions();
     let is_seen = conditions
         .get(work_status::APPLIED)
@@ -201,11 +207,12 @@ fn work_row(work: &ManifestWork, doubt: Option<&String>, now: Timestamp) -> Vec<
             .contains(&&*c.reason)
     };
     let broken_rule = manifests.flat_map(|manifest| manifest.conditions.iter()).find(is_broken);
+    let remarks: Vec<_> = health(item).into_iter().chain(warning(&conditions)).collect();
     let note = (work.metadata.deletion_timestamp.as_ref().map(|_| format!("Deleting: {deleting}")))
         .or(doubt.cloned())
         .or((!is_seen).then(|| "The agent has not reported on this version.".to_owned()))
         .or(first_unmet(&conditions, &[work_status::APPLIED, work_status::AVAILABLE]))
-        .or(warning(&conditions))
+        .or(Some(remarks.join(" ")).filter(|_| !remarks.is_empty()))
         .or(broken_rule.map(|condition| shortened(&condition.message)));
     vec![
         work.namespace().unwrap_or_default(),
@@ -228,6 +235,17 @@ fn first_unmet(conditions: &Conditions, types: &[&str]) -> Option<String> {
         .filter(|type_| !conditions.is_true(type_))
         .find_map(|type_| conditions.get(type_));
     unmet.map(|condition| shortened(&condition.message))
+}
+
+/// Nothing for a healthy work.
+fn health(work: &Value) -> Option<String> {
+    match towline_hub::work_report(work) {
+        Report::Degraded { why, .. } => Some(format!("Failed: {}", shortened(&why))),
+        Report::Progressing { .. } => {
+            towline_hub::work_waits_for(work).map(|health| shortened(&health.to_string()))
+        }
+        _ => None,
+    }
 }
 
 /// Towline's own conditions are there only while something is amiss.

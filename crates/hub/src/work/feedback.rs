@@ -1,0 +1,53 @@
+//! The values that an agent reports of a propagated copy, within limits that keep them harmless.
+
+use serde_json::{Map, Value};
+use towline_api::abridge;
+use towline_control::json;
+
+const MAX_ANSWER_CHARS: usize = 1024;
+const MAX_ANSWERS: usize = 16;
+/// An answer goes into the binding, which must stay readable.
+const MAX_ANSWER_DEPTH: usize = 16;
+
+fn depth(value: &Value) -> usize {
+    let children =
+        json::items(value).iter().chain(value.as_object().into_iter().flat_map(Map::values));
+    1 + children.map(depth).max().unwrap_or(0)
+}
+
+pub(crate) fn answers(manifest: &Value) -> Map<String, Value> {
+    let answer = |entry: &Value| {
+        let given = &entry["fieldValue"];
+        let value = match given["jsonRaw"].as_str() {
+            Some(text) => {
+                serde_json::from_str(text).ok().filter(|value| depth(value) <= MAX_ANSWER_DEPTH)?
+            }
+            None => {
+                ["integer", "string", "boolean"].iter().find_map(|field| given.get(field))?.clone()
+            }
+        };
+        (value.as_str().is_none_or(|text| text.len() <= MAX_ANSWER_CHARS))
+            .then_some((abridge(entry["name"].as_str()?, 63), value))
+    };
+    json::items(&manifest["statusFeedback"]["values"])
+        .iter()
+        .filter_map(answer)
+        .take(MAX_ANSWERS)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_that_would_make_the_binding_unreadable_is_left_out() {
+        let nested = |levels| json!({"name": format!("{levels}"), "fieldValue": {"jsonRaw": format!("{}{}", "[".repeat(levels), "]".repeat(levels))}});
+        assert_eq!(
+            Value::from(answers(&json!({"statusFeedback": {"values": [nested(2), nested(125)]}}))),
+            json!({"2": [[]]})
+        );
+    }
+}
