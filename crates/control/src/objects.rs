@@ -125,6 +125,12 @@ impl Objects {
         self.write(Method::PUT, &self.object(&Key::of_json(object))?, &[], JSON, object).await
     }
 
+    /// Runs a replacement through admission and stores nothing.
+    pub async fn dry_run_replace(&self, object: &Value) -> Result<Value, RequestError> {
+        let path = self.object(&Key::of_json(object))?;
+        self.write(Method::PUT, &path, &[("dryRun", "All")], JSON, object).await
+    }
+
     /// Sends a JSON merge patch.
     pub async fn merge(&self, key: &Key, patch: &Value) -> Result<Value, RequestError> {
         self.write(Method::PATCH, &self.object(key)?, &[], "application/merge-patch+json", patch)
@@ -232,6 +238,12 @@ impl Objects {
     ) -> Result<Value, RequestError> {
         let objects = Self::new(client, group, version, "");
         objects.send(build(Method::GET, &objects.root()?, &[], JSON, Vec::new())?).await
+    }
+
+    /// The group version's OpenAPI v3 document. It stays text, since it has megabytes.
+    pub async fn openapi(&self) -> Result<String, RequestError> {
+        let path = format!("/openapi/v3{}", self.root()?);
+        counted(self.client.request_text(build(Method::GET, &path, &[], JSON, Vec::new())?).await)
     }
 
     fn read(

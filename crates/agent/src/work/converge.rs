@@ -5,19 +5,21 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_api::{Condition, work_status::APPLIED};
+use towline_connect::RequestError;
 use towline_control::{Backoff, json};
+use towline_kinds::health;
 
 use super::{
     apply::{Job, Refused, Written},
     desired::{Desired, Strategy},
-    drift::Drift,
     flight::Flight,
     live::Watch,
     status::CONTESTED,
-    tracker::{self, Revision, Setback},
+    tracker::{Revision, Setback},
     visit::Visit,
 };
 
+const RIGHTS_REMEDY: &str = "To give the agent this right, deliver a ClusterRole with the label open-cluster-management.io/aggregate-to-work=true, or run towline join with --restricted=false on the cluster.";
 const RETRY_INVALID: Duration = Duration::from_secs(60);
 
 impl Visit<'_> {
@@ -28,24 +30,33 @@ impl Visit<'_> {
         watch: Arc<Watch>,
         live: &mut Option<Value>,
     ) {
+        if let Some(contested) = self.earlier().and_then(|status| status.conditions.get(CONTESTED))
+        {
+            self.tracker.contest.resume(&contested.message, Instant::now());
+        }
         let revision = Revision::of(self.pass.work);
         let version = live.as_ref().map_or("", |live| json::metadata(live, "resourceVersion"));
         let circumstances = (revision.clone(), version.to_owned());
-        if self.tracker.write.is_none() && self.is_due(desired, &watch, live, &circumstances).await
-        {
+        if self.tracker.write.is_none() && self.is_due(desired, live, &circumstances) {
             let defers = matches!(&desired.strategy, Strategy::ServerSide(_, ignored) if !ignored.is_empty());
-            let read_first = live.is_none() && (self.has_existed() || defers);
-            self.tracker.drift = self
-                .is_repair(desired, live.as_ref())
-                .then(|| Drift::of(desired, live.as_ref(), self.baseline.as_deref()))
-                .flatten();
+            // A server-side apply would not notice an object that is yet to be adopted, nor its autoscaler.
+            let may_be_autoscaled = matches!(desired.strategy, Strategy::ServerSide(..))
+                && desired.replicas_pointer().is_some();
+            let is_repair = self.is_repair(desired, live.as_ref());
             let job = Job {
                 watch,
+                autoscalers: self.pass.delivery.autoscalers.clone(),
                 desired: desired.clone(),
                 key: self.target.key(),
+                // Only a read has the `managedFields` that tell whose change a repair undoes.
+                read_first: is_repair
+                    || (live.is_none() && (self.has_existed() || defers || may_be_autoscaled)),
                 live: live.clone(),
-                read_first,
                 baseline: self.baseline.clone(),
+                cannot_finish: self.earlier().is_some_and(|status| {
+                    status.conditions.status(health::CONDITION) == Some(false.into())
+                }),
+                is_repair,
             };
             self.tracker.write = Some((
                 Flight::launch(job.run(), &self.pass.delivery.queue, self.pass.id),
@@ -53,9 +64,7 @@ impl Visit<'_> {
             ));
         }
         if let Some((mut flight, begun_for)) = self.tracker.write.take() {
-            let landed = flight.land().await;
-            let drift = self.tracker.drift.take_if(|_| landed.is_some());
-            match landed {
+            match flight.land().await {
                 None => {
                     self.wait(flight.started, "The cluster's API server has not answered the write yet; is an admission webhook slow?");
                     self.tracker.write = Some((flight, begun_for));
@@ -67,13 +76,14 @@ impl Visit<'_> {
                     );
                     self.again_in(Duration::ZERO);
                 }
-                Some(Ok(Written { object, baseline })) => {
-                    // An object that the watch had lost may have been there all along.
-                    let is_real = |drift: &Drift| {
-                        !matches!(drift, Drift::Deleted) || self.is_successor(object.as_ref())
-                    };
-                    if let Some(drift) = drift.filter(is_real) {
-                        self.announce_repair(drift);
+                Some(Ok(Written { object, baseline, repair })) => {
+                    if let Some(repair) = repair {
+                        self.announce_repair(&repair);
+                        self.tracker.contest.note_repair(
+                            &repair.managers,
+                            repair.as_a_habit(),
+                            Instant::now(),
+                        );
                     }
                     (*live, self.baseline, self.tracker.setback) = (object, baseline, None);
                     // The object may have changed again while the write was left to run.
@@ -85,20 +95,19 @@ impl Visit<'_> {
                 }
             }
         }
-        let contest = self.tracker.contest.description.as_ref();
+        let contest = self.tracker.contest.description();
         self.report.warnings.extend(
             contest.map(|text| Condition::new(CONTESTED, true, "ChangedByAnotherController", text)),
         );
     }
 
-    fn has_existed(&self) -> bool {
+    pub(super) fn has_existed(&self) -> bool {
         self.entry.as_ref().is_some_and(|entry| !entry.uid.is_empty())
     }
 
-    async fn is_due(
+    fn is_due(
         &mut self,
         desired: &Desired,
-        watch: &Watch,
         live: &mut Option<Value>,
         circumstances: &(Revision, String),
     ) -> bool {
@@ -121,21 +130,16 @@ impl Visit<'_> {
             }
             return !must_wait;
         }
-        !self.is_repair(desired, live.as_ref())
-            || !self.holds_off(desired, watch, live.as_ref()).await
+        !self.is_repair(desired, live.as_ref()) || !self.holds_off()
     }
 
     /// The status counts too, since a rival may have taken our stamp off.
     fn is_repair(&self, desired: &Desired, live: Option<&Value>) -> bool {
-        self.was_true(APPLIED)
-            || live.map_or(self.has_existed(), |live| desired.is_applied_to(live))
-    }
-
-    fn is_successor(&self, object: Option<&Value>) -> bool {
-        self.entry
-            .as_ref()
-            .zip(object)
-            .is_some_and(|(entry, object)| entry.uid != json::metadata(object, "uid"))
+        // A Job that is gone may have finished an earlier manifest.
+        let was_deleted = self.has_existed() && !desired.kind.runs_once;
+        let has_had_it =
+            self.was_true(APPLIED) || live.map_or(was_deleted, |live| desired.is_applied_to(live));
+        has_had_it && !desired.is_frozen
     }
 
     fn note_setback(
@@ -145,7 +149,7 @@ impl Visit<'_> {
     ) {
         self.recheck_kind_after(&error);
         let (mut message, target, last) =
-            (error.to_string(), self.target, self.tracker.setback.take());
+            (with_remedy(&error), self.target, self.tracker.setback.take());
         // The server finds the manifest itself invalid. Its words may differ each time, as when
         // they quote a new UID, and are no news.
         let is_invalid = error.code() == Some(422);
@@ -184,18 +188,20 @@ impl Visit<'_> {
     }
 
     /// Whether to leave drift for now, because another controller keeps bringing it back.
-    async fn holds_off(&mut self, desired: &Desired, watch: &Watch, live: Option<&Value>) -> bool {
-        let contest = &mut self.tracker.contest;
-        let wait = contest.hold_off(Instant::now());
-        if contest.is_serious() && contest.description.is_none() {
-            let field = live.and_then(|live| desired.drift(live, self.baseline.as_deref()));
-            let current = watch.objects().get(&self.target.key()).await.ok().flatten();
-            contest.description =
-                Some(tracker::describe_contest(current.as_ref(), field.as_deref()));
-        }
+    fn holds_off(&mut self) -> bool {
+        let wait = self.tracker.contest.hold_off(Instant::now());
         if !wait.is_zero() {
             self.again_in(wait);
         }
         !wait.is_zero()
     }
+}
+
+/// The server's words, and for a right that the agent lacks, how to give it that.
+pub(super) fn with_remedy(error: &RequestError) -> String {
+    let text = error.to_string();
+    // Admission and quotas answer 403 too.
+    let lacks_a_right = error.code() == Some(403)
+        && ["\" cannot ", "attempting to grant"].iter().any(|words| text.contains(words));
+    if lacks_a_right { format!("{}. {RIGHTS_REMEDY}", text.trim_end_matches('.')) } else { text }
 }

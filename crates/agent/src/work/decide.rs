@@ -5,7 +5,7 @@ use towline_control::json::{self, map_at};
 
 use super::{
     desired::{Desired, Strategy},
-    fields::{self, Merge},
+    merge::{self, Difference},
 };
 
 #[derive(Debug, PartialEq)]
@@ -17,7 +17,7 @@ pub(super) enum Write {
         manager: String,
         force: bool,
     },
-    /// A merge patch of our marks alone.
+    /// A merge patch of our marks, or of a finished Job's TTL.
     Mark(Value),
 }
 
@@ -25,64 +25,111 @@ impl Desired {
     /// `baseline` is the fingerprint of what the server made of this manifest the last time.
     pub(super) fn next_write(&self, live: Option<&Value>, baseline: Option<&str>) -> Option<Write> {
         if self.is_frozen {
-            return self.missing_marks(live?);
+            let live = live?;
+            return self.ttl_release(live).or_else(|| self.missing_marks(live));
         }
         let Some(live) = live else {
-            return Some(match &self.strategy {
-                Strategy::ServerSide(..) => self.server_side(self.body.clone())?,
-                _ => {
-                    let mut object = self.whole(self.body.clone());
-                    self.mark(&mut object);
-                    Write::Create(object)
-                }
-            });
+            return Some(
+                self.server_side(self.new_contents())
+                    .unwrap_or_else(|| Write::Create(self.new_object())),
+            );
         };
-        let is_current = self.is_applied_to(live) && self.drift(live, baseline).is_none();
+        let is_current = self.is_applied_to(live) && !self.has_drifted(live, baseline);
         match &self.strategy {
-            Strategy::Update if !is_current => Some(Write::Replace(self.merged(live, usize::MAX))),
-            Strategy::ServerSide(_, ignored) if !is_current => {
-                let mut contents =
-                    ignored.deferring_to(live, &self.body, !self.is_applied_to(live));
-                // Values that we took from the cluster must not overwrite newer ones.
-                if !ignored.is_empty() {
-                    contents["metadata"]["resourceVersion"] =
-                        live["metadata"]["resourceVersion"].clone();
-                }
-                self.server_side(contents)
-            }
+            Strategy::Update if !is_current => Some(Write::Replace(self.merged(live))),
+            Strategy::ServerSide(..) if !is_current => self.server_side_onto(live),
             _ => self.missing_marks(live),
         }
     }
 
-    /// The first field that someone has changed since we applied this manifest.
-    pub(super) fn drift(&self, live: &Value, baseline: Option<&str>) -> Option<String> {
-        let compared = self.compared(live)?;
-        let path = fields::difference(live, &compared)?;
-        (baseline != Some(&self.fingerprint(live, &compared))).then_some(path)
+    pub(super) fn new_object(&self) -> Value {
+        let mut object = self.whole(self.new_contents());
+        self.mark(&mut object);
+        object
+    }
+
+    fn ttl_release(&self, live: &Value) -> Option<Write> {
+        let ttl = self.ttl_to_release(live)?;
+        let metadata = json!({ "resourceVersion": live["metadata"]["resourceVersion"] });
+        let patch = json!({ "metadata": metadata, "spec": { "ttlSecondsAfterFinished": ttl } });
+        // A patch would take the field from the manager that applies, and the next apply would conflict.
+        self.server_side_onto(live).or(Some(Write::Mark(patch)))
+    }
+
+    /// Whether someone has changed a field since we applied this manifest.
+    fn has_drifted(&self, live: &Value, baseline: Option<&str>) -> bool {
+        self.baseline(live).is_some_and(|now| baseline != Some(&now))
     }
 
     /// What to remember if the server did not store the manifest as written: it may default, drop
     /// or reword fields (`1000m` is `1`), and webhooks may change them. None of that is drift.
     pub(super) fn baseline(&self, written: &Value) -> Option<String> {
-        let compared = self.compared(written)?;
-        fields::difference(written, &compared).map(|_| self.fingerprint(written, &compared))
+        self.with_differences(written, |all| {
+            let stored: Vec<_> = all.iter().map(|one| json!([one.path, one.live])).collect();
+            (!all.is_empty()).then(|| json::digest(&json!([self.digest, stored])))
+        })
     }
 
-    /// Whether `live` is just what the server made of the manifest, which was something else.
-    pub(super) fn is_reworded_as(&self, live: &Value, baseline: Option<&str>) -> bool {
-        baseline.is_some() && self.baseline(live).as_deref() == baseline
+    pub(super) fn differing_paths(&self, live: &Value) -> Vec<String> {
+        self.with_differences(live, |all| all.into_iter().map(|one| one.path).collect())
     }
 
-    fn compared(&self, live: &Value) -> Option<Value> {
-        match &self.strategy {
-            Strategy::Update => Some(self.retaining(live)),
-            Strategy::ServerSide(_, ignored) => Some(ignored.deferring_to(live, &self.body, false)),
-            Strategy::CreateOnly => None,
+    /// A baseline ends the writing, but hides nothing: these sentences name each field that the
+    /// server has dropped, or stored with another meaning.
+    pub(super) fn lost_fields(&self, live: &Value, baseline: Option<&str>) -> Vec<String> {
+        if baseline.is_none() || self.has_drifted(live, baseline) {
+            return Vec::new();
+        }
+        self.with_differences(live, |all| {
+            let paths = |is_meant: fn(&Difference<'_>) -> bool| {
+                let paths: Vec<_> =
+                    all.iter().filter(|one| is_meant(one)).map(|one| &*one.path).collect();
+                (!paths.is_empty()).then(|| paths.join(", "))
+            };
+            let dropped = paths(|one| one.is_dropped())
+                .map(|paths| format!("the server did not keep {paths}; is it misspelt?"));
+            let overruled = paths(|one| one.is_overruled())
+                .map(|paths| format!("the server or a webhook stores another value at {paths}"));
+            dropped.into_iter().chain(overruled).collect()
+        })
+    }
+
+    fn with_differences<R>(&self, live: &Value, read: impl FnOnce(Vec<Difference<'_>>) -> R) -> R {
+        match self.strategy {
+            Strategy::CreateOnly => read(Vec::new()),
+            _ => read(merge::differences(&self.schema.root, live, &self.wanted(live, false))),
         }
     }
 
-    fn fingerprint(&self, live: &Value, compared: &Value) -> String {
-        json::digest(&json!([self.digest, fields::projection(live, compared)]))
+    /// The fields to set on `live`. `is_change` says that it has yet to get this manifest.
+    pub(super) fn wanted(&self, live: &Value, is_change: bool) -> Value {
+        let before = if is_change { self.earlier_shape(live) } else { Value::Null };
+        let contents = self.contents_for(live, &before);
+        match &self.strategy {
+            Strategy::ServerSide(_, ignored) => {
+                ignored.deferring_to(&self.schema.root, live, &contents, is_change)
+            }
+            _ => contents,
+        }
+    }
+
+    /// What our last manifest set, if that was not this one.
+    fn earlier_shape(&self, live: &Value) -> Value {
+        let shape = match self.last_applied(live) {
+            Some((digest, _)) if digest == self.digest => None,
+            Some((_, shape)) => serde_json::from_str(shape).ok().filter(Value::is_object),
+            // Someone else's keys would stay for ever in a ConfigMap or Secret that we adopt.
+            None if self.kind.is_plain_data
+                && !self.owner.owns(live)
+                && live["type"] != "kubernetes.io/service-account-token" =>
+            {
+                let has_data =
+                    ["data", "binaryData"].iter().any(|field| !self.body[field].is_null());
+                has_data.then(|| json!({ "data": 0, "binaryData": 0 }))
+            }
+            None => None,
+        };
+        shape.unwrap_or_default()
     }
 
     pub(super) fn missing_marks(&self, live: &Value) -> Option<Write> {
@@ -96,35 +143,34 @@ impl Desired {
         })
     }
 
-    /// The live object with the manifest merged in, to `depth` levels below its top.
-    pub(super) fn merged(&self, live: &Value, depth: usize) -> Value {
-        let is_changed = !self.is_applied_to(live);
-        let shape = self
-            .last_applied(live)
-            .filter(|_| is_changed)
-            .and_then(|(_, shape)| serde_json::from_str(shape).ok());
-        let mut before = shape.filter(Value::is_object).unwrap_or(json!({}));
-        let is_token = live["type"] == "kubernetes.io/service-account-token";
-        if is_changed
-            && self.api_version == "v1"
-            && ["ConfigMap", "Secret"].contains(&&*self.kind)
-            && !is_token
-            && ["data", "binaryData"].iter().any(|field| !self.body[field].is_null())
-        {
-            (before["data"], before["binaryData"]) = (json!(0), json!(0));
-        }
-        let merge = Merge { depth, keep_added_items: self.keeps_added_items() };
-        let mut object = merge.apply(live, &self.retaining(live), &before);
-        let whole = Merge { depth: usize::MAX, ..merge };
-        object["metadata"] = whole.apply(&live["metadata"], &self.body["metadata"], &Value::Null);
-        map_at(&mut object, &["metadata"]).remove("managedFields");
+    /// The live object with the manifest merged in, and with our marks.
+    fn merged(&self, live: &Value) -> Value {
+        let mut object = self.merged_fields(live, &self.wanted(live, !self.is_applied_to(live)));
         self.drop_former_keys(live, &mut object);
         self.mark(&mut object);
+        object
+    }
+
+    pub(super) fn merged_fields(&self, live: &Value, wanted: &Value) -> Value {
+        let mut object = merge::merge(&self.schema.root, live, wanted, &self.earlier_shape(live));
+        map_at(&mut object, &["metadata"]).remove("managedFields");
+        self.kind.keep_assigned(live, &mut object);
+        self.kind.align_aliases(live, &mut object);
         self.typed(object)
     }
 
-    fn server_side(&self, contents: Value) -> Option<Write> {
+    fn server_side_onto(&self, live: &Value) -> Option<Write> {
+        let mut contents = self.wanted(live, !self.is_applied_to(live));
+        // Values that we took from the cluster must not overwrite newer ones.
+        if contents != self.body {
+            contents["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        }
+        self.server_side(contents)
+    }
+
+    fn server_side(&self, mut contents: Value) -> Option<Write> {
         let Strategy::ServerSide(config, _) = &self.strategy else { return None };
+        self.kind.align_aliases(&Value::Null, &mut contents);
         Some(Write::ServerSideApply {
             object: self.whole(contents),
             manager: config.field_manager.clone(),
@@ -141,6 +187,7 @@ impl Desired {
 #[cfg(test)]
 mod tests {
     use towline_api::work_status::ResourceMeta;
+    use towline_kinds::Kind;
 
     use super::{
         super::{
@@ -154,6 +201,7 @@ mod tests {
         let kind = manifest["kind"].as_str().unwrap().to_owned();
         let meta = ResourceMeta { kind, name: "a".into(), ..ResourceMeta::default() };
         let target = Target {
+            kind: Kind::of(&manifest),
             meta,
             manifest,
             problem: None,
@@ -182,7 +230,8 @@ mod tests {
         let baseline = wanted.baseline(&live);
         assert_eq!(wanted.next_write(Some(&live), baseline.as_deref()), None);
         live["spec"]["cpu"] = json!("2");
-        assert_eq!(wanted.drift(&live, baseline.as_deref()).as_deref(), Some(".spec.cpu"));
+        assert!(wanted.has_drifted(&live, baseline.as_deref()));
+        assert_eq!(wanted.differing_paths(&live), [".spec.cpu"]);
     }
 
     #[test]
@@ -221,6 +270,7 @@ mod tests {
         };
         let target = Target {
             meta: ResourceMeta { kind: "Secret".into(), ..ResourceMeta::default() },
+            kind: Kind::of(&manifest),
             manifest,
             problem: None,
             options,
@@ -229,7 +279,7 @@ mod tests {
             Desired::new(&target, &Owner::new("w", "1"), &Default::default()).ok().unwrap();
         let mut live = wanted.body.clone();
         live["data"]["password"] = json!("cm90YXRlZA==");
-        assert_eq!(wanted.drift(&live, None), None);
+        assert!(!wanted.has_drifted(&live, None));
     }
 
     #[test]

@@ -132,9 +132,9 @@ fn is_tracked(target: &Target<'_>) -> bool {
 /// Rank by rank. The results are in the order of the spec, each with its object's tracker.
 async fn visit_all<'a>(pass: &'a Pass<'a>, trackers: &mut Trackers) -> Vec<Visit<'a>> {
     let mut order: Vec<&Target<'_>> = pass.targets.iter().collect();
-    order.sort_by_key(|target| target.rank());
+    order.sort_by_key(|target| target.kind.order);
     let mut all = Vec::new();
-    for rank in order.chunk_by(|a, b| a.rank() == b.rank()) {
+    for rank in order.chunk_by(|a, b| a.kind.order == b.kind.order) {
         let visits = stream::iter(rank).map(|&target| {
             let tracker = is_tracked(target).then(|| trackers.remove(&target.id())).flatten();
             Visit::make(pass, target, tracker.unwrap_or_default())

@@ -1,15 +1,17 @@
 //! What one work wants of one object, and the marks that show it is ours.
 
+use std::sync::Arc;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 use towline_api::work::{ServerSideApply, UpdateStrategyType};
 pub(super) use towline_api::work_status::MANAGED_LABEL;
-use towline_api::work_status::STAMP_PREFIX;
+use towline_api::work_status::{ResourceMeta, STAMP_PREFIX};
 use towline_control::json::{self, map_at};
-
 use towline_expression::Budget;
+use towline_kinds::Kind;
 
-use super::{fields, ignore::Ignored, target::Target};
+use super::{autoscalers::Scaling, ignore::Ignored, merge, schema::Schema, target::Target};
 
 const SPEC_HASH: &str = "open-cluster-management.io/config-spec-hash";
 pub(super) const OWNER_KIND: &str = "AppliedManifestWork";
@@ -53,7 +55,7 @@ impl Owner {
     }
 }
 
-fn stamp_key(record_name: &str) -> String {
+pub(super) fn stamp_key(record_name: &str) -> String {
     format!("{STAMP_PREFIX}{}", json::sha256_hex(record_name).chars().take(12).collect::<String>())
 }
 
@@ -72,7 +74,8 @@ pub(super) enum Strategy {
 pub(super) struct Desired {
     pub(super) strategy: Strategy,
     pub(super) api_version: Value,
-    pub(super) kind: String,
+    pub(super) meta: ResourceMeta,
+    pub(super) kind: &'static Kind,
     /// The fields that the work sets: the manifest without its type, its status, and the metadata
     /// that is the server's.
     pub(super) body: Value,
@@ -87,6 +90,11 @@ pub(super) struct Desired {
     pub(super) is_guarded: bool,
     /// The object has run to its end, and gets nothing but our marks.
     pub(super) is_frozen: bool,
+    /// The record says how it ended, so the cluster may delete it.
+    pub(super) is_result_recorded: bool,
+    pub(super) schema: Arc<Schema>,
+    /// Its autoscaler's, if it has one and that matters now.
+    pub(super) scaling: Option<Scaling>,
 }
 
 pub(super) struct Invalid {
@@ -179,11 +187,11 @@ impl Desired {
                 config.field_manager
             ])),
         };
-        let kind = target.meta.kind.clone();
         Ok(Self {
             strategy,
             api_version,
-            kind,
+            meta: target.meta.clone(),
+            kind: target.kind,
             body,
             uncompared,
             removals,
@@ -192,6 +200,9 @@ impl Desired {
             orphan: target.options.orphan,
             is_guarded: target.options.is_guarded,
             is_frozen: false,
+            is_result_recorded: false,
+            schema: Arc::default(),
+            scaling: None,
         })
     }
 
@@ -213,7 +224,14 @@ impl Desired {
                 Strategy::Update => {
                     let mut contents = self.body.clone();
                     map_at(&mut contents, &[]).remove("metadata");
-                    (format!("{} {}", self.digest, fields::shape(&contents)), false)
+                    (
+                        format!(
+                            "{} {}",
+                            self.digest,
+                            merge::shape(self.kind, &self.schema.root, &contents)
+                        ),
+                        false,
+                    )
                 }
                 Strategy::ServerSide(config, _) => {
                     (self.digest.clone(), !config.ignore_fields.is_empty())
@@ -243,7 +261,7 @@ impl Desired {
     pub(super) fn typed(&self, mut contents: Value) -> Value {
         let fields = map_at(&mut contents, &[]);
         fields.insert("apiVersion".into(), self.api_version.clone());
-        fields.insert("kind".into(), self.kind.as_str().into());
+        fields.insert("kind".into(), self.meta.kind.as_str().into());
         contents
     }
 }

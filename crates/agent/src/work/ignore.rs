@@ -4,7 +4,7 @@ use serde_json::Value;
 use towline_api::work::{IgnoreCondition, IgnoreFields};
 use towline_expression::{Budget, Error, Found, Location, Segment, jq, jsonpath};
 
-use super::fields;
+use super::{merge, schema::Node};
 
 #[derive(Clone, Default)]
 pub(super) struct Ignored {
@@ -77,23 +77,25 @@ impl Ignored {
 
     /// The part of the manifest whose change calls for a new apply.
     pub(super) fn without_spokes_own(&self, manifest: &Value) -> Value {
-        substitute(manifest, &Value::Null, self.once_present.iter())
+        substitute(&Node::Any, manifest, &Value::Null, self.once_present.iter())
     }
 
     /// The manifest with the cluster's own values in the ignored places. Leaving them out instead
     /// would make the server remove a field that only we manage.
     pub(super) fn deferring_to(
         &self,
+        root: &Node,
         live: &Value,
         manifest: &Value,
         manifest_changed: bool,
     ) -> Value {
         let until_changed = self.until_changed.iter().filter(|_| !manifest_changed);
-        substitute(manifest, live, self.once_present.iter().chain(until_changed))
+        substitute(root, manifest, live, self.once_present.iter().chain(until_changed))
     }
 }
 
 fn substitute<'a>(
+    root: &Node,
     manifest: &Value,
     live: &Value,
     locations: impl Iterator<Item = &'a Location>,
@@ -109,7 +111,7 @@ fn substitute<'a>(
             Segment::Key(key) => value.get_mut(key),
             Segment::Index(index) => value.get_mut(index),
         });
-        match (parent, last, counterpart(manifest, live, location).cloned()) {
+        match (parent, last, counterpart(root, manifest, live, location).cloned()) {
             (Some(Value::Object(map)), Segment::Key(key), Some(value)) => {
                 drop(map.insert(key.clone(), value))
             }
@@ -137,21 +139,26 @@ fn substitute<'a>(
 }
 
 /// The live value for a place in the manifest. List items may have moved.
-fn counterpart<'a>(manifest: &Value, live: &'a Value, location: &[Segment]) -> Option<&'a Value> {
+fn counterpart<'a>(
+    node: &Node,
+    manifest: &Value,
+    live: &'a Value,
+    location: &[Segment],
+) -> Option<&'a Value> {
     let Some((first, rest)) = location.split_first() else { return Some(live) };
     match first {
-        Segment::Key(key) => counterpart(manifest.get(key)?, live.get(key)?, rest),
+        Segment::Key(key) => counterpart(node.field(key), manifest.get(key)?, live.get(key)?, rest),
         Segment::Index(index) => {
-            let position = match (
-                fields::item_keys(manifest.as_array()?),
-                fields::item_keys(live.as_array()?),
-            ) {
-                (Some(ours), Some(theirs)) => {
+            let lists = [manifest.as_array()?, live.as_array()?];
+            let keys =
+                lists.map(|list| node.keys_of(list).or_else(|| merge::keys_by_common_names(list)));
+            let position = match keys {
+                [Some(ours), Some(theirs)] => {
                     theirs.iter().position(|key| Some(key) == ours.get(*index))?
                 }
                 _ => *index,
             };
-            counterpart(manifest.get(index)?, live.get(position)?, rest)
+            counterpart(node.item(), manifest.get(index)?, live.get(position)?, rest)
         }
     }
 }
@@ -179,7 +186,7 @@ mod tests {
             )
             .unwrap();
             let expected = json!({"list": [{"name": "a", "v": 1}, {"name": "b", "v": 2}]});
-            assert_eq!(ignored.deferring_to(&live, &manifest, true), expected);
+            assert_eq!(ignored.deferring_to(&Node::Any, &live, &manifest, true), expected);
         }
     }
 
@@ -190,7 +197,7 @@ mod tests {
                 .unwrap();
         let (manifest, live) = (json!({"n": 1}), json!({"n": 2}));
         let ignored = Ignored::find(&[config], &manifest, &Budget::default()).unwrap();
-        assert_eq!(ignored.deferring_to(&live, &manifest, false), live);
-        assert_eq!(ignored.deferring_to(&live, &manifest, true), manifest);
+        assert_eq!(ignored.deferring_to(&Node::Any, &live, &manifest, false), live);
+        assert_eq!(ignored.deferring_to(&Node::Any, &live, &manifest, true), manifest);
     }
 }

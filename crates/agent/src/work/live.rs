@@ -14,7 +14,7 @@ use towline_api::work_status::AppliedResource;
 use towline_connect::RequestError;
 use towline_control::{Cache, Health, Key, Objects, Queue, Scope, lock};
 
-use super::{WorkId, desired::MANAGED_LABEL};
+use super::{WorkId, desired::MANAGED_LABEL, schema::SchemaSource};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Source {
@@ -43,6 +43,9 @@ pub(super) struct Watch {
     cache: Cache<Box<str>>,
     by_name: bool,
     followers: Followers,
+    /// Followed objects that were deleted before our eyes, as they last were.
+    departed: Arc<Mutex<HashMap<Key, Box<str>>>>,
+    pub(super) schema: SchemaSource,
     _on_health: AbortOnDropHandle<()>,
 }
 
@@ -87,7 +90,12 @@ impl Watches {
                     state.watches.entry(source.clone()).or_insert_with(|| self.start(source));
                 lock(&watch.followers).insert((key.clone(), work.clone()));
             }
-            for (source, _) in &before {
+            for (source, key) in &before {
+                if let Some(watch) = state.watches.get(source)
+                    && followers_of(&lock(&watch.followers), key).next().is_none()
+                {
+                    lock(&watch.departed).remove(key);
+                }
                 if state.watches.get(source).is_some_and(|watch| lock(&watch.followers).is_empty())
                 {
                     state.watches.remove(source);
@@ -115,13 +123,23 @@ impl Watches {
             Some(object.to_string().into_boxed_str())
         });
         let followers = Followers::default();
+        let departed = Arc::<Mutex<HashMap<_, _>>>::default();
+        let (all, queue, gone, health) =
+            (followers.clone(), self.queue.clone(), departed.clone(), cache.health());
+        cache.on_change(move |key, old, new| {
+            let all = lock(&all);
+            // After a break in the watch, the last version that we saw may not be the last.
+            let is_unbroken = matches!(*health.borrow(), Health::Live { .. });
+            let is_followed = followers_of(&all, key).next().is_some();
+            match old.filter(|_| new.is_none() && is_unbroken && is_followed) {
+                Some(last) => lock(&gone).insert(key.clone(), last.clone()),
+                None => lock(&gone).remove(key),
+            };
+            followers_of(&all, key).for_each(|work| queue.add(work.clone()));
+        });
         let (all, queue) = (followers.clone(), self.queue.clone());
-        cache.on_change(move |key, _, _| {
-            let first = (key.clone(), WorkId { hub_hash: String::new(), name: String::new() });
-            lock(&all)
-                .range(first..)
-                .take_while(|(other, _)| other == key)
-                .for_each(|(_, work)| queue.add(work.clone()));
+        let schema = SchemaSource::new(&self.client, move || {
+            lock(&all).iter().for_each(|(_, work)| queue.add(work.clone()))
         });
         let (all, queue, mut health) = (followers.clone(), self.queue.clone(), cache.health());
         let on_health = tokio::spawn(async move {
@@ -137,12 +155,27 @@ impl Watches {
             cache,
             by_name: source.single.is_some(),
             followers,
+            departed,
+            schema,
             _on_health: AbortOnDropHandle::new(on_health),
         })
     }
 }
 
+fn followers_of<'a>(
+    all: &'a BTreeSet<(Key, WorkId)>,
+    object: &'a Key,
+) -> impl Iterator<Item = &'a WorkId> {
+    let first = (object.clone(), WorkId { hub_hash: String::new(), name: String::new() });
+    all.range(first..).take_while(move |(key, _)| key == object).map(|(_, work)| work)
+}
+
 impl Watch {
+    /// An object that is gone, as it last was. Nothing if the watch did not see it go.
+    pub(super) fn last_seen(&self, key: &Key) -> Option<Value> {
+        serde_json::from_str(lock(&self.departed).get(key)?).ok()
+    }
+
     pub(super) fn objects(&self) -> &Objects {
         self.cache.objects()
     }

@@ -9,7 +9,10 @@
 mod advice;
 mod apply;
 mod arrivals;
+mod autoscalers;
+mod cluster_owned;
 mod completion;
+mod contest;
 mod converge;
 mod decide;
 mod deliver;
@@ -18,15 +21,17 @@ mod drift;
 mod evict;
 mod executor;
 mod feedback;
-mod fields;
 mod flight;
+mod health;
 mod ignore;
 mod kinds;
 mod live;
+mod merge;
 mod propagated;
 mod record;
 mod release;
 mod rules;
+mod schema;
 mod status;
 mod target;
 mod tracker;
@@ -37,19 +42,20 @@ use std::{
     collections::{BTreeMap, HashMap},
     convert::Infallible,
     fmt,
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
-use kube::Client;
+use kube::{Client, ResourceExt};
+use tokio::sync::Semaphore;
 use towline_api::{
     work::{ManifestWork, ResourceIdentifier},
     work_status::AppliedManifestWork,
 };
-use towline_control::{Cache, Failure, Key, Next, Queue, Scope, lock};
+use towline_control::{Cache, Failure, Indexed, Key, Next, Queue, Scope, lock};
 
 use self::{
-    drift::Drift, evict::Evictions, executor::Rights, kinds::Kinds, live::Watches,
-    tracker::Tracker, wanted::Wanted,
+    autoscalers::Autoscalers, drift::Drift, evict::Evictions, executor::Rights, kinds::Kinds,
+    live::Watches, tracker::Tracker, wanted::Wanted,
 };
 use crate::{WorkOptions, events::Events, session::Session};
 
@@ -78,10 +84,15 @@ struct Delivery<'a> {
     hub_hash: String,
     /// What we write as a record's `agentID` first, then what we may have written before.
     agent_ids: Vec<String>,
+    /// Where this agent keeps its identity. It tells two agents on one cluster apart.
+    home: Key,
     queue: Queue<WorkId>,
     works: Cache<ManifestWork>,
     records: Cache<AppliedManifestWork>,
+    records_by_stamp: Indexed<String, AppliedManifestWork>,
     wanted: Wanted,
+    autoscalers: Arc<Autoscalers>,
+    pod_watches: Arc<Semaphore>,
     kinds: Kinds,
     watches: Watches,
     rights: Rights,
@@ -96,6 +107,16 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
     arrivals::time(&works);
     Drift::declare();
     let record_ids = session.options.work.record_ids.iter().chain(&session.options.agent_id);
+    let records = Cache::<AppliedManifestWork>::of(session.local, Scope::default());
+    let wanted = Wanted::index(&works);
+    let wake_works_listing = {
+        let (wanted, queue, hub_hash) = (wanted.clone(), queue.clone(), identity.hub_hash.clone());
+        move |kind: &str, object: &Key| {
+            for name in wanted.works_listing(kind, object) {
+                queue.add(WorkId { hub_hash: hub_hash.clone(), name });
+            }
+        }
+    };
     let delivery = Delivery {
         options: &session.options.work,
         local: session.local,
@@ -107,8 +128,12 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
             .chain(identity.former_hubs)
             .collect(),
         hub_hash: identity.hub_hash,
-        records: Cache::of(session.local, Scope::default()),
-        wanted: Wanted::index(&works),
+        home: Key::new(&session.options.namespace, &session.options.identity_secret),
+        records_by_stamp: Indexed::new(records.clone(), |_, record| {
+            desired::stamp_key(&record.name_any())
+        }),
+        autoscalers: Arc::new(Autoscalers::new(session.local, wake_works_listing)),
+        pod_watches: Arc::new(Semaphore::new(health::MAX_POD_WATCHES)),
         kinds: Kinds::new(session.local),
         watches: Watches::new(session.local, &queue),
         rights: Rights::new(session.local),
@@ -116,6 +141,8 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
         trackers: Mutex::default(),
         queue,
         works,
+        records,
+        wanted,
     };
     // The hub would let an open watch run on. What we know stays, so drift is still repaired.
     let obey_denial = async {
@@ -188,7 +215,7 @@ impl Delivery<'_> {
         let (work_key, is_our_hub) =
             (Key::new(self.cluster, &id.name), id.hub_hash == self.hub_hash);
         let work = self.works.get(&work_key).filter(|_| is_our_hub);
-        let record = self.records.get(&record::key(id));
+        let record = self.record_of(id);
         if work.is_some() {
             self.evictions.cancel(id);
         }
@@ -203,7 +230,7 @@ impl Delivery<'_> {
             (Some(work), record) => self.deliver(id, &work, record, trackers).await,
             // The work exists, but we cannot read it.
             (None, _) if is_our_hub && !self.works.is_absent(&work_key) => Ok(Next::Idle),
-            (None, Some(record)) if self.agent_ids.contains(&record.spec.agent_id) => {
+            (None, Some(record)) if self.may_evict(&record) => {
                 self.evict(id, &record, trackers).await
             }
             (None, _) => {

@@ -24,33 +24,16 @@ impl Desired {
             && self.last_applied(live).is_none()
     }
 
-    /// The body, with the cluster's own value for each field that the cluster decides.
-    pub(super) fn retaining(&self, live: &Value) -> Value {
-        let retained: &[&str] = match &*self.kind {
-            _ if !is_copy(&self.body) => &[],
-            _ if json::label(&self.body, RETAIN_REPLICAS_LABEL) == Some("true") => {
-                &["/spec/replicas"]
-            }
-            "Service" => &["/spec/healthCheckNodePort"],
-            "PersistentVolumeClaim" => &["/spec/volumeName"],
-            "PersistentVolume" => &["/spec/claimRef"],
-            "Pod" => &["/spec/nodeName", "/spec/serviceAccountName", "/spec/serviceAccount"],
-            _ => &[],
-        };
-        let mut body = self.body.clone();
-        for pointer in retained {
-            body.pointer_mut(pointer)
-                .zip(live.pointer(pointer))
-                .into_iter()
-                .for_each(|(ours, theirs)| ours.clone_from(theirs));
+    /// Gives a copy the cluster's own value for each field that the cluster decides.
+    pub(super) fn retain_for_copy(&self, live: &Value, body: &mut Value) {
+        if !is_copy(&self.body) {
+            return;
         }
-        body
-    }
-
-    /// The cluster's controllers add Secrets to an account, as its admission adds volumes to a Pod.
-    pub(super) fn keeps_added_items(&self) -> bool {
-        self.api_version == "v1"
-            && (self.kind == "Pod" || (self.kind == "ServiceAccount" && is_copy(&self.body)))
+        self.kind.retain_for_copy(live, body);
+        let retains_replicas = json::label(&self.body, RETAIN_REPLICAS_LABEL) == Some("true");
+        if let Some(replicas) = live.pointer("/spec/replicas").filter(|_| retains_replicas) {
+            json::map_at(body, &["spec"]).insert("replicas".into(), replicas.clone());
+        }
     }
 
     /// Takes the labels and annotations off `object` that an earlier version of the template had.

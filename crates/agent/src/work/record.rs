@@ -20,16 +20,22 @@ use super::{Delivery, WorkId, desired::Owner};
 const INTENT: &str = "towline.dev/intended-resources";
 /// For each object that the server stores otherwise than we wrote it, a fingerprint of that.
 const BASELINES: &str = "towline.dev/baselines";
-/// For each object that has run to its end, a digest of the manifest that did.
+/// For each object that runs to an end, a digest of its manifest and how far that has run.
 const COMPLETIONS: &str = "towline.dev/completed";
+/// The cluster name and the home of the agent that keeps the record. Two agents of one hub have
+/// the same `agentID` unless they are told otherwise.
+const KEEPER: &str = "towline.dev/kept-by";
 /// Annotations are limited to 256 KiB in all.
 const MAX_INTENT_BYTES: usize = 32 * 1024;
 const MAX_NOTES: usize = 2000;
+/// Further notes of runs lose a failure's reason, so that all of them fit.
+const MAX_WHOLE_NOTES: usize = 30;
+const SHORT_NOTE_CHARS: usize = 42;
 const MAX_NAME_CHARS: usize = 253;
 
 pub(super) type Entries = BTreeMap<ResourceIdentifier, AppliedResource>;
 
-pub(super) fn key(work: &WorkId) -> Key {
+fn key(work: &WorkId) -> Key {
     let name = format!("{}-{}", work.hub_hash, work.name);
     if name.len() <= MAX_NAME_CHARS {
         return Key::global(&name);
@@ -98,6 +104,36 @@ impl Notes {
 }
 
 impl Delivery<'_> {
+    /// Nothing for a record that another agent on this cluster keeps.
+    pub(super) fn record_of(&self, id: &WorkId) -> Option<Arc<AppliedManifestWork>> {
+        let usual = self.records.get(&key(id)).filter(|record| !self.is_kept_by_another(record));
+        usual.or_else(|| {
+            self.records.get(&self.second_key(id)).filter(|record| work_of(record) == *id)
+        })
+    }
+
+    /// For when another agent's work of the same name has the usual one.
+    fn second_key(&self, id: &WorkId) -> Key {
+        let cluster: String = json::sha256_hex(self.cluster).chars().take(8).collect();
+        key(&WorkId { hub_hash: id.hub_hash.clone(), name: format!("{}-{cluster}", id.name) })
+    }
+
+    /// An agent that has moved keeps its cluster name, and one that is renamed keeps its home.
+    fn is_kept_by_another(&self, record: &AppliedManifestWork) -> bool {
+        let keeper = record.annotations().get(KEEPER).and_then(|keeper| keeper.split_once(' '));
+        keeper
+            .is_some_and(|(cluster, home)| cluster != self.cluster && home != self.home.to_string())
+    }
+
+    /// An agent with an id of its own cannot tell whose an unmarked record under the hub's hash is.
+    pub(super) fn may_evict(&self, record: &AppliedManifestWork) -> bool {
+        let own_ids = &self.options.record_ids;
+        match record.annotations().contains_key(KEEPER) || own_ids.is_empty() {
+            true => self.agent_ids.contains(&record.spec.agent_id),
+            false => own_ids.contains(&record.spec.agent_id),
+        }
+    }
+
     /// The work's record, with every object in `intended` on it.
     pub(super) async fn record_intent(
         &self,
@@ -106,10 +142,9 @@ impl Delivery<'_> {
         record: Option<Arc<AppliedManifestWork>>,
         intended: Vec<AppliedResource>,
     ) -> Result<Arc<AppliedManifestWork>, Failure> {
-        let (step, agent_id) = (
-            "record what it is about to apply",
-            self.agent_ids.first().cloned().unwrap_or_default(),
-        );
+        let step = "record what it is about to apply";
+        let agent_id = self.agent_ids.first().cloned().unwrap_or_default();
+        let keeper = format!("{} {}", self.cluster, self.home);
         let mut record = match record {
             Some(record) => self
                 .records
@@ -122,22 +157,21 @@ impl Delivery<'_> {
                     manifest_work_name: id.name.clone(),
                     agent_id: agent_id.clone(),
                 };
-                let mut record = AppliedManifestWork::new(&key(id).name, spec);
+                let is_taken = self.records.get(&key(id)).is_some();
+                let name = if is_taken { self.second_key(id).name } else { key(id).name };
+                let mut record = AppliedManifestWork::new(&name, spec);
                 let intent = Some(json!(intended).to_string())
                     .filter(|intent| intent.len() <= MAX_INTENT_BYTES);
-                record.metadata.annotations =
-                    intent.map(|intent| [(INTENT.to_owned(), intent)].into());
+                record.annotations_mut().insert(KEEPER.into(), keeper.clone());
+                record.annotations_mut().extend(intent.map(|intent| (INTENT.to_owned(), intent)));
                 record.metadata.labels.clone_from(&work.metadata.labels);
                 record.metadata.finalizers = Some(vec![APPLIED_WORK_FINALIZER.into()]);
                 self.records.create(&record).await.step(step)?
             }
         };
-        if record.spec.agent_id != agent_id {
-            record = self
-                .records
-                .patch(&record, json!({ "spec": { "agentID": agent_id } }))
-                .await
-                .step(step)?;
+        if record.spec.agent_id != agent_id || record.annotations().get(KEEPER) != Some(&keeper) {
+            let patch = json!({ "metadata": { "annotations": { KEEPER: keeper } }, "spec": { "agentID": agent_id } });
+            record = self.records.patch(&record, patch).await.step(step)?;
         }
         let mut entries = entries(&record);
         let known = entries.len();
@@ -173,6 +207,9 @@ impl Delivery<'_> {
     ) -> Result<Arc<AppliedManifestWork>, Failure> {
         for map in [&mut notes.baselines, &mut notes.completions] {
             *map = std::mem::take(map).into_iter().take(MAX_NOTES).collect();
+        }
+        for note in notes.completions.values_mut().skip(MAX_WHOLE_NOTES) {
+            *note = note.chars().take(SHORT_NOTE_CHARS).collect();
         }
         if notes == Notes::of(record) {
             return Ok(record.clone());

@@ -1,7 +1,7 @@
 //! Lets go of objects that a work no longer wants. One is deleted only if it is certainly ours
 //! and nobody else wants it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -10,13 +10,17 @@ use tokio::time::Instant;
 use towline_api::{
     Condition, Conditions,
     work::{ManifestWork, WORK_FINALIZER},
-    work_status::{APPLIED_WORK_FINALIZER, AppliedManifestWork, AppliedResource, DELETING},
+    work_status::{
+        APPLIED_WORK_FINALIZER, AppliedManifestWork, AppliedResource, DELETING, STAMP_PREFIX,
+    },
 };
 use towline_connect::RequestError;
 use towline_control::{Failure, Key, Next, Objects, Step, json};
+use towline_kinds::Kind;
 
 use super::{
     Delivery, Trackers, WorkId,
+    converge::with_remedy,
     desired::{MANAGED_LABEL, Owner},
     flight::Flight,
     live::Source,
@@ -45,6 +49,8 @@ pub(super) enum Hold {
     /// A write of ours, or another work's first look at it. Neither takes long.
     Moment,
     Failure(RequestError),
+    /// Objects that were made after it have yet to go, and may need it for that.
+    Turn,
 }
 
 /// The objects that could not be let go of yet.
@@ -67,7 +73,8 @@ impl Left {
             Hold::Moment => {
                 format!("{object} waits for the server, or for another work to take it")
             }
-            Hold::Failure(error) => format!("{object} cannot be removed: {error}"),
+            Hold::Failure(error) => format!("{object} cannot be removed: {}", with_remedy(error)),
+            Hold::Turn => format!("{object} goes afterwards"),
         };
         let lines: Vec<_> =
             self.holds.iter().filter(|(_, hold)| is_wanted(hold)).take(5).map(line).collect();
@@ -107,7 +114,7 @@ impl Delivery<'_> {
         if self.works.live_since().is_none() {
             return Ok(left.next());
         }
-        match left.describe(|_| true) {
+        match left.describe(|hold| !matches!(hold, Hold::Turn)) {
             None => drop(
                 self.works
                     .set_finalizer(work, WORK_FINALIZER, false)
@@ -166,22 +173,37 @@ impl Delivery<'_> {
         entries: Entries,
         trackers: &mut Trackers,
     ) -> Left {
-        let releases = stream::iter(entries).map(|(object, entry)| {
-            let orphan = work.is_some_and(|work| target::options(&work.spec, &object).orphan);
-            let mut tracker = trackers.remove(&object).unwrap_or_default();
-            async move {
-                let hold = self.release(id, owner, &entry, orphan, &mut tracker).await;
-                hold.unwrap_or_else(|error| Some(Hold::Failure(error)))
-                    .map(|hold| (entry, hold, tracker))
-            }
-        });
-        let held: Vec<_> = releases.buffered(WIDTH).collect().await;
+        let mut by_order = BTreeMap::<_, Vec<_>>::new();
+        for entry in entries.into_values() {
+            by_order
+                .entry(Kind::of_resource(&entry.group, &entry.resource).order)
+                .or_default()
+                .push(entry);
+        }
+        let mut held = Vec::new();
+        for entries in by_order.into_values().rev() {
+            let is_turn = held.is_empty();
+            let releases = stream::iter(entries).map(|entry| {
+                let object = entry.identifier();
+                let orphan = work.is_some_and(|work| target::options(&work.spec, &object).orphan);
+                let mut tracker = trackers.remove(&object).unwrap_or_default();
+                async move {
+                    let hold = match is_turn || orphan {
+                        true => self.release(id, owner, &entry, orphan, &mut tracker).await,
+                        false => Ok(Some(Hold::Turn)),
+                    };
+                    hold.unwrap_or_else(|error| Some(Hold::Failure(error)))
+                        .map(|hold| (entry, hold, tracker))
+                }
+            });
+            held.extend(releases.buffered(WIDTH).collect::<Vec<_>>().await.into_iter().flatten());
+        }
         let mut left = Left::default();
-        for (entry, hold, mut tracker) in held.into_iter().flatten() {
+        for (entry, hold, mut tracker) in held {
             let since = *tracker.waiting_since.get_or_insert_with(Instant::now);
             trackers.insert(entry.identifier(), tracker);
             // A watch tells us when finalizers have finished, unless the object lacks our label.
-            let longest = if matches!(hold, Hold::Finalizers(_)) {
+            let longest = if matches!(hold, Hold::Finalizers(_) | Hold::Turn) {
                 self.options.resync
             } else {
                 Duration::from_secs(10)
@@ -212,7 +234,8 @@ impl Delivery<'_> {
         let mut removal = match tracker.removal.take() {
             Some(removal) => removal,
             None => {
-                let Some((objects, live)) = self.find(entry).await? else { return Ok(None) };
+                let Some((objects, mut live)) = self.find(entry).await? else { return Ok(None) };
+                self.drop_stale_stamps(owner, entry, &mut live);
                 let claim = self.claim_on(id, entry, &live);
                 let patch = match (decide(&live, entry, owner, orphan), claim) {
                     (Release::Forget, _) => return Ok(None),
@@ -230,6 +253,18 @@ impl Delivery<'_> {
         let landed = removal.land().await;
         tracker.removal = landed.is_none().then_some(removal);
         Ok(landed.unwrap_or(Some(Hold::Moment)))
+    }
+
+    /// A stamp can outlive its work's claim, as when `kubectl rollout undo` brings old annotations back.
+    fn drop_stale_stamps(&self, owner: &Owner, entry: &AppliedResource, live: &mut Value) {
+        let lists_it = |(_, record): &(Key, Arc<AppliedManifestWork>)| {
+            record::entries(record).contains_key(&entry.identifier())
+        };
+        json::map_at(live, &["metadata", "annotations"]).retain(|key, _| {
+            !key.starts_with(STAMP_PREFIX)
+                || *key == owner.stamp_key
+                || self.records_by_stamp.of(key).iter().any(lists_it)
+        });
     }
 
     async fn find(

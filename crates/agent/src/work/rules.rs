@@ -6,8 +6,8 @@ use towline_api::{
     work::{ConditionRule, ConditionRuleType},
     work_status::{APPLIED, AVAILABLE, COMPLETE, DELETING, ResourceMeta},
 };
-use towline_control::json::items;
 use towline_expression::cel::{Evaluator, with_evaluator};
+use towline_kinds::workload::has_finished;
 
 use super::feedback;
 
@@ -84,7 +84,7 @@ fn condition(
     }
     let judged = match evaluator {
         Some(evaluator) => judge(rule, object, evaluator),
-        None => Ok((is_finished(object), String::new())),
+        None => Ok((has_finished(object), String::new())),
     };
     match judged {
         Err(error) => {
@@ -107,7 +107,7 @@ fn judge(
     evaluator: &mut Evaluator<'_>,
 ) -> Result<(bool, String), towline_expression::Error> {
     let holds = match rule.type_ {
-        ConditionRuleType::WellKnownConditions => is_finished(object),
+        ConditionRuleType::WellKnownConditions => has_finished(object),
         ConditionRuleType::Cel => rule
             .cel_expressions
             .iter()
@@ -118,15 +118,4 @@ fn judge(
     }
     evaluator.set("result", &holds.into());
     Ok((holds, evaluator.text(&rule.message_expression)?))
-}
-
-/// For a Job or a Pod, whether it succeeded or failed.
-fn is_finished(object: &Value) -> bool {
-    let status = &object["status"];
-    let has_ended =
-        |c: &Value| (c["type"] == "Complete" || c["type"] == "Failed") && c["status"] == "True";
-    match object["kind"] == "Pod" {
-        true => status["phase"] == "Succeeded" || status["phase"] == "Failed",
-        false => items(&status["conditions"]).iter().any(has_ended),
-    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+pub(super) use towline_api::work_status::IGNORED;
 use towline_api::{
     Condition, ConditionStatus, Conditions,
     work_status::{
@@ -10,6 +11,7 @@ use towline_api::{
         ResourceMeta,
     },
 };
+use towline_kinds::health::Health;
 
 use super::{feedback, rules};
 
@@ -18,10 +20,10 @@ pub(super) const FAILED: &str = "AppliedManifestFailed";
 pub(super) const CONTESTED: &str = "towline.dev/Contested";
 /// The object cannot be watched, so drift is found late.
 pub(super) const UNWATCHED: &str = "towline.dev/Unwatched";
-/// Part of the spec has no effect.
-pub(super) const IGNORED: &str = "towline.dev/Ignored";
 
 pub(super) const NO_EFFECT: &str = "NoEffect";
+/// Objects that one of those conditions names on the work. Each also has its own.
+const MAX_WARNINGS: usize = 12;
 
 /// What one pass learnt of one manifest.
 pub(super) struct Report {
@@ -30,6 +32,8 @@ pub(super) struct Report {
     pub(super) available: Condition,
     /// Nothing if the object could not be read. Earlier values and conditions then stay.
     pub(super) observed: Option<Observed>,
+    /// Nothing for an object that has no health to speak of, or that could not be read.
+    pub(super) health: Option<Health>,
     /// The conditions that the manifest's rules can give it.
     pub(super) rule_types: Vec<String>,
     pub(super) warnings: Vec<Condition>,
@@ -61,6 +65,16 @@ pub(super) fn available(exists: bool) -> Condition {
             Condition::new(AVAILABLE, false, "ResourceNotAvailable", "The object does not exist.")
         }
     }
+}
+
+/// Nothing is missing then, and a rollout must not wait for it.
+pub(super) fn finished_and_removed() -> Condition {
+    Condition::new(
+        AVAILABLE,
+        true,
+        "ResourceCompleted",
+        "The object has run to its end, and is removed.",
+    )
 }
 
 pub(super) fn unknown(reason: &str, message: &str) -> Condition {
@@ -114,7 +128,7 @@ pub(super) fn build(
     for type_ in [CONTESTED, UNWATCHED, IGNORED] {
         let concerned = having(&manifests, type_, ConditionStatus::True);
         let mut messages = if type_ == IGNORED { advice.to_vec() } else { Vec::new() };
-        messages.extend((!concerned.is_empty()).then(|| list(&concerned)));
+        messages.extend((!concerned.is_empty()).then(|| list_first(MAX_WARNINGS, &concerned)));
         let reason = concerned.first().map_or(NO_EFFECT, |(_, condition)| &condition.reason);
         current.extend(
             (!messages.is_empty())
@@ -155,6 +169,8 @@ fn manifest(
     let at_generation = |condition: &Condition| condition.clone().at_generation(generation);
     let mut current = vec![at_generation(&report.applied), report.available.clone()];
     current.extend(report.warnings.iter().map(at_generation));
+    current
+        .extend(report.health.as_ref().map(|health| health.condition().at_generation(generation)));
     // These two also show when they were last news.
     let values_changed =
         report.observed.as_ref().is_some_and(|seen| seen.values != status.status_feedback.values);
@@ -192,6 +208,10 @@ fn having<'a>(
 
 /// Names the first few objects, each with its own message.
 fn list(concerned: &[(&ResourceMeta, &Condition)]) -> String {
+    list_first(3, concerned)
+}
+
+fn list_first(most: usize, concerned: &[(&ResourceMeta, &Condition)]) -> String {
     let line = |(meta, condition): &(&ResourceMeta, &Condition)| {
         format!(
             "{} {}: {}",
@@ -202,10 +222,10 @@ fn list(concerned: &[(&ResourceMeta, &Condition)]) -> String {
     };
     let more = concerned
         .len()
-        .checked_sub(3)
+        .checked_sub(most)
         .filter(|more| *more > 0)
         .map(|more| format!("and {more} more"));
-    concerned.iter().take(3).map(line).chain(more).collect::<Vec<_>>().join("; ")
+    concerned.iter().take(most).map(line).chain(more).collect::<Vec<_>>().join("; ")
 }
 
 fn summarise_applied(manifests: &[ManifestStatus]) -> Condition {
@@ -297,6 +317,7 @@ mod tests {
             applied: applied(Ok(())),
             available: available(true),
             observed,
+            health: None,
             rule_types: vec![rule.into()],
             warnings: Vec::new(),
         }

@@ -9,38 +9,13 @@ use towline_api::{
     work_status::{AppliedResource, ResourceMeta},
 };
 use towline_control::{Key, json};
+use towline_kinds::Kind;
 
 use super::kinds::Kinds;
 
-/// Kinds in the order that they are applied. All others come last.
-const RANKS: [&[&str]; 7] = [
-    &["Namespace", "CustomResourceDefinition", "PriorityClass", "StorageClass", "PersistentVolume"],
-    &["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"],
-    &["ServiceAccount", "NetworkPolicy", "ResourceQuota", "LimitRange", "PodDisruptionBudget"],
-    &["Secret", "ConfigMap", "PersistentVolumeClaim"],
-    &["Service"],
-    &[
-        "Pod",
-        "Deployment",
-        "DaemonSet",
-        "StatefulSet",
-        "ReplicaSet",
-        "ReplicationController",
-        "Job",
-        "CronJob",
-        "HorizontalPodAutoscaler",
-    ],
-    &[
-        "APIService",
-        "MutatingWebhookConfiguration",
-        "ValidatingWebhookConfiguration",
-        "ValidatingAdmissionPolicy",
-        "ValidatingAdmissionPolicyBinding",
-    ],
-];
-
 pub(super) struct Target<'a> {
     pub(super) meta: ResourceMeta,
+    pub(super) kind: &'static Kind,
     pub(super) manifest: Value,
     /// Why the manifest names no object that this cluster could hold.
     pub(super) problem: Option<Problem>,
@@ -104,7 +79,13 @@ impl<'a> Target<'a> {
                     .then(|| Problem::Invalid(format!("a {} needs metadata.namespace", meta.kind)))
             }
         };
-        Self { options: options(spec, &identifier(&meta)), meta, manifest, problem }
+        Self {
+            options: options(spec, &identifier(&meta)),
+            kind: Kind::of(&manifest),
+            meta,
+            manifest,
+            problem,
+        }
     }
 
     pub(super) fn id(&self) -> ResourceIdentifier {
@@ -122,10 +103,6 @@ impl<'a> Target<'a> {
 
     pub(super) fn is_read_only(&self) -> bool {
         self.options.strategy.type_ == UpdateStrategyType::ReadOnly
-    }
-
-    pub(super) fn rank(&self) -> usize {
-        RANKS.iter().position(|kinds| kinds.contains(&&*self.meta.kind)).unwrap_or(RANKS.len())
     }
 
     /// Whether this is a CRD that defines the kind of `other`.

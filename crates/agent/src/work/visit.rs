@@ -13,11 +13,14 @@ use towline_api::{
 use towline_connect::RequestError;
 use towline_control::{Next, json};
 use towline_expression::Budget;
+use towline_kinds::workload;
 
 use super::{
     Delivery, WorkId,
+    completion::Run,
+    converge::with_remedy,
     desired::{Desired, Owner},
-    feedback, fields,
+    feedback,
     live::{Seen, Source, Watch},
     record::{Entries, Notes},
     rules,
@@ -28,6 +31,24 @@ use super::{
 
 /// A wait this short is not worth a status of its own.
 const NOT_YET_NEWS: Duration = Duration::from_secs(3);
+
+const METADATA_FIELDS: [&str; 15] = [
+    "annotations",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "name",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
 
 /// What the visits of one pass share.
 pub(super) struct Pass<'a> {
@@ -143,48 +164,75 @@ impl<'a> Visit<'a> {
                 status::unknown("FetchingResourceFailed", "The executor's rights are not enough.");
             return self.again_in(self.pass.delivery.options.resync);
         }
-        let (target, is_complete) = (self.target, self.is_complete());
+        let target = self.target;
+        let run = self.recorded_run();
         let watch =
             self.pass.delivery.watches.get(&Source::of(&target.entry(""), target.is_read_only()).0);
-        let mut live = match self.look(&watch, is_complete).await {
+        let mut live = match self.look(&watch, run.is_some()).await {
             Ok(live) => live,
-            Err(error) => return self.note_unreadable(&error),
+            Err(error) => return self.note_unreadable("the object", &error),
         };
+        let mut desired = match Desired::new(target, self.pass.owner, &self.pass.budget) {
+            Ok(desired) => Some(desired),
+            Err(_) if target.is_read_only() => None,
+            Err(invalid) => {
+                self.report.applied = status::applied(Err((invalid.reason, invalid.message)));
+                None
+            }
+        };
+        if let Some(desired) = desired.as_ref().filter(|_| live.is_none())
+            && self.report_departed(run.clone(), desired, &watch).await
+        {
+            return;
+        }
         let mut has_this_manifest = target.is_read_only();
-        if !target.is_read_only() {
-            match Desired::new(target, self.pass.owner, &self.pass.budget) {
-                Ok(desired) => {
-                    has_this_manifest =
-                        live.as_ref().is_some_and(|live| desired.is_applied_to(live));
-                    let desired = Desired { is_frozen: is_complete, ..desired };
-                    self.converge(&desired, watch, &mut live).await;
-                    // Its status is not ours to report either.
-                    live.take_if(|live| desired.must_leave(live));
-                    let stored = live
-                        .as_ref()
-                        .filter(|live| desired.is_reworded_as(live, self.baseline.as_deref()));
-                    if let Some(field) =
-                        stored.and_then(|live| fields::dropped(live, &desired.body))
-                    {
-                        self.ignore(format!("the server did not keep {field}; is it misspelt?"));
-                    }
-                }
-                Err(invalid) => {
-                    self.report.applied = status::applied(Err((invalid.reason, invalid.message)))
-                }
+        if let Some(desired) = desired.as_mut().filter(|_| !target.is_read_only()) {
+            if let Err(error) = self.prepare(desired, &watch, live.as_ref(), run.as_ref()).await {
+                return self.note_unreadable("its schema", &error);
+            }
+            has_this_manifest = live.as_ref().is_some_and(|live| desired.is_applied_to(live));
+            self.converge(desired, watch, &mut live).await;
+            // Its status is not ours to report either.
+            live.take_if(|live| desired.must_leave(live));
+            let lost =
+                live.iter().flat_map(|live| desired.lost_fields(live, self.baseline.as_deref()));
+            for sentence in lost.chain(unknown_metadata(&target.manifest)).collect::<Vec<_>>() {
+                self.ignore(sentence);
             }
         }
         self.report.available = status::available(live.is_some());
         match live {
             Some(object) => {
-                self.observe(object).await;
-                self.note_completion(has_this_manifest);
+                let awaits_status = desired.is_some_and(|desired| desired.schema.awaits_status);
+                let object = self.observe(object, awaits_status).await;
+                self.note_run(run, &object, has_this_manifest);
             }
             None => {
                 self.entry.take_if(|_| target.is_read_only());
-                self.keep_completion();
+                self.tracker.pods = None;
             }
         }
+    }
+
+    /// Adds what the cluster and the record know.
+    async fn prepare(
+        &self,
+        desired: &mut Desired,
+        watch: &Watch,
+        live: Option<&Value>,
+        run: Option<&Run>,
+    ) -> Result<(), RequestError> {
+        desired.schema = watch.schema.get(&self.target.meta).await?;
+        let Some(live) = live else { return Ok(()) };
+        if desired.may_rescale(live) {
+            desired.scaling = self.pass.delivery.autoscalers.of(&self.target.meta).await;
+        }
+        let has_finished = desired.kind.runs_once
+            && desired.is_applied_to(live)
+            && workload::has_finished(&desired.typed(live.clone()));
+        desired.is_result_recorded = run.is_some_and(Run::has_ended);
+        desired.is_frozen = desired.is_result_recorded || has_finished;
+        Ok(())
     }
 
     async fn permit(&mut self) -> Result<(), String> {
@@ -204,13 +252,13 @@ impl<'a> Visit<'a> {
     async fn look(
         &mut self,
         watch: &Arc<Watch>,
-        is_complete: bool,
+        has_run: bool,
     ) -> Result<Option<Value>, RequestError> {
         let was_there = self.earlier().is_some_and(|status| status.conditions.is_true(AVAILABLE));
         match watch.look(&self.target.key()).await {
             Seen::Present(object) => return Ok(Some(object)),
-            // No write will show whether a finished object merely lacks our label.
-            Seen::Absent if is_complete && was_there => {}
+            // No write will show whether an object that is not made again merely lacks our label.
+            Seen::Absent if has_run && was_there => {}
             Seen::Absent => return Ok(None),
             Seen::Unwatched(cause) => {
                 let (resync, kind) =
@@ -233,9 +281,9 @@ impl<'a> Visit<'a> {
         watch.objects().get(&self.target.key()).await
     }
 
-    fn note_unreadable(&mut self, error: &RequestError) {
+    fn note_unreadable(&mut self, what: &str, error: &RequestError) {
         self.recheck_kind_after(error);
-        self.fail(format!("cannot read the object: {error}"));
+        self.fail(format!("cannot read {what}: {}", with_remedy(error)));
         self.report.available = status::unknown("FetchingResourceFailed", &error.to_string());
         self.again_in(Duration::from_secs(if error.code() == Some(403) { 60 } else { 2 }));
     }
@@ -246,7 +294,8 @@ impl<'a> Visit<'a> {
         }
     }
 
-    async fn observe(&mut self, mut object: Value) {
+    /// Reports on the object, and returns it with its `apiVersion` and `kind`.
+    pub(super) async fn observe(&mut self, mut object: Value, awaits_status: bool) -> Value {
         let Target { meta, options, manifest, .. } = self.target;
         self.entry = Some(self.target.entry(json::metadata(&object, "uid")));
         // An answer to a write then reads the same as what the watch holds.
@@ -266,7 +315,20 @@ impl<'a> Visit<'a> {
         };
         self.tracker.verdicts = (!from_rules.is_empty()).then(|| (inputs, from_rules.clone()));
         self.report.observed = Some(Observed { values, synced, from_rules });
+        self.report.health = self.judge(&object, awaits_status).await;
+        object
     }
+}
+
+/// The agent sends only some of a manifest's metadata, so the server never sees a typo there.
+fn unknown_metadata(manifest: &Value) -> Option<String> {
+    let fields = manifest["metadata"].as_object()?.keys();
+    let unknown: Vec<_> = fields
+        .filter(|field| !METADATA_FIELDS.contains(&field.as_str()))
+        .map(|field| format!(".metadata.{field}"))
+        .collect();
+    (!unknown.is_empty())
+        .then(|| format!("Kubernetes has no field {}; is it misspelt?", unknown.join(", ")))
 }
 
 /// What holds until the visit learns otherwise.
@@ -292,6 +354,7 @@ fn first_report(target: &Target<'_>) -> Report {
             "The manifest names no object that can be looked up.",
         ),
         observed: None,
+        health: None,
         rule_types: usable.iter().map(|rule| rule.condition.clone()).collect(),
         warnings: ignored.into_iter().chain(guarded).collect(),
     }

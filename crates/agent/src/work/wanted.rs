@@ -19,6 +19,7 @@ use super::{Delivery, WorkId, desired::Owner, record, target};
 /// An object's name, kind and namespace, and the name of a work that lists it.
 type Listing = (String, String, String, String);
 
+#[derive(Clone)]
 pub(super) struct Wanted(Arc<Mutex<BTreeSet<Listing>>>);
 
 impl Wanted {
@@ -37,7 +38,7 @@ impl Wanted {
         Self(index)
     }
 
-    fn works_listing(&self, kind: &str, object: &Key) -> Vec<String> {
+    pub(super) fn works_listing(&self, kind: &str, object: &Key) -> Vec<String> {
         let first = (object.name.clone(), kind.to_owned(), String::new(), String::new());
         let index = lock(&self.0);
         (index.range(first..).take_while(|listing| listing.0 == object.name && listing.1 == kind))
@@ -81,8 +82,7 @@ impl Delivery<'_> {
             if !work.conditions().get(APPLIED).is_some_and(is_final) {
                 return Claim::Pending;
             }
-            let record =
-                self.records.get(&record::key(&WorkId { hub_hash: self.hub_hash.clone(), name }));
+            let record = self.record_of(&WorkId { hub_hash: self.hub_hash.clone(), name });
             if let Some(record) =
                 record.filter(|record| record::entries(record).contains_key(&object))
             {

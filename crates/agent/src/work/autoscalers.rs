@@ -1,0 +1,80 @@
+//! Which workloads have a HorizontalPodAutoscaler. The watch begins when a workload's replicas first
+//! differ from its manifest's.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::Client;
+use serde_json::Value;
+use tokio::time::timeout;
+use towline_api::work_status::ResourceMeta;
+use towline_control::{Cache, Indexed, Key, Objects, Scope, json};
+
+const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Is given the kind and the place of a workload whose autoscaler has come or gone.
+type Listener = Arc<dyn Fn(&str, &Key) + Send + Sync>;
+
+pub(super) struct Autoscalers {
+    client: Client,
+    on_change: Listener,
+    by_target: OnceLock<Indexed<Key, Autoscaler>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Scaling {
+    /// Any other autoscaler is switched off while its workload has no replicas.
+    pub(super) goes_to_zero: bool,
+}
+
+#[derive(PartialEq)]
+struct Autoscaler {
+    kind: String,
+    target: Key,
+    scaling: Scaling,
+}
+
+impl Autoscaler {
+    fn read(object: Value) -> Option<Self> {
+        let target = &object["spec"]["scaleTargetRef"];
+        // KEDA makes autoscalers, and takes the step to and from zero itself.
+        let has_owner = json::items(&object["metadata"]["ownerReferences"])
+            .iter()
+            .any(|owner| owner["controller"] == true);
+        Some(Self {
+            kind: target["kind"].as_str()?.to_owned(),
+            target: Key::new(json::metadata(&object, "namespace"), target["name"].as_str()?),
+            scaling: Scaling { goes_to_zero: has_owner || object["spec"]["minReplicas"] == 0 },
+        })
+    }
+}
+
+impl Autoscalers {
+    pub(super) fn new(
+        client: &Client,
+        on_change: impl Fn(&str, &Key) + Send + Sync + 'static,
+    ) -> Self {
+        Self { client: client.clone(), on_change: Arc::new(on_change), by_target: OnceLock::new() }
+    }
+
+    pub(super) async fn of(&self, workload: &ResourceMeta) -> Option<Scaling> {
+        let all = self.by_target.get_or_init(|| {
+            let objects = Objects::of::<HorizontalPodAutoscaler>(&self.client);
+            let all = Indexed::new(
+                Cache::start(objects, Scope::default(), Autoscaler::read),
+                |_, one| one.target.clone(),
+            );
+            let listener = self.on_change.clone();
+            all.cache.on_change(move |_, old, new| {
+                old.into_iter().chain(new).for_each(|one| listener(&one.kind, &one.target))
+            });
+            all
+        });
+        timeout(FIRST_LIST_PATIENCE, all.cache.is_current()).await.ok()?;
+        let namesakes = all.of(&Key::new(&workload.namespace, &workload.name));
+        namesakes.iter().find(|(_, one)| one.kind == workload.kind).map(|(_, one)| one.scaling)
+    }
+}

@@ -1,0 +1,79 @@
+//! Fields that may rule out the manifest's, as `maxUnavailable` does `minAvailable`. No schema says
+//! which fields exclude each other, so these are only suspects, for the server to judge.
+
+use serde_json::Value;
+
+use super::compare::by_key;
+use crate::work::schema::Node;
+
+/// JSON Pointers into `merged`, in its order, to the fields and items that the manifest doesn't set
+/// and that stand beside or above something that it changes.
+pub(in crate::work) fn foreign_neighbours(
+    root: &Node,
+    live: &Value,
+    merged: &Value,
+    wanted: &Value,
+) -> Vec<String> {
+    let mut found = Vec::new();
+    search(root, live, merged, wanted, "", &mut found);
+    let is_contents = |pointer: &String| {
+        !["apiVersion", "kind", "metadata", "status"]
+            .contains(&pointer.split('/').nth(1).unwrap_or_default())
+    };
+    found.retain(is_contents);
+    found
+}
+
+fn search(
+    node: &Node,
+    live: &Value,
+    merged: &Value,
+    wanted: &Value,
+    pointer: &str,
+    found: &mut Vec<String>,
+) {
+    match (merged, wanted, live) {
+        _ if merged == live => {}
+        (Value::Object(fields), ..) if node.is_granular() => {
+            for (name, field) in fields {
+                let pointer = format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1"));
+                match &wanted[name] {
+                    Value::Null => found.push(pointer),
+                    ours => search(node.field(name), &live[name], field, ours, &pointer, found),
+                }
+            }
+        }
+        (Value::Array(list), Value::Array(wanted), Value::Array(live)) => {
+            let ours = by_key(node, wanted);
+            let theirs = by_key(node, live);
+            for (index, item) in list.iter().enumerate() {
+                let Some(key) = node.key_of(item) else { return };
+                let pointer = format!("{pointer}/{index}");
+                match (ours.get(&key), theirs.get(&key)) {
+                    (None, _) => found.push(pointer),
+                    (Some((_, ours)), Some((_, theirs))) => {
+                        search(node.item(), theirs, item, ours, &pointer, found)
+                    }
+                    (Some(_), None) => {}
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// `pointers` are in the object's order.
+pub(in crate::work) fn without(object: &Value, pointers: &[&String]) -> Value {
+    let mut rest = object.clone();
+    // From the back, so that removing an item moves none that is still to come.
+    for (parent, last) in pointers.iter().rev().filter_map(|pointer| pointer.rsplit_once('/')) {
+        match (rest.pointer_mut(parent), last.parse::<usize>()) {
+            (Some(Value::Object(fields)), _) => {
+                _ = fields.remove(&last.replace("~1", "/").replace("~0", "~"))
+            }
+            (Some(Value::Array(list)), Ok(index)) if index < list.len() => _ = list.remove(index),
+            _ => {}
+        }
+    }
+    rest
+}
