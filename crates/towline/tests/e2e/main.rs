@@ -6,6 +6,7 @@
 mod addons;
 mod admission;
 mod agent_rights;
+mod applications;
 mod cel;
 mod chaos;
 mod cli;

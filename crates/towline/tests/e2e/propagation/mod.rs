@@ -9,6 +9,7 @@ mod moves;
 mod overrides;
 mod selectors;
 mod statuses;
+mod templates;
 
 use std::sync::LazyLock;
 
