@@ -32,24 +32,6 @@ use super::{
 /// A wait this short is not worth a status of its own.
 const NOT_YET_NEWS: Duration = Duration::from_secs(3);
 
-const METADATA_FIELDS: [&str; 15] = [
-    "annotations",
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "finalizers",
-    "generateName",
-    "generation",
-    "labels",
-    "managedFields",
-    "name",
-    "namespace",
-    "ownerReferences",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
-
 /// What the visits of one pass share.
 pub(super) struct Pass<'a> {
     pub(super) delivery: &'a Delivery<'a>,
@@ -196,7 +178,7 @@ impl<'a> Visit<'a> {
             live.take_if(|live| desired.must_leave(live));
             let lost =
                 live.iter().flat_map(|live| desired.lost_fields(live, self.baseline.as_deref()));
-            for sentence in lost.chain(unknown_metadata(&target.manifest)).collect::<Vec<_>>() {
+            for sentence in lost.collect::<Vec<_>>() {
                 self.ignore(sentence);
             }
         }
@@ -318,17 +300,6 @@ impl<'a> Visit<'a> {
         self.report.health = self.judge(&object, awaits_status).await;
         object
     }
-}
-
-/// The agent sends only some of a manifest's metadata, so the server never sees a typo there.
-fn unknown_metadata(manifest: &Value) -> Option<String> {
-    let fields = manifest["metadata"].as_object()?.keys();
-    let unknown: Vec<_> = fields
-        .filter(|field| !METADATA_FIELDS.contains(&field.as_str()))
-        .map(|field| format!(".metadata.{field}"))
-        .collect();
-    (!unknown.is_empty())
-        .then(|| format!("Kubernetes has no field {}; is it misspelt?", unknown.join(", ")))
 }
 
 /// What holds until the visit learns otherwise.

@@ -87,6 +87,13 @@ pub(crate) fn object_health(work: &Value, manifest: &Value) -> Option<Health> {
         return Some(Health::from_condition(word, verdict["message"].as_str().unwrap_or_default()));
     }
     json::label(work, PROPAGATED_WORK_LABEL)?;
+    // OCM's agent reports that a version is applied before it reads the object again.
+    let is_stated = json::items(&work["status"]["conditions"])
+        .iter()
+        .any(|condition| condition["type"] == AVAILABLE);
+    if is_stated && current(work, &work["status"], AVAILABLE).is_null() {
+        return Some(Health::new(State::Unknown, "The agent has not reported on this version."));
+    }
     let exists = current(work, manifest, AVAILABLE)["status"] == "True";
     let copy = &work["spec"]["workload"]["manifests"][0];
     exists.then(|| status::health(copy, &feedback::answers(manifest).into()))?

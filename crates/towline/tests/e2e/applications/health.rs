@@ -105,7 +105,6 @@ async fn every_misspelt_field_is_named_wherever_the_rollout_is_shown() {
     let cluster = Cluster::joined("misspelt", &[]).await;
     let team = placed(&cluster).await;
     let mut manifest = deployment("misspelt/typo", "app:1");
-    manifest["metadata"]["lables"] = json!({"a": "b"});
     manifest["spec"]["replcas"] = 0.into();
     manifest["spec"]["template"]["spec"]["containers"][0]["resouces"] =
         json!({"limits": {"memory": "1Gi"}});
