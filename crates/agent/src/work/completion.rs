@@ -16,7 +16,7 @@ use towline_kinds::{
 
 use super::{
     WorkId,
-    desired::Desired,
+    desired::{Desired, Strategy},
     feedback,
     live::Watch,
     record::Notes,
@@ -132,8 +132,11 @@ impl Visit<'_> {
             return false;
         }
         let mut run = recorded;
-        if let Some(last) =
-            watch.last_seen(&self.target.key()).filter(|last| desired.is_applied_to(last))
+        // The stamp of an object that is only created says nothing of its manifest.
+        let can_tell = run.is_some() || !matches!(desired.strategy, Strategy::CreateOnly);
+        if let Some(last) = watch
+            .last_seen(&self.target.key())
+            .filter(|last| can_tell && desired.is_applied_to(last))
         {
             let seen = self.observe(last, false).await;
             if !run.as_ref().is_some_and(Run::has_ended) {

@@ -288,7 +288,7 @@ impl<'a> Visit<'a> {
         let raw_json = self.pass.delivery.options.raw_feedback;
         let (values, synced) =
             feedback::read(options.feedback, meta, &object, raw_json, &self.pass.budget);
-        // Kept, since CEL is costly and walks a map in another order each time.
+        // Kept, since CEL is costly.
         let inputs =
             (Revision::of(self.pass.work), json::metadata(&object, "resourceVersion").to_owned());
         let from_rules = match self.tracker.verdicts.take().filter(|(known, _)| *known == inputs) {

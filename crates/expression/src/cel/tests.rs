@@ -30,6 +30,7 @@ fn the_language_and_its_libraries_work() {
         "sets.contains([1, 2], [1]) && lists.range(3).size() == 3 && 'abc'.contains('b')",
         "object.?missing.deeper.orValue(7) == 7 && object.?spec.replicas.value() == 3",
         "object.missing == 1 || true",
+        "[1, 2].contains(2) && object.spec.contains('replicas') && max(1, 2) == 2 && min([3, 4]) == 3",
     ] {
         assert_eq!(boolean(expression), Ok(true), "{expression}");
     }
@@ -193,7 +194,7 @@ fn what_is_unsupported_or_malformed_is_refused_by_name_even_where_it_is_not_reac
         ("authorizer.path('/').check('get').allowed()", "undeclared reference to allowed()"),
         ("oldObject", "undeclared reference to oldObject"),
         ("'{}'.parseJSON()", "undeclared reference to parseJSON()"),
-        ("max(1, 2)", "undeclared reference to max()"),
+        ("sum(1, 2)", "sum()"),
         ("'a'.matches('(?x)a')", "invalid argument of matches()"),
         ("duration('1d')", "invalid argument of duration()"),
         ("has(object)", "has() takes one field"),

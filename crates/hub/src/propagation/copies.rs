@@ -131,8 +131,11 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
         draft.conflict_resolution(),
         spec.preserve_resources_on_deletion
     ]));
-    // A template with none keeps the digest that its works already bear.
-    shared.extend(scene.defaulted());
+    // The copy of a claim or a Job can hardly be changed, so this alone is no reason to write it again.
+    let kind = Kind::of(scene.template);
+    if !kind.holds_data && !kind.runs_once {
+        shared.extend(scene.defaulted());
+    }
     let copy = |(cluster, wish): (&String, Wish)| {
         let (member, work) =
             (find(scene.members, cluster), scene.works.get(cluster).map(|work| &**work));

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_api::{
-    binding::ResourceBinding,
+    binding::{RETAIN_REPLICAS_LABEL, ResourceBinding},
     overrides::OverridePolicy,
     propagation::{Activation, PropagationPolicy},
 };
@@ -139,8 +139,12 @@ impl<'a> Scene<'a> {
     /// JSON Pointers to what the hub's API server has defaulted or allocated in the template.
     pub(super) fn defaulted(&self) -> Vec<String> {
         let metadata = &self.template["metadata"];
-        serde_json::from_value(metadata[DEFAULTED].clone())
-            .unwrap_or_else(|_| defaults::find(self.template, &metadata["managedFields"]))
+        let mut pointers: Vec<String> = serde_json::from_value(metadata[DEFAULTED].clone())
+            .unwrap_or_else(|_| defaults::find(self.template, &metadata["managedFields"]));
+        // An agent of release 0.1.0 retains only replicas that the copy has.
+        let retains_replicas = json::label(self.template, RETAIN_REPLICAS_LABEL) == Some("true");
+        pointers.retain(|pointer| !retains_replicas || pointer != "/spec/replicas");
+        pointers
     }
 
     pub(super) fn uid(&self) -> &'a str {

@@ -82,13 +82,21 @@ impl Problem {
         if status["phase"] == "Succeeded" || is_true(pod, "Ready") {
             return None;
         }
-        let name = text(&pod["metadata"]["name"]);
+        // Other pods' names are random, and would keep one cause on many clusters from being shown as one.
+        let is_named = items(&pod["metadata"]["ownerReferences"])
+            .iter()
+            .all(|owner| owner["kind"] == "StatefulSet");
+        let title = if is_named {
+            format!("Pod {}", text(&pod["metadata"]["name"]))
+        } else {
+            "Its pod".to_owned()
+        };
         let containers = items(&status["initContainerStatuses"])
             .iter()
             .chain(items(&status["containerStatuses"]));
         let of_container = |container: &Value| {
             let Self { text: what, is_lasting } = Self::of_container(container)?;
-            let text = format!("Pod {name}, container {}: {what}", text(&container["name"]));
+            let text = format!("{title}, container {}: {what}", text(&container["name"]));
             Some(Self { text, is_lasting })
         };
         let scheduled = condition(pod, "PodScheduled");
@@ -98,7 +106,7 @@ impl Problem {
                 false if scheduled["status"] == "False" => words(scheduled, "It has no node."),
                 false => return None,
             };
-            Some(Self { text: format!("Pod {name}: {what}"), is_lasting: false })
+            Some(Self { text: format!("{title}: {what}"), is_lasting: false })
         };
         containers
             .filter_map(of_container)

@@ -20,7 +20,11 @@ const VERDICTS: [(&str, &str, &str); 21] = [
         "CreateContainerConfigError: secret \"absent\" not found",
     ),
     ("Deployment, missing account", "Failed", "serviceaccount \"absent\" not found"),
-    ("Deployment, past its deadline", "Failed", "has timed out progressing. Pod big-"),
+    (
+        "Deployment, past its deadline",
+        "Failed",
+        "has timed out progressing. Its pod: Unschedulable",
+    ),
     ("Deployment, paused before an update", "Healthy", "paused"),
     ("Deployment, ready", "Healthy", "available"),
     ("Deployment, unschedulable", "Progressing", "Unschedulable: 0/1 nodes are available"),

@@ -12,8 +12,8 @@ use crate::cel::{
 };
 
 pub(super) static LIBRARY: Library = Library {
-    functions: "lists.range sets.contains sets.equivalent sets.intersects",
-    methods: "distinct flatten indexOf isSorted lastIndexOf max min reverse slice sort sum",
+    functions: "lists.range max min sets.contains sets.equivalent sets.intersects",
+    methods: "contains distinct flatten indexOf isSorted lastIndexOf max min reverse slice sort sum",
     call,
 };
 
@@ -28,6 +28,11 @@ fn call(name: &str, operands: &[Value], context: &Context) -> Outcome {
             meter.charge((*count).try_into().unwrap_or(0))?;
             return Ok((0..*count).map(Int).collect());
         }
+        // Kubernetes lacks these forms, and expressions that were written for release 0.1.0 may use them.
+        ("contains", [List(list), wanted]) => return Ok(contains(list, wanted).into()),
+        ("contains", [Value::Map(map), key]) => return Ok(map.get(key).is_some().into()),
+        ("min", [_, _, ..]) => return extreme(operands, Ordering::Less),
+        ("max", [_, _, ..]) => return extreme(operands, Ordering::Greater),
         (_, [List(list), arguments @ ..]) => (&list[..], arguments),
         _ => return Err(Fault::WrongTypes),
     };

@@ -51,7 +51,7 @@ async fn a_pods_reason_stops_a_rollout_and_every_view_gives_it() {
         })
         .await;
     for view in views(&team, &cluster).await {
-        assert_says(&view, "Deployment unpullable/web: Pod web-");
+        assert_says(&view, "Deployment unpullable/web: Its pod, container main");
         assert_says(view, "ImagePullBackOff");
     }
     release("web:2").await;

@@ -1,6 +1,6 @@
 //! What of a template reaches the clusters, and what their statuses say of it on the hub.
 
-use towline_sandbox::Assets;
+use towline_sandbox::{Assets, Role, simulate_pods};
 
 use super::*;
 
@@ -93,6 +93,27 @@ async fn a_job_that_is_made_again_has_none_of_the_old_ones_status() {
         team.api.until_condition(JOB, path, "Complete", "True").await;
         team.api.delete(JOB, path).await;
     }
+}
+
+#[tokio::test]
+async fn a_job_completes_on_a_hub_that_checks_its_status_as_kubernetes_1_30_does() {
+    let flags = [
+        "--emulated-version=1.31",
+        "--feature-gates=JobManagedBy=false,JobPodReplacementPolicy=false",
+    ];
+    let hub = Hub::on(Plane::with_flags("old-hub", Role::Hub, YEAR, &flags).await).await;
+    hub.run_controller(&[]);
+    hub.until_logged("the hub is running").await;
+    let mut cluster = Cluster::on(&hub, member(), "of-old-hub").await;
+    cluster.join(&[]).await;
+    let _pods = simulate_pods(&cluster.local.0, Some("old-jobs"));
+    let team = Team::new(&hub, "old-jobs").await;
+    team.apply(POLICY, "p", sending(&[JOB], &["of-old-hub"], json!({}))).await;
+    let pod =
+        json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "task:1"}]});
+    team.apply(JOB, "task", json!({"template": {"spec": pod}})).await;
+    team.api.until_condition(JOB, "old-jobs/task", "Complete", "True").await;
+    assert_eq!(items(&team.api.get(JOB, "old-jobs/task").await["status"]["conditions"]).len(), 1);
 }
 
 #[tokio::test]

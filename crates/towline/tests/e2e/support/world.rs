@@ -83,6 +83,16 @@ impl Deref for Plane {
 
 impl Plane {
     pub(crate) async fn start(name: &str, role: Role, certificate_lifetime: &str) -> Self {
+        Self::with_flags(name, role, certificate_lifetime, &[]).await
+    }
+
+    /// `flags` are for the API server.
+    pub(crate) async fn with_flags(
+        name: &str,
+        role: Role,
+        certificate_lifetime: &str,
+        flags: &[&str],
+    ) -> Self {
         let (folder, assets, port) = (scratch(name), &world().assets, || free_port(None).unwrap());
         let etcd = Etcd::prepare(&folder.join("etcd"), port(), port()).unwrap();
         let plane = ControlPlane::prepare(&folder, name, role, port()).unwrap();
@@ -94,6 +104,7 @@ impl Plane {
             plane
                 .block_pod_network(plane.api_server(assets, &etcd, &folder))
                 .unwrap()
+                .args(flags)
                 .flag("audit-policy-file", write(folder.join("audit.json"), policy.to_string()))
                 .flag("audit-log-path", folder.join("audit.log")),
             plane
@@ -185,7 +196,10 @@ pub(crate) struct Hub {
 impl Hub {
     /// With no controller yet.
     pub(crate) async fn bare(name: &str, certificate_lifetime: &str) -> Self {
-        let plane = Plane::start(name, Role::Hub, certificate_lifetime).await;
+        Self::on(Plane::start(name, Role::Hub, certificate_lifetime).await).await
+    }
+
+    pub(crate) async fn on(plane: Plane) -> Self {
         let [token, trusted_token] = [(); 2].map(|()| BootstrapToken::generate().unwrap());
         for token in [&token, &trusted_token] {
             token.install(&plane.api().0).await.unwrap();
