@@ -22,9 +22,8 @@ impl Desired {
     pub(super) fn contents_for(&self, live: &Value, before: &Value) -> Value {
         let mut body = self.body.clone();
         // A Job that has its own TTL already is left so, since a change would look like a repair.
-        if !self.is_result_recorded
-            && !(self.is_applied_to(live) && live.pointer(TTL) == body.pointer(TTL))
-        {
+        let has_own_ttl = self.is_applied_to(live) && live.pointer(TTL) == body.pointer(TTL);
+        if !self.is_result_recorded && !has_own_ttl {
             self.hold_ttl(&mut body);
         }
         merge::keep_filled_in(self.kind, &self.schema.root, live, &mut body, before);

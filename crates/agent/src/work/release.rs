@@ -16,7 +16,7 @@ use towline_api::{
 };
 use towline_connect::RequestError;
 use towline_control::{Failure, Key, Next, Objects, Step, json};
-use towline_kinds::Kind;
+use towline_kinds::{Kind, Order};
 
 use super::{
     Delivery, Trackers, WorkId,
@@ -180,9 +180,9 @@ impl Delivery<'_> {
                 .or_default()
                 .push(entry);
         }
-        let mut held = Vec::new();
-        for entries in by_order.into_values().rev() {
-            let is_turn = held.is_empty();
+        let mut held = Vec::<(AppliedResource, Hold, Tracker)>::new();
+        for (order, entries) in by_order.into_iter().rev() {
+            let is_turn = !held.iter().any(|(entry, hold, _)| holds_up(entry, hold, order));
             let releases = stream::iter(entries).map(|entry| {
                 let object = entry.identifier();
                 let orphan = work.is_some_and(|work| target::options(&work.spec, &object).orphan);
@@ -287,6 +287,18 @@ impl Delivery<'_> {
             found => found,
         }
     }
+}
+
+/// Whether an object that has yet to go keeps those of an earlier `order` from going. With the
+/// workloads gone, no finalizer needs any of them. The agent still needs its roles to see the end.
+fn holds_up(entry: &AppliedResource, hold: &Hold, order: Order) -> bool {
+    let are_workloads_gone =
+        Kind::of_resource(&entry.group, &entry.resource).order < Order::Workloads;
+    let gives_rights = matches!(
+        order,
+        Order::ClusterRoles | Order::ClusterRoleBindings | Order::Roles | Order::RoleBindings
+    );
+    gives_rights || !(are_workloads_gone && matches!(hold, Hold::Finalizers(_)))
 }
 
 /// Sends the patch, or with none, deletes the object.

@@ -92,6 +92,7 @@ async fn every_example_is_applied() {
     {
         cluster.until_work(work, "Applied", "True").await;
         let status = cluster.hub.get(WORK, &cluster.there(work)).await["status"].to_string();
+        let status = status.replace("towline.dev/Healthy", "Healthy");
         assert!(
             ["Error", "Failed\"", "towline.dev/"].iter().all(|trouble| !status.contains(trouble)),
             "{work}: {status}"

@@ -102,9 +102,9 @@ async fn a_custom_resource_is_judged_by_its_phase() {
 
 #[tokio::test]
 async fn every_misspelt_field_is_named_wherever_the_rollout_is_shown() {
-    let cluster = Cluster::joined("misspelt", &[]).await;
+    let cluster = Cluster::joined("mistyping", &[]).await;
     let team = placed(&cluster).await;
-    let mut manifest = deployment("misspelt/typo", "app:1");
+    let mut manifest = deployment("mistyping/typo", "app:1");
     manifest["spec"]["replcas"] = 0.into();
     manifest["spec"]["template"]["spec"]["containers"][0]["resouces"] =
         json!({"limits": {"memory": "1Gi"}});
