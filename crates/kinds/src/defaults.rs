@@ -10,14 +10,14 @@ use crate::{
 };
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const NODE_PORTS: &str = "/spec/ports/*/nodePort";
 const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
 
 /// JSON Pointers to them. There are none for a template without `managedFields`, and none inside a
 /// pod template: its defaults are the same everywhere, and a change of it would restart pods.
 pub fn find(template: &Value, managed_fields: &Value) -> Vec<String> {
     let entries = items(managed_fields).iter().filter(|entry| entry["subresource"] != "status");
-    let last_applied = template["metadata"]["annotations"][LAST_APPLIED].as_str();
-    let last_applied: Option<Value> = last_applied.and_then(|text| serde_json::from_str(text).ok());
+    let last_applied = last_applied(template);
     let owners: Vec<_> = entries
         .map(|entry| Owner {
             fields: &entry["fieldsV1"],
@@ -30,7 +30,41 @@ pub fn find(template: &Value, managed_fields: &Value) -> Vec<String> {
         // With no owner of the spec at all, the record is missing and proves nothing.
         search(spec, &owners, "/spec", &mut found);
     }
+    // To state the value that a field already has is no change, so the server records no owner for it.
+    found.retain(|pointer| {
+        last_applied.as_ref().and_then(|file| file.pointer(pointer)) != template.pointer(pointer)
+    });
     found
+}
+
+fn last_applied(template: &Value) -> Option<Value> {
+    serde_json::from_str(template["metadata"]["annotations"][LAST_APPLIED].as_str()?).ok()
+}
+
+/// Each node port of a Service, with its JSON Pointer.
+pub fn node_ports(service: &Value) -> Vec<(String, i64)> {
+    let with_port = |pointer: String| Some((pointer.clone(), service.pointer(&pointer)?.as_i64()?));
+    expand(NODE_PORTS, service).into_iter().filter_map(with_port).collect()
+}
+
+/// The node ports that someone's file states. Whoever edits a port's number becomes the owner of
+/// its node port too, so mere ownership does not prove that one which the hub chose is now meant.
+pub fn stated_node_ports(template: &Value, managed_fields: &Value) -> Vec<i64> {
+    let appliers = items(managed_fields).iter().filter(|entry| entry["operation"] == "Apply");
+    let lists: Vec<_> = appliers
+        .filter_map(|entry| {
+            Owner { fields: &entry["fieldsV1"], file: None }.field("spec")?.field("ports")
+        })
+        .collect();
+    let is_applied = |port: &&Value| {
+        lists.iter().any(|list| list.item(port).and_then(|item| item.field("nodePort")).is_some())
+    };
+    let applied = items(&template["spec"]["ports"])
+        .iter()
+        .filter(is_applied)
+        .filter_map(|port| port["nodePort"].as_i64());
+    let in_file = last_applied(template).map(|file| node_ports(&file)).unwrap_or_default();
+    applied.chain(in_file.into_iter().map(|(_, port)| port)).collect()
 }
 
 /// What one field manager holds at one place of the object.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Kind, health::items};
+use crate::{Kind, Order, health::items};
 
 /// Two names of one field of a pod's spec. The API server copies the first onto the second, and
 /// takes the second only where the first is empty.
@@ -55,10 +55,16 @@ impl Kind {
         }
     }
 
+    /// Whether this JSON Pointer is to a CA bundle by which the API server checks a webhook or an API.
+    pub fn is_injected(&self, pointer: &str) -> bool {
+        pointer.ends_with("/caBundle")
+            && (self.order == Order::Extensions || self.name == "CustomResourceDefinition")
+    }
+
     /// Whether a manifest has this value at this JSON Pointer only until a controller of the cluster
     /// fills in the real one, as a CA injector does.
     pub fn is_placeholder(&self, pointer: &str, value: &Value) -> bool {
-        if pointer.ends_with("/caBundle") {
+        if self.is_injected(pointer) {
             // In base64, this is how PEM begins.
             return value.as_str().is_some_and(|text| {
                 !text.contains("LS0tLS1CRUdJTi") && !text.contains("-----BEGIN") && text.len() < 128
@@ -117,17 +123,23 @@ mod tests {
     fn only_an_empty_value_or_a_bundle_that_is_no_certificate_is_a_placeholder() {
         let bundle = "/webhooks/0/clientConfig/caBundle";
         for (kind, pointer, value, expected) in [
-            ("Any", bundle, json!("Cg=="), true),
-            ("Any", bundle, json!("XG4="), true),
-            ("Any", bundle, json!("LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0t"), false),
-            ("Any", "/webhooks/0/rules", json!([]), true),
+            ("ValidatingWebhookConfiguration", bundle, json!("Cg=="), true),
+            ("ValidatingWebhookConfiguration", bundle, json!("XG4="), true),
+            (
+                "ValidatingWebhookConfiguration",
+                bundle,
+                json!("LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0t"),
+                false,
+            ),
+            ("ValidatingWebhookConfiguration", "/webhooks/0/rules", json!([]), true),
+            ("ConfigMap", "/data/caBundle", json!("/etc/a.pem"), false),
             ("Secret", "/data/tls.crt", json!(""), true),
             ("Secret", "/data/password", json!("eA=="), false),
             ("Secret", "/metadata/labels/flag", json!(""), false),
             ("Pod", "/spec/containers/0/env/0/value", json!(""), false),
         ] {
             assert_eq!(
-                Kind::find("", kind).is_placeholder(pointer, &value),
+                Kind::named(kind).is_placeholder(pointer, &value),
                 expected,
                 "{pointer} {value}"
             );

@@ -1,16 +1,15 @@
 //! Brings one object to what its work wants.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 use towline_connect::RequestError;
 use towline_control::{Key, Objects, json};
-use towline_kinds::workload;
 
 use super::{
     autoscalers::Autoscalers,
     decide::Write,
-    desired::{Desired, Strategy},
+    desired::{Desired, MANAGED_LABEL, Strategy},
     drift::Repair,
     live::Watch,
     merge,
@@ -32,8 +31,10 @@ pub(super) struct Job {
     pub(super) baseline: Option<String>,
     /// The object has had this manifest before.
     pub(super) is_repair: bool,
-    /// Its health is failed, as when its image won't pull.
-    pub(super) cannot_finish: bool,
+    /// It has pods, and none of them runs, as when its image won't pull.
+    pub(super) has_only_idle_pods: bool,
+    /// Others' fields that had to make way.
+    pub(super) removed: OnceLock<String>,
 }
 
 pub(super) struct Written {
@@ -41,6 +42,7 @@ pub(super) struct Written {
     pub(super) object: Option<Value>,
     pub(super) baseline: Option<String>,
     pub(super) repair: Option<Repair>,
+    pub(super) removed: Option<String>,
 }
 
 /// With the object, if we know that it exists.
@@ -54,7 +56,12 @@ impl Job {
         let outcome = self.converge().await;
         self.live.iter().for_each(|object| self.watch.absorb(object));
         match outcome {
-            Ok(repair) => Ok(Written { object: self.live, baseline: self.baseline, repair }),
+            Ok(repair) => Ok(Written {
+                object: self.live,
+                baseline: self.baseline,
+                repair,
+                removed: self.removed.into_inner(),
+            }),
             Err(error) => Err(Box::new(Refused { error, object: self.live })),
         }
     }
@@ -68,7 +75,7 @@ impl Job {
         let mut repair = None;
         for _ in 0..ATTEMPTS {
             if self.live.as_ref().is_some_and(|live| self.desired.may_rescale(live)) {
-                self.desired.scaling = self.autoscalers.of(&self.desired.meta).await;
+                self.desired.scaling = self.autoscalers.of(&self.desired.meta).await?;
             }
             let write = match &self.live {
                 Some(live) if self.desired.must_leave(live) => {
@@ -146,13 +153,11 @@ impl Job {
     ) -> Result<Value, RequestError> {
         let is_immutable =
             error.status().is_some_and(|status| status.message.contains("immutable"));
-        let is_changed =
-            self.desired.last_applied(live).is_some() && !self.desired.is_applied_to(live);
-        if is_immutable && is_changed && self.desired.kind.runs_once {
-            if !self.cannot_finish && !workload::has_finished(&self.desired.typed(live.clone())) {
+        if is_immutable && self.desired.kind.runs_once && self.is_from_an_earlier_manifest(live) {
+            if live["status"]["active"].as_i64() > Some(0) && !self.has_only_idle_pods {
+                let kind = &self.desired.meta.kind;
                 return Err(RequestError::Other(format!(
-                    "the {} is still running, and is replaced once it has ended: {error}",
-                    self.desired.meta.kind
+                    "the {kind} is still running and its template cannot change, so it is replaced once it has ended"
                 )));
             }
             let creation = self.desired.next_write(None, None).ok_or(error)?;
@@ -180,6 +185,20 @@ impl Job {
                 objects.apply(&object, manager, true).await
             }
             _ => Err(error),
+        }
+    }
+
+    /// Of this work, or of one that has handed the object on. OCM's agent leaves no label, and what
+    /// it made may well be of this manifest.
+    fn is_from_an_earlier_manifest(&self, live: &Value) -> bool {
+        let owner = &self.desired.owner;
+        match self.desired.last_applied(live) {
+            Some(_) => !self.desired.is_applied_to(live),
+            None => {
+                owner.owns(live)
+                    && !owner.shares(live)
+                    && json::label(live, MANAGED_LABEL).is_some()
+            }
         }
     }
 
@@ -215,6 +234,9 @@ impl Job {
                 removed = fewer;
             }
         }
+        self.removed.get_or_init(|| {
+            removed.iter().map(|pointer| pointer.as_str()).collect::<Vec<_>>().join(", ")
+        });
         Ok(Some(merge::without(tried, &removed)))
     }
 

@@ -11,7 +11,8 @@ use kube::Client;
 use serde_json::Value;
 use tokio::time::timeout;
 use towline_api::work_status::ResourceMeta;
-use towline_control::{Cache, Indexed, Key, Objects, Scope, json};
+use towline_connect::RequestError;
+use towline_control::{Cache, Health, Indexed, Key, Objects, Scope, json};
 
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -60,7 +61,11 @@ impl Autoscalers {
         Self { client: client.clone(), on_change: Arc::new(on_change), by_target: OnceLock::new() }
     }
 
-    pub(super) async fn of(&self, workload: &ResourceMeta) -> Option<Scaling> {
+    /// Fails while it cannot tell, since a guess could take a busy workload down to its minimum.
+    pub(super) async fn of(
+        &self,
+        workload: &ResourceMeta,
+    ) -> Result<Option<Scaling>, RequestError> {
         let all = self.by_target.get_or_init(|| {
             let objects = Objects::of::<HorizontalPodAutoscaler>(&self.client);
             let all = Indexed::new(
@@ -73,8 +78,21 @@ impl Autoscalers {
             });
             all
         });
-        timeout(FIRST_LIST_PATIENCE, all.cache.is_current()).await.ok()?;
+        let _ = timeout(FIRST_LIST_PATIENCE, all.cache.is_current()).await;
+        match &*all.cache.health().borrow() {
+            Health::Live { .. } => {}
+            // An agent that may never see them must still deliver.
+            Health::Failing(error) if matches!(error.code(), Some(403 | 404)) => {}
+            Health::Failing(error) => {
+                return Err(RequestError::Other(format!("cannot list autoscalers: {error}")));
+            }
+            Health::Starting => {
+                return Err(RequestError::Other(
+                    "the list of autoscalers is still under way".into(),
+                ));
+            }
+        }
         let namesakes = all.of(&Key::new(&workload.namespace, &workload.name));
-        namesakes.iter().find(|(_, one)| one.kind == workload.kind).map(|(_, one)| one.scaling)
+        Ok(namesakes.iter().find(|(_, one)| one.kind == workload.kind).map(|(_, one)| one.scaling))
     }
 }

@@ -1,18 +1,21 @@
 //! When an object is written: at once, after a back-off, or not while a rival keeps undoing it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_api::{Condition, work_status::APPLIED};
 use towline_connect::RequestError;
 use towline_control::{Backoff, json};
-use towline_kinds::health;
 
 use super::{
     apply::{Job, Refused, Written},
     desired::{Desired, Strategy},
     flight::Flight,
+    health::PodWatch,
     live::Watch,
     status::CONTESTED,
     tracker::{Revision, Setback},
@@ -53,9 +56,12 @@ impl Visit<'_> {
                     || (live.is_none() && (self.has_existed() || defers || may_be_autoscaled)),
                 live: live.clone(),
                 baseline: self.baseline.clone(),
-                cannot_finish: self.earlier().is_some_and(|status| {
-                    status.conditions.status(health::CONDITION) == Some(false.into())
-                }),
+                has_only_idle_pods: self
+                    .tracker
+                    .pods
+                    .as_ref()
+                    .is_some_and(PodWatch::has_only_idle_pods),
+                removed: OnceLock::new(),
                 is_repair,
             };
             self.tracker.write = Some((
@@ -76,7 +82,8 @@ impl Visit<'_> {
                     );
                     self.again_in(Duration::ZERO);
                 }
-                Some(Ok(Written { object, baseline, repair })) => {
+                Some(Ok(Written { object, baseline, repair, removed })) => {
+                    removed.iter().for_each(|fields| self.announce_removal(fields));
                     if let Some(repair) = repair {
                         self.announce_repair(&repair);
                         self.tracker.contest.note_repair(

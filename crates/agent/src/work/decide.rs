@@ -103,7 +103,12 @@ impl Desired {
 
     /// The fields to set on `live`. `is_change` says that it has yet to get this manifest.
     pub(super) fn wanted(&self, live: &Value, is_change: bool) -> Value {
-        let before = if is_change { self.earlier_shape(live) } else { Value::Null };
+        let before = match self.last_applied(live) {
+            _ if !is_change => Value::Null,
+            // A stamp with no shape cannot vouch for any placeholder.
+            Some((_, "")) => json!(0),
+            _ => self.earlier_shape(live),
+        };
         let contents = self.contents_for(live, &before);
         match &self.strategy {
             Strategy::ServerSide(_, ignored) => {

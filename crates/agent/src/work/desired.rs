@@ -220,24 +220,17 @@ impl Desired {
     pub(super) fn mark(&self, object: &mut Value) {
         map_at(object, &["metadata", "labels"]).insert(MANAGED_LABEL.into(), "true".into());
         if !self.is_applied_to(object) {
-            let (stamp, hash) = match &self.strategy {
-                Strategy::Update => {
-                    let mut contents = self.body.clone();
-                    map_at(&mut contents, &[]).remove("metadata");
-                    (
-                        format!(
-                            "{} {}",
-                            self.digest,
-                            merge::shape(self.kind, &self.schema.root, &contents)
-                        ),
-                        false,
-                    )
-                }
-                Strategy::ServerSide(config, _) => {
-                    (self.digest.clone(), !config.ignore_fields.is_empty())
-                }
-                Strategy::CreateOnly => (self.digest.clone(), false),
+            let mut contents = self.body.clone();
+            map_at(&mut contents, &[]).remove("metadata");
+            let stamp = match self.strategy {
+                Strategy::CreateOnly => self.digest.clone(),
+                _ => format!(
+                    "{} {}",
+                    self.digest,
+                    merge::shape(self.kind, &self.schema.root, &contents)
+                ),
             };
+            let hash = matches!(&self.strategy, Strategy::ServerSide(config, _) if !config.ignore_fields.is_empty());
             let annotations = map_at(object, &["metadata", "annotations"]);
             annotations.insert(self.owner.stamp_key.clone(), stamp.into());
             annotations.extend(hash.then(|| (SPEC_HASH.to_owned(), self.digest.as_str().into())));

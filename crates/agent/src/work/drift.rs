@@ -95,6 +95,16 @@ fn rivals(before: &Value, after: &Value) -> Vec<String> {
 }
 
 impl Visit<'_> {
+    pub(super) fn announce_removal(&self, fields: &str) {
+        let note = format!(
+            "{} {} lost {fields}, which ruled out the manifest's fields.",
+            self.target.meta.kind,
+            self.target.key()
+        );
+        tracing::warn!(work = self.pass.id.name, "{note}");
+        self.pass.delivery.events.repaired(self.pass.work, &note);
+    }
+
     pub(super) fn announce_repair(&self, repair: &Repair) {
         let (cause, words) = match (&repair.drift, repair.managers.first()) {
             (Drift::Deleted, _) => (CAUSES[0], "was deleted".to_owned()),

@@ -27,6 +27,13 @@ pub(super) struct PodWatch {
     _turn: OwnedSemaphorePermit,
 }
 
+impl PodWatch {
+    pub(super) fn has_only_idle_pods(&self) -> bool {
+        let pods = self.cache.values();
+        pods.iter().any(|pod| pod.has_problem()) && pods.iter().all(|pod| !pod.may_be_running())
+    }
+}
+
 impl Visit<'_> {
     /// `object` has its `apiVersion` and `kind`.
     pub(super) async fn judge(&mut self, object: &Value, awaits_status: bool) -> Option<Health> {

@@ -289,16 +289,21 @@ impl Delivery<'_> {
     }
 }
 
-/// Whether an object that has yet to go keeps those of an earlier `order` from going. With the
-/// workloads gone, no finalizer needs any of them. The agent still needs its roles to see the end.
+/// Whether an object that has yet to go keeps those of an earlier `order` from going. Its finalizer
+/// may need a workload, and the agent needs its roles to see the end.
 fn holds_up(entry: &AppliedResource, hold: &Hold, order: Order) -> bool {
+    let Hold::Finalizers(names) = hold else { return true };
     let are_workloads_gone =
         Kind::of_resource(&entry.group, &entry.resource).order < Order::Workloads;
+    // Kubernetes' own wait for the object's users, which may be among the earlier ones.
+    let waits_for_users = names
+        .split(", ")
+        .all(|name| name.contains("kubernetes.io/") && name.ends_with("-protection"));
     let gives_rights = matches!(
         order,
         Order::ClusterRoles | Order::ClusterRoleBindings | Order::Roles | Order::RoleBindings
     );
-    gives_rights || !(are_workloads_gone && matches!(hold, Hold::Finalizers(_)))
+    gives_rights || !(are_workloads_gone || waits_for_users)
 }
 
 /// Sends the patch, or with none, deletes the object.
@@ -366,6 +371,30 @@ fn disown(live: &Value, owner: &Owner, heir: Option<&Owner>) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_finalizer_holds_up_only_what_it_or_the_agent_may_need() {
+        for (resource, finalizer, order, expected) in [
+            ("databases", "example.com/backup", Order::Workloads, true),
+            (
+                "volumeattributesclasses",
+                "kubernetes.io/vac-protection",
+                Order::Configuration,
+                false,
+            ),
+            ("volumeattributesclasses", "kubernetes.io/vac-protection", Order::ClusterRoles, true),
+            ("configmaps", "example.com/hold", Order::Policies, false),
+        ] {
+            let entry =
+                serde_json::from_value(json!({"version": "v1", "resource": resource, "name": "n"}))
+                    .unwrap();
+            assert_eq!(
+                holds_up(&entry, &Hold::Finalizers(finalizer.into()), order),
+                expected,
+                "{resource} {order:?}"
+            );
+        }
+    }
 
     #[test]
     fn only_what_is_ours_alone_is_deleted() {

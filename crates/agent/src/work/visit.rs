@@ -170,7 +170,7 @@ impl<'a> Visit<'a> {
         let mut has_this_manifest = target.is_read_only();
         if let Some(desired) = desired.as_mut().filter(|_| !target.is_read_only()) {
             if let Err(error) = self.prepare(desired, &watch, live.as_ref(), run.as_ref()).await {
-                return self.note_unreadable("its schema", &error);
+                return self.note_unreadable("its schema or autoscaler", &error);
             }
             has_this_manifest = live.as_ref().is_some_and(|live| desired.is_applied_to(live));
             self.converge(desired, watch, &mut live).await;
@@ -207,7 +207,7 @@ impl<'a> Visit<'a> {
         desired.schema = watch.schema.get(&self.target.meta).await?;
         let Some(live) = live else { return Ok(()) };
         if desired.may_rescale(live) {
-            desired.scaling = self.pass.delivery.autoscalers.of(&self.target.meta).await;
+            desired.scaling = self.pass.delivery.autoscalers.of(&self.target.meta).await?;
         }
         let has_finished = desired.kind.runs_once
             && desired.is_applied_to(live)

@@ -134,7 +134,7 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
     // The copy of a claim or a Job can hardly be changed, so this alone is no reason to write it again.
     let kind = Kind::of(scene.template);
     if !kind.holds_data && !kind.runs_once {
-        shared.extend(scene.defaulted());
+        shared.extend(draft.defaulted.iter().map(String::as_str));
     }
     let copy = |(cluster, wish): (&String, Wish)| {
         let (member, work) =

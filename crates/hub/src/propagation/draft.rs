@@ -27,6 +27,8 @@ pub(super) struct Draft<'a> {
     pub(super) claim: Option<Claim<'a>>,
     pub(super) binding: ResourceBinding,
     pub(super) memory: Memory,
+    /// From [`Scene::defaulted`].
+    pub(super) defaulted: Vec<String>,
     pub(super) per_replica: Room,
     /// Why it is not scheduled as its policy says.
     pub(super) refusal: Option<Refusal>,
@@ -46,8 +48,10 @@ impl<'a> Draft<'a> {
             .unwrap_or_else(|| ResourceBinding { metadata: key.metadata(), ..Default::default() });
         let pod =
             workload::pod_spec(scene.template).and_then(|pointer| scene.template.pointer(pointer));
+        let mut memory = Memory::of(&binding);
         let mut draft = Self {
-            memory: Memory::of(&binding),
+            defaulted: scene.defaulted(&mut memory.allocated_ports),
+            memory,
             per_replica: pod.map(Room::of_pod).unwrap_or_default(),
             is_frozen: claim.is_none(),
             refusal: None,

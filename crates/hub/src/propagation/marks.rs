@@ -113,6 +113,9 @@ pub(super) struct Memory {
     /// In milliseconds since the epoch, by cluster.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) unhealthy_since: BTreeMap<String, i64>,
+    /// The node ports that the hub's API server chose.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) allocated_ports: Vec<i64>,
     /// A divided Job's, by cluster.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) completions: BTreeMap<String, u32>,

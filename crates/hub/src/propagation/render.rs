@@ -31,7 +31,7 @@ pub(super) fn object<'a>(
     let applied = copy
         .member
         .map_or(Ok(Vec::new()), |member| overrides::apply(&mut object, &copy.overrides, member))?;
-    defaults::remove(&draft.scene.defaulted(), &draft.scene.contents, &mut object);
+    defaults::remove(&draft.defaulted, &draft.scene.contents, &mut object);
 
     let Key { namespace, name } = Key::of(&draft.binding);
     let resolution = format!("{:?}", draft.conflict_resolution()).to_lowercase();

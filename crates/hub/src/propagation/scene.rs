@@ -20,7 +20,7 @@ use towline_schedule::propagation::{
 use super::{
     id::TemplateId,
     marks::{self, AWAITING_EDIT, Memory},
-    templates::DEFAULTED,
+    templates::{DEFAULTED, read_managers},
     works::Work,
 };
 
@@ -137,10 +137,22 @@ impl<'a> Scene<'a> {
     }
 
     /// JSON Pointers to what the hub's API server has defaulted or allocated in the template.
-    pub(super) fn defaulted(&self) -> Vec<String> {
+    /// `allocated_ports` are the node ports that it was known to have chosen, and are brought up to date.
+    pub(super) fn defaulted(&self, allocated_ports: &mut Vec<i64>) -> Vec<String> {
         let metadata = &self.template["metadata"];
-        let mut pointers: Vec<String> = serde_json::from_value(metadata[DEFAULTED].clone())
-            .unwrap_or_else(|_| defaults::find(self.template, &metadata["managedFields"]));
+        let (mut pointers, stated_ports) = serde_json::from_value(metadata[DEFAULTED].clone())
+            .unwrap_or_else(|_| read_managers(self.template, &metadata["managedFields"]));
+        let known = std::mem::take(allocated_ports);
+        for (pointer, port) in defaults::node_ports(self.template) {
+            if !stated_ports.contains(&port)
+                && (pointers.contains(&pointer) || known.contains(&port))
+            {
+                allocated_ports.push(port);
+                pointers.push(pointer);
+            }
+        }
+        pointers.sort();
+        pointers.dedup();
         // An agent of release 0.1.0 retains only replicas that the copy has.
         let retains_replicas = json::label(self.template, RETAIN_REPLICAS_LABEL) == Some("true");
         pointers.retain(|pointer| !retains_replicas || pointer != "/spec/replicas");

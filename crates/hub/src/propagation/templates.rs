@@ -6,7 +6,7 @@ use std::{
 };
 
 use kube::Client;
-use serde_json::Value;
+use serde_json::{Value, json};
 use towline_control::{
     Cache, Health, Key, Queue, Scope,
     discovery::{self, Served},
@@ -18,6 +18,11 @@ use super::id::{GroupKind, TemplateId};
 
 /// In a cached template's metadata: what `managedFields`, which are large, say was defaulted.
 pub(super) const DEFAULTED: &str = "towline.dev/defaulted";
+
+/// JSON Pointers to the defaulted fields, and the node ports that a file states.
+pub(super) fn read_managers(template: &Value, managers: &Value) -> (Vec<String>, Vec<i64>) {
+    (defaults::find(template, managers), defaults::stated_node_ports(template, managers))
+}
 
 #[derive(PartialEq)]
 pub(super) struct Template {
@@ -38,7 +43,7 @@ impl Template {
             .filter_map(|entry| entry["manager"].as_str())
             .find(is_another)
             .map(str::to_owned);
-        object["metadata"][DEFAULTED] = defaults::find(&object, &managers).into();
+        object["metadata"][DEFAULTED] = json!(read_managers(&object, &managers));
         // Lists leave them out and events have them, which must not look like a change.
         object.as_object_mut()?.retain(|field, _| field != "apiVersion" && field != "kind");
         Some(Self { text: object.to_string().into(), status_writer })

@@ -21,6 +21,7 @@ pub struct Pod {
     /// The label by which a StatefulSet or DaemonSet tells which template made it.
     revision: String,
     problem: Option<Problem>,
+    has_running_container: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,8 +46,17 @@ impl Pod {
             owner_name: text(&owner["name"]).to_owned(),
             owner_uid: text(&owner["uid"]).to_owned(),
             revision: text(&metadata["labels"][label]).to_owned(),
+            has_running_container: ["initContainerStatuses", "containerStatuses"]
+                .iter()
+                .flat_map(|list| items(&pod["status"][list]))
+                .any(|container| container["state"]["running"].is_object()),
             problem: Problem::of(pod).filter(|_| metadata["deletionTimestamp"].is_null()),
         }
+    }
+
+    /// One with no problem may start at any moment.
+    pub fn may_be_running(&self) -> bool {
+        self.has_running_container || self.problem.is_none()
     }
 
     pub fn has_problem(&self) -> bool {

@@ -140,7 +140,8 @@ impl<'a> Total<'a> {
         let generation = self.template["metadata"]["generation"].as_i64().unwrap_or(0);
         let earlier =
             count(&self.template["status"], "observedGeneration").min(generation - 1).max(0);
-        let is_true = is_seen && (!reads_as_done || has_all_pods);
+        let is_stuck = !self.clusters_with("progress", "ProgressDeadlineExceeded").is_empty();
+        let is_true = is_seen && (!reads_as_done || has_all_pods || is_stuck);
         self.set("observedGeneration", if is_true { generation } else { earlier });
         match self.kind {
             "Deployment" => self.deployment_conditions(is_seen, is_healthy),

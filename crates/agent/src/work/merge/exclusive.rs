@@ -7,7 +7,8 @@ use super::compare::by_key;
 use crate::work::schema::Node;
 
 /// JSON Pointers into `merged`, in its order, to the fields and items that the manifest doesn't set
-/// and that stand beside or above something that it changes.
+/// and that stand right beside one that it adds, or beside text that it changes, such as a `type`.
+/// A number that breaks someone's limit is the manifest's own fault, and the limit must stay.
 pub(in crate::work) fn foreign_neighbours(
     root: &Node,
     live: &Value,
@@ -35,10 +36,14 @@ fn search(
     match (merged, wanted, live) {
         _ if merged == live => {}
         (Value::Object(fields), ..) if node.is_granular() => {
+            let is_a_switch = |(name, field): (&String, &Value)| {
+                live[name].is_null() || (field.is_string() && live[name] != *field)
+            };
+            let has_a_switch = fields.iter().any(is_a_switch);
             for (name, field) in fields {
                 let pointer = format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1"));
                 match &wanted[name] {
-                    Value::Null => found.push(pointer),
+                    Value::Null => found.extend(has_a_switch.then_some(pointer)),
                     ours => search(node.field(name), &live[name], field, ours, &pointer, found),
                 }
             }
@@ -46,11 +51,12 @@ fn search(
         (Value::Array(list), Value::Array(wanted), Value::Array(live)) => {
             let ours = by_key(node, wanted);
             let theirs = by_key(node, live);
+            let has_a_new_item = ours.keys().any(|key| !theirs.contains_key(key));
             for (index, item) in list.iter().enumerate() {
                 let Some(key) = node.key_of(item) else { return };
                 let pointer = format!("{pointer}/{index}");
                 match (ours.get(&key), theirs.get(&key)) {
-                    (None, _) => found.push(pointer),
+                    (None, _) => found.extend(has_a_new_item.then_some(pointer)),
                     (Some((_, ours)), Some((_, theirs))) => {
                         search(node.item(), theirs, item, ours, &pointer, found)
                     }

@@ -31,11 +31,13 @@ fn fill(
     }
     if kind.is_placeholder(pointer, wanted) {
         // No server accepts a bundle that is no certificate, so none is ever meant.
-        if before.is_null() || *before == PLACEHOLDER || pointer.ends_with("/caBundle") {
+        if before.is_null() || *before == PLACEHOLDER || kind.is_injected(pointer) {
             wanted.clone_from(live);
         }
         return;
     }
+    // A whole value says of none of its parts that it was a placeholder.
+    let whole = before.is_number().then_some(before);
     let length = pointer.len();
     let mut descend = |step: &str, node, live, wanted: &mut Value, before| {
         pointer.extend(["/", step]);
@@ -45,14 +47,20 @@ fn fill(
     match (wanted, live) {
         (Value::Object(fields), _) if node.is_granular() => {
             for (name, field) in fields {
-                descend(name, node.field(name), &live[name], field, &before[name]);
+                descend(name, node.field(name), &live[name], field, whole.unwrap_or(&before[name]));
             }
         }
         (Value::Array(list), Value::Array(live)) if let Some(keys) = node.keys_of(list) => {
             let live = super::compare::by_key(node, live);
             for (key, item) in keys.iter().zip(list) {
                 if let Some((_, theirs)) = live.get(key) {
-                    descend(key, node.item(), theirs, item, shape::of_item(before, key, theirs));
+                    descend(
+                        key,
+                        node.item(),
+                        theirs,
+                        item,
+                        whole.unwrap_or(shape::of_item(before, key, theirs)),
+                    );
                 }
             }
         }

@@ -76,9 +76,12 @@ fn a_stamp_that_was_written_without_a_schema_still_tells_what_was_ours() {
 #[test]
 fn an_emptied_value_is_cleared_and_one_that_was_always_empty_stays_filled_in() {
     let [empty, full] = ["", "x"].map(|value| json!({"labels": {"a": value}}));
-    for (before, expected) in
-        [(Value::Null, &full), (shape_of(&empty), &full), (shape_of(&full), &empty)]
-    {
+    for (before, expected) in [
+        (Value::Null, &full),
+        (shape_of(&empty), &full),
+        (shape_of(&full), &empty),
+        (json!({"labels": 0}), &empty),
+    ] {
         let mut wanted = empty.clone();
         keep_filled_in(Kind::find("", ""), &schema(), &full, &mut wanted, &before);
         assert_eq!(wanted, *expected);
@@ -98,9 +101,9 @@ fn a_lost_or_changed_value_is_told_from_a_reworded_one() {
 }
 
 #[test]
-fn only_neighbours_of_a_change_are_suspected() {
-    let wanted = json!({"keyed": [{"id": "a", "value": "v"}], "probe": {"id": "p"}});
-    let live = json!({"keyed": [{"id": "x"}, {"id": "a", "other": "o"}], "probe": {"id": "p", "other": "o"}, "status": {}});
+fn only_neighbours_of_an_added_field_or_changed_text_are_suspected() {
+    let wanted = json!({"keyed": [{"id": "a", "value": "v"}, {"id": "new"}], "probe": {"id": 200}});
+    let live = json!({"keyed": [{"id": "x"}, {"id": "a", "other": "o"}], "probe": {"id": 2, "other": 5}, "args": []});
     let merged = merge(&schema(), &live, &wanted, &Value::Null);
     let suspects = foreign_neighbours(&schema(), &live, &merged, &wanted);
     assert_eq!(suspects, ["/keyed/0", "/keyed/1/other"]);

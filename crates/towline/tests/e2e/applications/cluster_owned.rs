@@ -133,3 +133,19 @@ async fn a_value_that_admission_changes_is_named_and_not_fought_over() {
     let ignored = cluster.until_work("w", "towline.dev/Ignored", "True").await;
     assert_says(text(&ignored["message"]), "another value at .spec.template.spec.serviceAccount");
 }
+
+#[tokio::test]
+async fn a_value_that_the_manifest_empties_is_emptied() {
+    let cluster = Cluster::joined("emptied-value", &[]).await;
+    for (name, options) in
+        [("merged", json!({})), ("applied", forced(CONFIG_MAP, "emptied-value/applied"))]
+    {
+        for value in ["old", ""] {
+            cluster.deliver(name, &[config_map(&cluster.here(name), value)], options.clone()).await;
+            assert_eq!(
+                cluster.local.get(CONFIG_MAP, &cluster.here(name)).await["data"]["key"],
+                value
+            );
+        }
+    }
+}

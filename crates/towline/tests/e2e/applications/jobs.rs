@@ -80,6 +80,7 @@ async fn a_running_job_is_made_again_when_deleted_and_replaced_only_once_it_has_
     cluster.local.until(JOB, path, |live| !live.is_null() && uid(live) != uid(&first)).await;
     cluster.local.until_gone(POD, &first_pod).await;
 
+    cluster.local.until(JOB, path, |live| live["status"]["active"] == 1).await;
     cluster.send("w", &[job(path, "two", None)], json!({})).await;
     assert_says(
         text(&cluster.until_work("w", "Applied", "False").await["message"]),
@@ -92,11 +93,30 @@ async fn a_running_job_is_made_again_when_deleted_and_replaced_only_once_it_has_
 
 #[tokio::test]
 async fn a_job_whose_image_will_not_pull_gives_way_to_its_correction() {
-    let (cluster, _pods) = with_pods("corrected").await;
-    cluster
-        .deliver("w", &[job("corrected/task", "task:simulate-pull-error", None)], json!({}))
-        .await;
+    let (cluster, _pods) = with_pods("mended").await;
+    cluster.deliver("w", &[job("mended/task", "task:simulate-pull-error", None)], json!({})).await;
     assert_says(cluster.until_health("w", "Failed").await, "ImagePullBackOff");
-    cluster.send("w", &[job("corrected/task", "task:1", None)], json!({})).await;
+    cluster.send("w", &[job("mended/task", "task:1", None)], json!({})).await;
     cluster.until_health("w", "Healthy").await;
+}
+
+#[tokio::test]
+async fn a_job_that_runs_no_pod_is_replaced_at_once_also_after_a_move_to_another_work() {
+    let (cluster, _pods) = with_pods("stalled-job").await;
+    let path = "stalled-job/task";
+    let mut unschedulable = job(path, "task:1", None);
+    unschedulable["spec"]["template"]["metadata"] =
+        json!({"annotations": {towline_sandbox::SIMULATE_ANNOTATION: "unschedulable"}});
+    cluster.deliver("a", &[unschedulable], json!({})).await;
+    cluster
+        .hub
+        .until(WORK, "stalled-job/a", |work| work["status"].to_string().contains("Unschedulable"))
+        .await;
+    cluster.deliver("a", &[job(path, "task:2", None)], json!({})).await;
+    cluster.until_health("a", "Healthy").await;
+
+    cluster.send("b", &[job(path, "task:3", None)], json!({})).await;
+    cluster.until_work("b", "Applied", "False").await;
+    cluster.withdraw("a").await;
+    cluster.local.until(JOB, path, |live| container(live)["image"] == "task:3").await;
 }

@@ -33,6 +33,7 @@ impl Team {
         team.apply(POLICY, "p", team.within(spec)).await;
         team.put(CONFIG_MAP, config_map(&team.path("settings"), "1")).await;
         let mut web = deployment(&team.path("web"), "web:1");
+        web["spec"]["replicas"] = 1.into();
         web["spec"]["template"]["spec"]["volumes"] =
             json!([{"name": "settings", "configMap": {"name": "settings"}}]);
         team.put(DEPLOYMENT, web).await;

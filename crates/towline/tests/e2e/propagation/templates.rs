@@ -38,6 +38,10 @@ async fn a_port_that_the_hub_chose_goes_nowhere_and_one_that_a_user_chose_goes_e
     }
     let own = node_port(one.get(SERVICE, "ported/auto").await);
     team.api.patch(SERVICE, "ported/auto", json!({"spec": {"selector": {"a": "b"}}})).await;
+    // Whoever changes a port's number becomes the owner of its node port.
+    let renumber = r#"-p=[{"op": "replace", "path": "/spec/ports/0/port", "value": 8080}]"#;
+    on_the_hub(&["patch", "service/auto", "-n=ported", "--type=json", renumber]).await.ok();
+    one.until(SERVICE, "ported/auto", |live| live["spec"]["ports"][0]["port"] == 8080).await;
     assert_eq!(
         node_port(
             one.until(SERVICE, "ported/auto", |live| live["spec"]["selector"]["a"] == "b").await

@@ -99,10 +99,15 @@ impl Plane {
         let agents = ["system:open-cluster-management:managed-clusters", "system:serviceaccounts"];
         let rules = json!([{"level": "Metadata", "userGroups": agents}]);
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"], "rules": rules});
+        let mut api_server = plane.api_server(assets, &etcd, &folder);
+        // The usual gates may not exist in a version that the flags emulate.
+        api_server.args.retain(|arg| {
+            flags.is_empty() || !arg.to_string_lossy().starts_with("--feature-gates")
+        });
         let programs = [
             etcd.program(assets, &folder),
             plane
-                .block_pod_network(plane.api_server(assets, &etcd, &folder))
+                .block_pod_network(api_server)
                 .unwrap()
                 .args(flags)
                 .flag("audit-policy-file", write(folder.join("audit.json"), policy.to_string()))
