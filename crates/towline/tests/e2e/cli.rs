@@ -72,19 +72,19 @@ async fn kubectl_takes_the_crds_and_a_closed_pipe_is_no_error() {
 
 #[tokio::test]
 async fn every_example_is_applied() {
-    let mut cluster = Cluster::on(brief_hub(), member(), "member1").await;
+    // The examples select every cluster, and would wait for one that another test has left behind.
+    let hub = Hub::start("example-hub", YEAR).await;
+    let mut cluster = Cluster::on(&hub, member(), "member1").await;
     cluster.join(&[]).await;
     cluster
         .hub
         .patch(CLUSTER, "member1", json!({"metadata": {"labels": {"ring": "canary"}}}))
         .await;
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
-    let applied = kubectl(
-        &brief_hub().plane.kubeconfig,
-        &["apply", "-o", "name", "-f", examples.to_str().unwrap()],
-    )
-    .await
-    .ok();
+    let applied =
+        kubectl(&hub.plane.kubeconfig, &["apply", "-o", "name", "-f", examples.to_str().unwrap()])
+            .await
+            .ok();
     assert!(applied.lines().count() >= fs::read_dir(examples).unwrap().count() - 2, "{applied}");
     for work in applied
         .lines()
@@ -98,6 +98,6 @@ async fn every_example_is_applied() {
             "{work}: {status}"
         );
     }
-    brief_hub().towline(&["rollout", "status", "settings", "-n=shop"]).await.ok();
+    hub.towline(&["rollout", "status", "settings", "-n=shop"]).await.ok();
     cluster.local.until_present(CONFIG_MAP, "site/page").await;
 }
