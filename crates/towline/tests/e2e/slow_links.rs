@@ -1,0 +1,1 @@
+//! Links with little bandwidth and a long round trip.

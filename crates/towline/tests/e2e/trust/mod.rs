@@ -1,0 +1,1 @@
+//! What each identity may do, and how its rights are taken away.
