@@ -6,6 +6,7 @@ mod relay;
 use std::{
     collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
+    num::NonZeroU32,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -151,6 +152,11 @@ impl Proxy {
         *lock(&self.state.line.delay) = round_trip / 2;
     }
 
+    /// Limits each direction, for all tunnels together. 0 lifts the limit.
+    pub fn throttle(&self, bits_per_second: u32) {
+        *lock(&self.state.line.bits_per_second) = NonZeroU32::new(bits_per_second);
+    }
+
     pub fn open_tunnels(&self) -> usize {
         self.state.faults.receiver_count()
     }
@@ -175,6 +181,7 @@ impl State {
     async fn serve(&self, mut client: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<()> {
         let config = lock(&self.config).clone();
         let mut faults = self.faults.subscribe();
+        self.line.wait_for_handshakes().await;
         let server = match config.protocol {
             Protocol::Socks5 => handshake::socks(&mut client, &config).await?,
             _ => handshake::http(&mut client, &config).await?,
