@@ -19,9 +19,10 @@ use crate::{
     socks,
     tls::{self, Trust},
     tunnel,
+    wire::Wire,
 };
 
-/// For each of TCP, TLS and the proxy's answer.
+/// How long each of TCP, TLS and the proxy may be silent.
 const STEP_LIMIT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
@@ -34,6 +35,7 @@ type Note<'a> = &'a (dyn Fn(Passed) + Sync);
 pub(crate) struct Dialed {
     pub(crate) stream: Box<dyn Stream>,
     pub(crate) http2: bool,
+    pub(crate) wire: Arc<Wire>,
 }
 
 pub(crate) struct Dialer {
@@ -71,43 +73,44 @@ impl Dialer {
         })
     }
 
-    pub(crate) async fn dial(&self) -> Result<Dialed, LinkError> {
-        self.dial_noting(&drop).await
-    }
-
     pub(crate) async fn dial_noting(&self, note: Note<'_>) -> Result<Dialed, LinkError> {
-        let stream = self.open(note).await?;
+        let wire = Wire::new();
+        let stream = self.open(&wire, note).await?;
         let Some(config) = &self.server_tls else {
-            return Ok(Dialed { stream, http2: false });
+            return Ok(Dialed { stream, http2: false, wire });
         };
-        let stream = handshake(config, &self.server_name, stream).await.map_err(|error| {
-            let path = self.path.clone();
-            match tls::certificate_problem(&error) {
-                Some(cause) => LinkError::ServerCertificate { path, cause },
-                None => LinkError::ServerHandshake { path, cause: tls::handshake_problem(&error) },
-            }
-        })?;
+        let stream =
+            handshake(config, &self.server_name, stream, &wire).await.map_err(|error| {
+                let path = self.path.clone();
+                match tls::certificate_problem(&error) {
+                    Some(cause) => LinkError::ServerCertificate { path, cause },
+                    None => {
+                        LinkError::ServerHandshake { path, cause: tls::handshake_problem(&error) }
+                    }
+                }
+            })?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         note(Passed::ServerTls { http2 });
-        Ok(Dialed { stream: Box::new(stream), http2 })
+        Ok(Dialed { stream: Box::new(stream), http2, wire })
     }
 
     /// A handshake that trusts anyone, and so presents nothing and is then dropped. The proxy is still verified.
     pub(crate) async fn look_at_peer(&self) -> Option<Peer> {
         self.server_tls.as_ref()?;
         let (config, was_asked) = tls::onlooker().ok()?;
-        let stream =
-            handshake(&config, &self.server_name, self.open(&drop).await.ok()?).await.ok()?;
+        let wire = Wire::new();
+        let stream = self.open(&wire, &drop).await.ok()?;
+        let stream = handshake(&config, &self.server_name, stream, &wire).await.ok()?;
         Some(Peer {
             certificate: tls::of_peer(stream.get_ref().1),
             asks_for_certificate: was_asked(),
         })
     }
 
-    async fn open(&self, note: Note<'_>) -> Result<Box<dyn Stream>, LinkError> {
+    async fn open(&self, wire: &Arc<Wire>, note: Note<'_>) -> Result<Box<dyn Stream>, LinkError> {
         match &self.path.proxy {
-            Some(proxy) => self.tunnel(proxy, note).await,
-            None => Ok(Box::new(self.direct(note).await?)),
+            Some(proxy) => self.tunnel(proxy, wire, note).await,
+            None => Ok(Box::new(wire.monitor(self.direct(note).await?))),
         }
     }
 
@@ -122,14 +125,21 @@ impl Dialer {
         })
     }
 
-    async fn tunnel(&self, proxy: &ProxyUrl, note: Note<'_>) -> Result<Box<dyn Stream>, LinkError> {
-        let mut stream = self.reach(proxy, note).await?;
+    async fn tunnel(
+        &self,
+        proxy: &ProxyUrl,
+        wire: &Arc<Wire>,
+        note: Note<'_>,
+    ) -> Result<Box<dyn Stream>, LinkError> {
+        let mut stream = self.reach(proxy, wire, note).await?;
         let server = &self.path.server;
         let opened = match proxy.scheme {
-            Scheme::Socks5 => timeout(STEP_LIMIT, socks::open(&mut stream, proxy, server)).await,
-            _ => timeout(STEP_LIMIT, tunnel::open(&mut stream, proxy, server)).await,
+            Scheme::Socks5 => {
+                wire.unless_silent(STEP_LIMIT, socks::open(&mut stream, proxy, server)).await
+            }
+            _ => wire.unless_silent(STEP_LIMIT, tunnel::open(&mut stream, proxy, server)).await,
         };
-        opened.map_err(|_| LinkError::ProxyExchange {
+        opened.ok_or_else(|| LinkError::ProxyExchange {
             proxy: proxy.clone(),
             server: server.clone(),
             cause: no_answer(),
@@ -138,7 +148,12 @@ impl Dialer {
         Ok(stream)
     }
 
-    async fn reach(&self, proxy: &ProxyUrl, note: Note<'_>) -> Result<Box<dyn Stream>, LinkError> {
+    async fn reach(
+        &self,
+        proxy: &ProxyUrl,
+        wire: &Arc<Wire>,
+        note: Note<'_>,
+    ) -> Result<Box<dyn Stream>, LinkError> {
         let stream = tcp(&proxy.endpoint, note).await.map_err(|failure| {
             let proxy = proxy.clone();
             match failure {
@@ -147,19 +162,21 @@ impl Dialer {
                 TcpFailure::Other(cause) => LinkError::ProxyUnreachable { proxy, cause },
             }
         })?;
+        let stream = wire.monitor(stream);
         let Some(config) = &self.proxy_tls else {
             return Ok(Box::new(stream));
         };
         // Under the proxy's own name: `tls-server-name` is about the API server.
-        let stream = handshake(config, &proxy.endpoint.host, stream).await.map_err(|error| {
-            let proxy = proxy.clone();
-            match tls::certificate_problem(&error) {
-                Some(cause) => LinkError::ProxyCertificate { proxy, cause },
-                None => {
-                    LinkError::ProxyUnreachable { proxy, cause: tls::handshake_problem(&error) }
+        let stream =
+            handshake(config, &proxy.endpoint.host, stream, wire).await.map_err(|error| {
+                let proxy = proxy.clone();
+                match tls::certificate_problem(&error) {
+                    Some(cause) => LinkError::ProxyCertificate { proxy, cause },
+                    None => {
+                        LinkError::ProxyUnreachable { proxy, cause: tls::handshake_problem(&error) }
+                    }
                 }
-            }
-        })?;
+            })?;
         note(Passed::ProxyTls { certificate: tls::of_peer(stream.get_ref().1) });
         Ok(Box::new(stream))
     }
@@ -206,10 +223,11 @@ async fn handshake<S: Stream>(
     config: &Arc<ClientConfig>,
     name: &str,
     stream: S,
+    wire: &Wire,
 ) -> io::Result<TlsStream<S>> {
     let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
     let handshake = TlsConnector::from(config.clone()).connect(name, stream);
-    timeout(STEP_LIMIT, handshake).await.map_err(|_| io::Error::other(no_answer()))?
+    wire.unless_silent(STEP_LIMIT, handshake).await.ok_or_else(|| io::Error::other(no_answer()))?
 }
 
 fn no_answer() -> String {

@@ -9,6 +9,7 @@
 
 mod auth;
 mod credentials;
+mod deadline;
 mod dial;
 mod endpoint;
 mod environment;
@@ -18,15 +19,20 @@ mod kubeconfig;
 mod link;
 mod pool;
 mod proxy_url;
+mod redirect;
+mod response;
 mod retry;
 mod route;
 mod socks;
 mod tls;
 mod trace;
 mod tunnel;
+mod upload;
+mod wire;
 mod yaml;
 
 pub use credentials::{ClientCertificate, Credentials, Material};
+pub use deadline::with_deadline;
 pub use endpoint::{Endpoint, UrlError};
 pub use environment::ProxyEnvironment;
 pub use error::{Hop, LinkError, RequestError};

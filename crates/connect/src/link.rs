@@ -1,42 +1,41 @@
 //! A client along one route. Its credentials can change while it is in use.
 
 use std::{
-    io::Read,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use bytes::Bytes;
-use futures::stream;
-use http::{HeaderValue, Request, Response, StatusCode, header, request::Parts};
-use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
-use hyper::body::Incoming;
+use http::{HeaderValue, Request, StatusCode, header, request::Parts};
 use rustls::pki_types::CertificateDer;
-use tokio::time::{Instant, sleep, timeout_at};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::time::{Instant, sleep};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
 
 use crate::{
     Credentials, LinkError, ProxyEnvironment, Route, Trace,
     auth::{Authenticator, Presented},
+    deadline::{Deadline, Override},
     dial::Dialer,
     lock,
-    pool::{Broken, Pool, Slot},
+    pool::{Broken, Pool, Redial},
+    redirect::{self, MAX_REDIRECTS, Refusal},
+    response::{self, Answer},
     retry,
+    upload::Upload,
 };
 
 /// The server also takes its first word as the field manager of our writes.
 pub(crate) const USER_AGENT: &str = concat!("towline/", env!("CARGO_PKG_VERSION"));
-const MAX_RESPONSE_BYTES: usize = 1 << 30;
-/// Without pings only silence tells of a dead tunnel. Servers send a bookmark each minute.
-const HTTP1_WATCH_SILENCE: Duration = Duration::from_secs(75);
-
-type Answer = Response<UnsyncBoxBody<Bytes, LinkError>>;
 
 /// What a link takes from its surroundings.
 #[derive(Clone)]
 pub struct Settings {
     pub environment: ProxyEnvironment,
-    /// For a whole request, retries included. For a watch, until it starts.
+    /// How long a request may go without progress, and how long a server may put it off with
+    /// `Retry-After`. For a watch, it applies until the watch starts.
     pub deadline: Duration,
 }
 
@@ -61,11 +60,26 @@ impl Link {
     }
 
     pub fn with_settings(route: Route, credentials: Credentials, settings: Settings) -> Self {
-        let current = Arc::new(Mutex::new(Transport::new(route, credentials, settings)));
+        Self::over(Transport::new(route, credentials, settings, Redial::AtOnce))
+    }
+
+    /// For one of many clients that share a proxy or a server, and so may all be cut off at once.
+    /// After a cut it waits a random few seconds before it dials again.
+    pub fn in_fleet(route: Route, credentials: Credentials) -> Self {
+        Self::over(Transport::new(route, credentials, Settings::default(), Redial::Spread))
+    }
+
+    fn over(transport: Arc<Transport>) -> Self {
+        let current = Arc::new(Mutex::new(transport));
         let shared = current.clone();
         let service = tower::service_fn(move |request| {
             let transport = lock(&shared).clone();
-            async move { transport.call(request).await }
+            async move {
+                // A response that its caller left unread would fill the window that all share.
+                let call = tokio::spawn(async move { transport.call(request).await });
+                let answer = AbortOnDropHandle::new(call).await;
+                answer.map_err(|error| LinkError::Request(error.to_string()))?
+            }
         });
         #[expect(clippy::disallowed_methods, reason = "the one place where a client is made")]
         let client = kube::Client::new(service, "default");
@@ -88,13 +102,19 @@ impl Link {
     pub fn switch(&self, credentials: Credentials) {
         let mut current = lock(&self.current);
         lock(&current.connections).take();
-        *current = Transport::new(current.route.clone(), credentials, current.settings.clone());
+        *current = Transport::new(
+            current.route.clone(),
+            credentials,
+            current.settings.clone(),
+            current.redial,
+        );
     }
 }
 
 struct Transport {
     route: Route,
     settings: Settings,
+    redial: Redial,
     authenticator: Authenticator,
     connections: Mutex<Option<(Connections, DropGuard)>>,
 }
@@ -108,9 +128,14 @@ struct Connections {
 }
 
 impl Transport {
-    fn new(route: Route, credentials: Credentials, settings: Settings) -> Arc<Self> {
+    fn new(
+        route: Route,
+        credentials: Credentials,
+        settings: Settings,
+        redial: Redial,
+    ) -> Arc<Self> {
         let authenticator = Authenticator::new(credentials);
-        Arc::new(Self { route, settings, authenticator, connections: Mutex::default() })
+        Arc::new(Self { route, settings, redial, authenticator, connections: Mutex::default() })
     }
 
     async fn call(&self, request: Request<kube::client::Body>) -> Result<Answer, LinkError> {
@@ -134,36 +159,66 @@ impl Transport {
         presented: &Presented,
     ) -> Result<Answer, LinkError> {
         let connections = self.connections(presented)?;
-        let limit = self.settings.deadline;
-        let deadline = Instant::now() + limit;
-        let attempts = async {
-            let mut attempts = 0;
-            loop {
-                attempts += 1;
-                let request = self.request(head, body, presented)?;
-                let mut slot = connections.pool.slot().await?;
-                let answer = match slot.send(request).await {
-                    Ok(response) if is_watch(head) && response.status().is_success() => {
-                        return Ok(events(response, slot, connections.clone()));
-                    }
-                    Ok(response) => whole(response, slot, &connections.pool).await?,
-                    Err(Broken { maybe_sent, .. })
-                        if retry::after_break(&head.method, maybe_sent, attempts) =>
-                    {
-                        continue;
-                    }
-                    Err(Broken { error, .. }) => return Err(connections.pool.lost(&error)),
-                };
-                let asked =
-                    retry::after_answer(&head.method, answer.status(), answer.headers(), attempts);
-                match asked.map(|wait| retry::shortened_for(head.uri.path(), wait)) {
-                    Some(wait) if Instant::now() + wait < deadline => sleep(wait).await,
-                    _ => return Ok(answer),
-                }
-            }
+        let server = &self.route.server;
+        let refused = |refusal: Refusal| LinkError::Answer {
+            path: connections.pool.path(),
+            cause: refusal.to_string(),
         };
-        let late = |_| LinkError::Deadline { path: connections.pool.path(), limit };
-        timeout_at(deadline, attempts).await.map_err(late)?
+        let mut target = format!("{}{}", server.path_prefix, head.uri);
+        for _ in 0..=MAX_REDIRECTS {
+            let answer = self.send_to(&target, head, body, presented, &connections).await?;
+            let next = redirect::target(server, &head.method, answer.status(), answer.headers());
+            match next.map_err(refused)? {
+                Some(next) => target = next,
+                None => return Ok(answer),
+            }
+        }
+        Err(refused(Refusal::Endless))
+    }
+
+    /// Sends a request to one path, again and again while that is safe and may help.
+    async fn send_to(
+        &self,
+        target: &str,
+        head: &Parts,
+        body: &Bytes,
+        presented: &Presented,
+        connections: &Connections,
+    ) -> Result<Answer, LinkError> {
+        let Connections { pool, retired, .. } = connections;
+        let limit = head.extensions.get::<Override>().map_or(self.settings.deadline, |own| own.0);
+        let deadline = Deadline { pool, limit };
+        let started = Instant::now();
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let request = self.request(target, head, body, presented)?;
+            let turn = if pool.is_distant() { pool.uploads.wait(body.len()).await } else { None };
+            let mut slot = deadline.slot().await?;
+            // The first dial may have shown that the server is near.
+            let turn = turn.filter(|_| pool.is_distant());
+            let wire = slot.wire.clone();
+            let sent = deadline.answer(&wire, body.len(), slot.send(request)).await?;
+            drop(turn);
+            let answer = match sent {
+                Ok(response) if is_watch(head) && response.status().is_success() => {
+                    return Ok(response::events(response, slot, pool.clone(), retired.clone()));
+                }
+                Ok(response) => response::whole(response, slot, deadline).await?,
+                Err(Broken { maybe_sent, .. })
+                    if retry::after_break(&head.method, maybe_sent, attempts) =>
+                {
+                    continue;
+                }
+                Err(Broken { error, .. }) => return Err(pool.lost(&error)),
+            };
+            let asked =
+                retry::after_answer(&head.method, answer.status(), answer.headers(), attempts);
+            match asked.map(|wait| retry::shortened_for(head.uri.path(), wait)) {
+                Some(wait) if started.elapsed() + wait < limit => sleep(wait).await,
+                _ => return Ok(answer),
+            }
+        }
     }
 
     fn connections(&self, presented: &Presented) -> Result<Connections, LinkError> {
@@ -177,7 +232,7 @@ impl Transport {
         let dialer =
             Dialer::new(&self.route, &self.settings.environment, presented.identity.as_ref())?;
         let connections = Connections {
-            pool: Arc::new(Pool::new(dialer)),
+            pool: Arc::new(Pool::new(dialer, self.redial)),
             certificate: certificate.cloned(),
             retired: CancellationToken::new(),
         };
@@ -187,23 +242,23 @@ impl Transport {
 
     fn request(
         &self,
+        target: &str,
         head: &Parts,
         body: &Bytes,
         presented: &Presented,
-    ) -> Result<Request<Full<Bytes>>, LinkError> {
+    ) -> Result<Request<Upload>, LinkError> {
         let server = &self.route.server;
-        let scheme = if server.tls { "https" } else { "http" };
-        let uri = format!("{scheme}://{}{}{}", server.authority, server.path_prefix, head.uri);
+        let uri = format!("{}://{}{target}", redirect::scheme_of(server), server.authority);
         let mut request = Request::builder()
             .method(&head.method)
             .uri(uri)
-            .body(Full::new(body.clone()))
+            .body(Upload(body.clone()))
             .map_err(|error| LinkError::Request(error.to_string()))?;
         let headers = request.headers_mut();
         headers.extend(head.headers.clone());
         headers.extend(presented.headers.clone());
         headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        if !self.route.disable_compression && !is_watch(head) {
+        if !self.route.disable_compression {
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
         Ok(request)
@@ -212,47 +267,4 @@ impl Transport {
 
 fn is_watch(head: &Parts) -> bool {
     head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
-}
-
-/// Reads a response to its end, so that the deadline covers all of it.
-async fn whole(response: Response<Incoming>, slot: Slot, pool: &Pool) -> Result<Answer, LinkError> {
-    let unusable = |cause: String| LinkError::Answer { path: pool.path(), cause };
-    let too_large = || unusable(format!("it is over {MAX_RESPONSE_BYTES} bytes"));
-    let (mut head, body) = response.into_parts();
-    let mut bytes = match Limited::new(body, MAX_RESPONSE_BYTES).collect().await {
-        Ok(body) => body.to_bytes(),
-        Err(error) if error.is::<http_body_util::LengthLimitError>() => return Err(too_large()),
-        Err(error) => return Err(pool.lost(&*error)),
-    };
-    slot.finish();
-    if head.headers.remove(header::CONTENT_ENCODING).is_some_and(|coding| coding == "gzip") {
-        let mut plain = Vec::new();
-        let mut decoder =
-            flate2::read::MultiGzDecoder::new(&*bytes).take(MAX_RESPONSE_BYTES as u64 + 1);
-        decoder.read_to_end(&mut plain).map_err(|error| unusable(error.to_string()))?;
-        if plain.len() > MAX_RESPONSE_BYTES {
-            return Err(too_large());
-        }
-        bytes = plain.into();
-    }
-    Ok(Response::from_parts(head, Full::new(bytes).map_err(|never| match never {}).boxed_unsync()))
-}
-
-/// Passes a watch on until the server ends it or its connections are retired.
-fn events(response: Response<Incoming>, slot: Slot, connections: Connections) -> Answer {
-    response.map(|body| {
-        let frames =
-            stream::unfold((body, slot, connections), |(mut body, slot, connections)| async {
-                let frame = tokio::select! {
-                    frame = body.frame() => frame?,
-                    () = connections.retired.cancelled() => return None,
-                    () = sleep(HTTP1_WATCH_SILENCE), if !slot.has_pings() => return None,
-                };
-                Some((
-                    frame.map_err(|error| connections.pool.lost(&error)),
-                    (body, slot, connections),
-                ))
-            });
-        StreamBody::new(frames).boxed_unsync()
-    })
 }

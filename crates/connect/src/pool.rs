@@ -13,43 +13,67 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use http::{Request, Response, header::HOST};
-use http_body_util::Full;
 use hyper::{
     body::Incoming,
     client::conn::{http1, http2},
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    LinkError,
+    LinkError, Passed,
     dial::{Dialed, Dialer},
     error::{Path, root_cause},
     lock, retry,
+    upload::{Turns, Upload},
+    wire::{PING_AFTER, Wire},
 };
 
-/// Together they notice a silent tunnel within 14 s.
-const PING_AFTER: Duration = Duration::from_secs(9);
-const PING_ANSWER_LIMIT: Duration = Duration::from_secs(5);
+/// hyper takes only the pong itself for an answer to its ping, so the wire judges that in its place.
+const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 /// What an API server allows by default. A lower limit that it announces is followed.
 const MAX_STREAMS: usize = 100;
-/// Far above a stream's window, so that one slow reader cannot stall the others.
-const CONNECTION_WINDOW: u32 = 1 << 28;
+/// A dial that takes longer has crossed a link that may be slow.
+const NEAR_DIAL: Duration = Duration::from_millis(25);
+/// The windows limit nothing, and one slow reader cannot stall the others.
+const NEAR_WINDOWS: Windows = Windows { connection: 1 << 28, stream: 2 << 20 };
+/// All that the server may send waits in buffers ahead of the answer to a heartbeat. This much takes
+/// 8 s at 256 kbit/s.
+const DISTANT_WINDOWS: Windows = Windows { connection: 256 << 10, stream: 192 << 10 };
+/// The end of a younger connection is no cut: an API server closes one after each 401.
+const ESTABLISHED_AFTER: Duration = Duration::from_secs(3);
 /// HTTP/1.1 has no pings, so an idle connection is trusted only briefly.
 const HTTP1_IDLE_LIMIT: Duration = Duration::from_secs(10);
 
-type Body = Full<Bytes>;
-type IdleList = Mutex<Vec<(http1::SendRequest<Body>, Instant)>>;
+type IdleList = Mutex<Vec<Idle>>;
 
 pub(crate) struct Pool {
+    pub(crate) uploads: Turns,
     dialer: Dialer,
     multiplexed: Mutex<Vec<Multiplexed>>,
     idle: Arc<IdleList>,
     /// Held while dialling.
     dialling: tokio::sync::Mutex<Option<Setback>>,
+    dial_steps: AtomicUsize,
     last_was_http1: AtomicBool,
+    last_was_near: AtomicBool,
+    redial: Redial,
+    /// Set from a cut until the next dial.
+    redial_at: Mutex<Option<Instant>>,
+}
+
+/// When to dial after a connection was cut.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Redial {
+    AtOnce,
+    Spread,
+}
+
+/// How many bytes the server may send before we have read them.
+struct Windows {
+    connection: u32,
+    stream: u32,
 }
 
 /// The last dial's failure, which is also the answer for all who asked before `until`.
@@ -60,26 +84,61 @@ struct Setback {
 }
 
 struct Multiplexed {
-    sender: http2::SendRequest<Body>,
+    sender: http2::SendRequest<Upload>,
+    wire: Arc<Wire>,
+    opened: Instant,
     /// Each open stream holds a clone.
     streams: Arc<()>,
     limit: Arc<AtomicUsize>,
 }
 
+struct Idle {
+    sender: http1::SendRequest<Upload>,
+    wire: Arc<Wire>,
+    since: Instant,
+}
+
 /// The right to send one request. Hold it until the response has been read.
-pub(crate) enum Slot {
-    Stream { sender: http2::SendRequest<Body>, _counted: Arc<()> },
-    Connection { sender: http1::SendRequest<Body>, idle: Weak<IdleList> },
+pub(crate) struct Slot {
+    pub(crate) wire: Arc<Wire>,
+    sender: Sender,
+}
+
+enum Sender {
+    Stream { sender: http2::SendRequest<Upload>, _counted: Arc<()> },
+    Connection { sender: http1::SendRequest<Upload>, idle: Weak<IdleList> },
 }
 
 impl Pool {
-    pub(crate) fn new(dialer: Dialer) -> Self {
+    pub(crate) fn new(dialer: Dialer, redial: Redial) -> Self {
         Self {
+            uploads: Turns::new(),
             dialer,
             multiplexed: Mutex::default(),
             idle: Arc::default(),
             dialling: tokio::sync::Mutex::default(),
+            dial_steps: AtomicUsize::new(0),
             last_was_http1: AtomicBool::new(false),
+            last_was_near: AtomicBool::new(false),
+            redial,
+            redial_at: Mutex::default(),
+        }
+    }
+
+    /// Whether the link may be slow. It may until a dial has shown otherwise.
+    pub(crate) fn is_distant(&self) -> bool {
+        !self.last_was_near.load(Relaxed)
+    }
+
+    /// Rises each time that a dial hears from the other side.
+    pub(crate) fn dial_steps(&self) -> usize {
+        self.dial_steps.load(Relaxed)
+    }
+
+    pub(crate) fn note_cut(&self) {
+        if self.redial == Redial::Spread {
+            let wait = retry::before_redial(fastrand::f64());
+            lock(&self.redial_at).get_or_insert(Instant::now() + wait);
         }
     }
 
@@ -96,6 +155,7 @@ impl Pool {
             return Ok(slot);
         }
         if self.last_was_http1.load(Relaxed) {
+            self.wait_after_cut().await;
             return self.connect().await;
         }
         let waiting_since = Instant::now();
@@ -107,9 +167,10 @@ impl Pool {
         {
             return Err(setback.error.clone());
         }
+        let first = if self.wait_after_cut().await { retry::FAILURES_AFTER_CUT } else { 1 };
         let slot = self.connect().await;
         let in_a_row =
-            last_failure.as_ref().map_or(1, |setback| setback.in_a_row.saturating_add(1));
+            last_failure.as_ref().map_or(first, |setback| setback.in_a_row.saturating_add(1));
         *last_failure = slot.as_ref().err().map(|error| Setback {
             error: error.clone(),
             in_a_row,
@@ -118,8 +179,19 @@ impl Pool {
         slot
     }
 
+    /// Says whether there was a cut.
+    async fn wait_after_cut(&self) -> bool {
+        let Some(time) = *lock(&self.redial_at) else { return false };
+        sleep_until(time).await;
+        *lock(&self.redial_at) = None;
+        true
+    }
+
     fn reuse(&self) -> Option<Slot> {
         let mut multiplexed = lock(&self.multiplexed);
+        if !multiplexed.is_empty() && multiplexed.iter().all(Multiplexed::was_cut) {
+            self.note_cut();
+        }
         multiplexed.retain(|connection| !connection.sender.is_closed());
         if let Some(first) = multiplexed.iter().position(Multiplexed::has_room) {
             let slot = multiplexed.get(first).map(Multiplexed::slot);
@@ -131,34 +203,56 @@ impl Pool {
             return slot;
         }
         let mut idle = lock(&self.idle);
-        idle.retain(|(sender, since)| !sender.is_closed() && since.elapsed() < HTTP1_IDLE_LIMIT);
-        idle.pop().map(|(sender, _)| Slot::Connection { sender, idle: Arc::downgrade(&self.idle) })
+        idle.retain(|idle| !idle.sender.is_closed() && idle.since.elapsed() < HTTP1_IDLE_LIMIT);
+        idle.pop().map(|Idle { sender, wire, .. }| self.http1_slot(sender, wire))
+    }
+
+    fn http1_slot(&self, sender: http1::SendRequest<Upload>, wire: Arc<Wire>) -> Slot {
+        Slot { wire, sender: Sender::Connection { sender, idle: Arc::downgrade(&self.idle) } }
     }
 
     async fn connect(&self) -> Result<Slot, LinkError> {
-        let Dialed { stream, http2 } = self.dialer.dial().await?;
+        let count_step = |step: Passed| {
+            if !matches!(step, Passed::Lookup(_)) {
+                self.dial_steps.fetch_add(1, Relaxed);
+            }
+        };
+        let started = Instant::now();
+        let Dialed { stream, http2, wire } = self.dialer.dial_noting(&count_step).await?;
+        let is_near = started.elapsed() < NEAR_DIAL;
+        self.last_was_near.store(is_near, Relaxed);
         self.last_was_http1.store(!http2, Relaxed);
         let stream = TokioIo::new(stream);
         if !http2 {
             let (sender, connection) = http1::handshake(stream).await.map_err(|e| self.lost(&e))?;
             tokio::spawn(connection);
-            return Ok(Slot::Connection { sender, idle: Arc::downgrade(&self.idle) });
+            return Ok(self.http1_slot(sender, wire));
         }
+        let windows = if is_near { NEAR_WINDOWS } else { DISTANT_WINDOWS };
         let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_AFTER)
-            .keep_alive_timeout(PING_ANSWER_LIMIT)
+            .keep_alive_timeout(NEVER)
             .keep_alive_while_idle(true)
-            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_connection_window_size(windows.connection)
+            .initial_stream_window_size(windows.stream)
             .handshake(stream)
             .await
             .map_err(|error| self.lost(&error))?;
         let limit = Arc::new(AtomicUsize::new(MAX_STREAMS));
-        let multiplexed = Multiplexed { sender, streams: Arc::new(()), limit: limit.clone() };
+        let multiplexed = Multiplexed {
+            sender,
+            wire: wire.clone(),
+            opened: Instant::now(),
+            streams: Arc::new(()),
+            limit: limit.clone(),
+        };
         tokio::spawn(poll_fn(move |context| {
             limit.store(connection.current_max_send_streams().min(MAX_STREAMS), Relaxed);
             Pin::new(&mut connection).poll(context)
         }));
+        // It outlasts the task above, which can end while streams or unsent bytes remain.
+        tokio::spawn(async move { wire.close_when_silent().await });
         let slot = multiplexed.slot();
         lock(&self.multiplexed).push(multiplexed);
         Ok(slot)
@@ -176,7 +270,13 @@ impl Multiplexed {
     }
 
     fn slot(&self) -> Slot {
-        Slot::Stream { sender: self.sender.clone(), _counted: self.streams.clone() }
+        let sender = Sender::Stream { sender: self.sender.clone(), _counted: self.streams.clone() };
+        Slot { wire: self.wire.clone(), sender }
+    }
+
+    /// Silence is no cut here: the clients of a fleet notice it at different times anyway.
+    fn was_cut(&self) -> bool {
+        self.sender.is_closed() && !self.wire.is_dead() && self.opened.elapsed() > ESTABLISHED_AFTER
     }
 }
 
@@ -191,11 +291,11 @@ impl Slot {
     /// Sends a request that has an absolute URI.
     pub(crate) async fn send(
         &mut self,
-        mut request: Request<Body>,
+        mut request: Request<Upload>,
     ) -> Result<Response<Incoming>, Broken> {
-        let sent = match self {
-            Self::Stream { sender, .. } => sender.try_send_request(request).await,
-            Self::Connection { sender, .. } => {
+        let sent = match &mut self.sender {
+            Sender::Stream { sender, .. } => sender.try_send_request(request).await,
+            Sender::Connection { sender, .. } => {
                 sender.ready().await.map_err(|error| Broken { error, maybe_sent: false })?;
                 let uri = std::mem::take(request.uri_mut()).into_parts();
                 let host = uri.authority.and_then(|authority| authority.as_str().parse().ok());
@@ -216,15 +316,15 @@ impl Slot {
     }
 
     pub(crate) fn has_pings(&self) -> bool {
-        matches!(self, Self::Stream { .. })
+        matches!(self.sender, Sender::Stream { .. })
     }
 
     /// Offers the connection for reuse, after its response has been read to the end.
     pub(crate) fn finish(self) {
-        if let Self::Connection { sender, idle } = self
+        if let Sender::Connection { sender, idle } = self.sender
             && let Some(idle) = idle.upgrade()
         {
-            lock(&idle).push((sender, Instant::now()));
+            lock(&idle).push(Idle { sender, wire: self.wire, since: Instant::now() });
         }
     }
 }

@@ -7,6 +7,10 @@ use http::{HeaderMap, Method, StatusCode, header::RETRY_AFTER};
 const MAX_DECLINED_ATTEMPTS: u32 = 10;
 const MAX_BROKEN_ATTEMPTS: u32 = 3;
 const MAX_WAIT_FOR_LEASE: Duration = Duration::from_secs(3);
+/// It makes 200 dials a second of a thousand tunnels, and is short beside the grace period of a lease.
+const REDIAL_SPREAD: Duration = Duration::from_secs(5);
+/// A failure just after a cut counts as this many, or the next dials would land among the first.
+pub(crate) const FAILURES_AFTER_CUT: u32 = 4;
 
 /// How long to wait before trying again, if the server asks for that.
 pub(crate) fn after_answer(
@@ -45,9 +49,30 @@ pub(crate) fn between_dials(failures: u32, chance: f64) -> Duration {
     longest.mul_f64(0.5 + chance / 2.0)
 }
 
+/// How long one client of a fleet waits after a cut. `chance` is from 0 to 1.
+pub(crate) fn before_redial(chance: f64) -> Duration {
+    REDIAL_SPREAD.mul_f64(chance)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thousand_clients_that_are_cut_off_and_refused_never_dial_in_one_second() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut dials_by_second = [0; 60];
+        for _ in 0..1000 {
+            let mut time = before_redial(random.f64());
+            let mut failures = FAILURES_AFTER_CUT;
+            while let Some(dials) = dials_by_second.get_mut(time.as_secs() as usize) {
+                *dials += 1;
+                time += between_dials(failures, random.f64());
+                failures += 1;
+            }
+        }
+        assert!(dials_by_second.iter().all(|dials| *dials < 450), "{dials_by_second:?}");
+    }
 
     #[test]
     fn only_a_lease_waits_less_than_the_server_asks() {
