@@ -10,13 +10,15 @@ use towline_api::{
     abridge,
     connection::{BootstrapState, HubConnection, IdentityState},
 };
-use towline_connect::{Hop, RequestError, Route};
+use towline_connect::{Hop, LinkError, RequestError, Route};
 use towline_control::{Backoff, Cache, Health, Key, Objects, Scope, Step, install::FIELD_MANAGER};
 
 use crate::{Options, session::Session};
 
 /// A cut that mends at once is not worth a report.
 const SETTLE: Duration = Duration::from_secs(2);
+/// After a cut the link waits a few seconds by design, and then dials, perhaps over a slow line.
+const REDIAL_WAIT: Duration = Duration::from_secs(10);
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// The latest view, if there is one yet.
@@ -79,6 +81,9 @@ impl Outlook {
             (session.clusters.health(), session.route_problem.subscribe());
         let route = session.identity.borrow().route.clone();
         loop {
+            drop(
+                tokio::time::timeout(REDIAL_WAIT, health.wait_for(|health| !is_cut(health))).await,
+            );
             let is_member = session.is_member(session.cluster().as_deref());
             let view = match &*health.borrow_and_update() {
                 Health::Starting => None,
@@ -178,4 +183,9 @@ impl Outlook {
             }
         }
     }
+}
+
+fn is_cut(health: &Health) -> bool {
+    let Health::Failing(RequestError::Link(error)) = health else { return false };
+    matches!(**error, LinkError::ConnectionLost { .. })
 }

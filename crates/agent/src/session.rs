@@ -53,7 +53,7 @@ impl<'a> Session<'a> {
         notes: &'a Watched,
         identity: Identity,
     ) -> Self {
-        let link = Link::new(identity.route.clone(), identity.credentials());
+        let link = Link::in_fleet(identity.route.clone(), identity.credentials());
         let (hub, name) = (link.client(), identity.cluster.clone());
         let clusters = Cache::<ManagedCluster>::of(&hub, Scope::named(&Key::global(&name)));
         let was_removed = Arc::<AtomicBool>::default();

@@ -8,7 +8,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use towline_api::{Condition, cluster::AVAILABLE};
-use towline_connect::RequestError;
+use towline_connect::{RequestError, with_deadline};
 use towline_control::Health;
 
 use crate::session::Session;
@@ -46,10 +46,9 @@ pub(super) async fn run(
     verdict: &watch::Sender<Option<Probe>>,
 ) -> Infallible {
     let mut failing_since = None;
+    let local = with_deadline(session.local, RETRY);
     loop {
-        let late = || RequestError::Other(format!("no answer within {} s", RETRY.as_secs()));
-        let probe = match timeout(RETRY, probe(session.local)).await.unwrap_or_else(|_| Err(late()))
-        {
+        let probe = match probe(&local).await {
             Ok(version) => {
                 failing_since = None;
                 Some(Probe::Answers { version })

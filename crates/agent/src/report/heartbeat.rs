@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use towline_api::{
     ConditionStatus,
     cluster::{AVAILABLE, ManagedCluster},
@@ -35,7 +35,10 @@ pub(super) async fn run(session: &Session<'_>) -> Infallible {
         let period =
             known.as_ref().map_or(ManagedCluster::default().lease_duration(), |terms| terms.0);
         let mut backoff = Backoff::up_to(period.min(std::time::Duration::from_secs(10)));
+        // The period runs from the request, since its answer may wait behind a large download.
+        let mut sent = Instant::now();
         for attempt in 0.. {
+            sent = Instant::now();
             match renew(&leases, &key, lease.take()).await {
                 Ok(renewed) => {
                     lease = Some(renewed);
@@ -48,7 +51,7 @@ pub(super) async fn run(session: &Session<'_>) -> Infallible {
         session.last_heartbeat.send_replace(Instant::now());
         let was_unknown = is_unknown(session.cluster().as_deref());
         tokio::select! {
-            () = sleep(period.mul_f64(1.0 + fastrand::f64() / 4.0)) => {}
+            () = sleep_until(sent + period.mul_f64(1.0 + fastrand::f64() / 4.0)) => {}
             () = session.until(|cluster| terms(cluster) != known || (is_unknown(cluster) && !was_unknown)) => {}
         }
     }

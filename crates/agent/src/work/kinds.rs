@@ -8,7 +8,7 @@ use std::{
 
 use kube::Client;
 use tokio::time::Instant;
-use towline_connect::RequestError;
+use towline_connect::{RequestError, with_deadline};
 use towline_control::{Objects, json, lock};
 
 /// Many manifests of one unknown kind share a lookup.
@@ -85,12 +85,8 @@ impl Kinds {
     }
 
     async fn served(&self, group: &str, version: &str) -> Served {
-        let late =
-            |_| RequestError::Other(format!("no answer within {} s", LOOKUP_LIMIT.as_secs()));
-        let answer =
-            tokio::time::timeout(LOOKUP_LIMIT, Objects::discover(&self.client, group, version))
-                .await;
-        let document = match answer.map_err(late)? {
+        let client = with_deadline(&self.client, LOOKUP_LIMIT);
+        let document = match Objects::discover(&client, group, version).await {
             Err(error) if error.is_not_found() => return Ok(HashMap::new()),
             other => other?,
         };

@@ -8,7 +8,7 @@ use towline_api::{
     cluster_set::{GLOBAL_SET, ManagedClusterSet},
     names::OPERATOR_NAMESPACE,
 };
-use towline_connect::{RequestError, Route};
+use towline_connect::{Route, with_deadline};
 use towline_control::{
     Failure, Key, Manifest, Objects, Step, install,
     rbac::{self, READ, READ_WRITE, rule},
@@ -30,31 +30,24 @@ pub(super) async fn probe(client: &Client) -> Result<String, Failure> {
     let request = http::Request::get("/readyz?exclude=shutdown")
         .body(Vec::new())
         .map_err(|error| Failure::new(step, error))?;
-    match promptly(step, client.request_text(request)).await {
+    let client = with_deadline(client, PATIENCE);
+    match client.request_text(request).await.step(step) {
         // Its answer lists some fifty checks.
         Err(failure) if failure.cause.code() == Some(500) => {
             Err(Failure::new(step, "it runs, but is not ready"))
         }
         answer => answer
-            .and(promptly(step, client.apiserver_version()).await)
+            .and(client.apiserver_version().await.step(step))
             .map(|version| version.git_version),
     }
 }
 
 pub(super) async fn has_global_set(client: &Client) -> Result<bool, Failure> {
-    let (sets, key) = (Objects::of::<ManagedClusterSet>(client), Key::global(GLOBAL_SET));
-    match promptly("read the global cluster set", sets.get(&key)).await {
+    let sets = Objects::of::<ManagedClusterSet>(&with_deadline(client, PATIENCE));
+    match sets.get(&Key::global(GLOBAL_SET)).await.step("read the global cluster set") {
         Err(failure) if failure.cause.is_not_found() => Ok(false),
         found => found.map(|set| set.is_some()),
     }
-}
-
-async fn promptly<T>(
-    step: &str,
-    request: impl Future<Output = Result<T, impl Into<RequestError>>>,
-) -> Result<T, Failure> {
-    let late = |_| Failure::new(step, format!("no answer within {} s", PATIENCE.as_secs()));
-    tokio::time::timeout(PATIENCE, request).await.map_err(late)?.step(step)
 }
 
 /// `groundwork` includes what is not watched: the CRDs, the namespaces and `cluster-info`.

@@ -10,6 +10,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use towline_api::cluster::ManagedCluster;
 use towline_connect::{
     Access, Credentials, LinkError, ProxyUrl, RequestError, Route, ServerUrl, only_certificates,
+    with_deadline,
 };
 use towline_control::{Key, Objects};
 
@@ -157,11 +158,8 @@ impl Args {
         {
             return Ok(());
         }
-        let (clusters, key) =
-            (Objects::of::<ManagedCluster>(&access.link().client()), Key::global(cluster));
-        let silence = RequestError::Other(format!("no answer within {} s", PATIENCE.as_secs()));
-        let Err(error) =
-            tokio::time::timeout(PATIENCE, clusters.get(&key)).await.unwrap_or(Err(silence))
+        let client = with_deadline(&access.link().client(), PATIENCE);
+        let Err(error) = Objects::of::<ManagedCluster>(&client).get(&Key::global(cluster)).await
         else {
             return Ok(());
         };

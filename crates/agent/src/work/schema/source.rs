@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 use towline_api::work_status::ResourceMeta;
-use towline_connect::RequestError;
+use towline_connect::{RequestError, with_deadline};
 use towline_control::{Cache, Key, Objects, Scope};
 use towline_kinds::Kind;
 
@@ -95,9 +95,9 @@ impl SchemaSource {
 
     async fn read(&self, meta: &ResourceMeta, kind: &Kind) -> Outcome {
         let _turn = READING.lock().await;
-        let objects = Objects::new(&self.client, &meta.group, &meta.version, &meta.resource);
-        let late = |_| RequestError::Other(format!("no answer within {} s", READ_LIMIT.as_secs()));
-        let document = match timeout(READ_LIMIT, objects.openapi()).await.map_err(late)? {
+        let client = with_deadline(&self.client, READ_LIMIT);
+        let objects = Objects::new(&client, &meta.group, &meta.version, &meta.resource);
+        let document = match objects.openapi().await {
             // Not every aggregated API publishes one.
             Err(error) if error.is_not_found() && !kind.is_known() => return Ok(Arc::default()),
             answer => answer?,
