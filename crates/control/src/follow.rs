@@ -3,18 +3,21 @@
 //! kube's watcher cannot say whether it is connected, and resumes from its old version after any
 //! outage, which hides every change on a server that was restored from a backup.
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::{AsyncBufReadExt, StreamExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use towline_connect::RequestError;
 
-use crate::{Backoff, Health, cache::Shared, decode, lock, vitals};
+use crate::{Backoff, Health, cache::Shared, decode, lock, relist::Lister, vitals};
 
 /// A watch that lasts this long has worked, and the next one may follow at once.
 const STEADY: Duration = Duration::from_secs(1);
+
+/// A server accepts a watch from a version that it has forgotten, and says so in the first event.
+const REFUSAL_WAIT: Duration = Duration::from_millis(250);
 
 /// A cut that mends at once, or a role that arrives a moment late, is not worth a log line.
 const QUIET_FAILURES: u64 = 2;
@@ -51,18 +54,25 @@ async fn follow<T: PartialEq>(cache: &Shared<T>) {
     let kind = cache.objects.plural();
     let (mut backoff, mut failures) = (Backoff::default(), 0);
     let mut version = None;
+    let mut lister = Lister::default();
+    let mut has_expired = false;
+    // Whether the version comes from a quick list just now, so that the server still has it.
+    let mut is_fresh = false;
     // When the view was unbroken from, and when a cut ended it.
     let mut before_cut: Option<(Instant, Instant)> = None;
     loop {
         let started = Instant::now();
         let outcome = match &mut version {
-            Some(version) => watch(cache, version, before_cut.take()).await,
-            None => match list(cache).await {
+            Some(version) => {
+                watch(cache, version, before_cut.take(), std::mem::take(&mut is_fresh)).await
+            }
+            None => match lister.relist(cache, std::mem::take(&mut has_expired)).await {
                 Ok(listed) => {
                     if failures > QUIET_FAILURES {
                         tracing::info!("watching {kind} again");
                     }
                     version = Some(listed);
+                    is_fresh = !lister.was_slow();
                     continue;
                 }
                 Err(error) => Err(Interruption::Lost(error)),
@@ -79,9 +89,13 @@ async fn follow<T: PartialEq>(cache: &Shared<T>) {
             _ => {}
         }
         match outcome {
-            Err(Interruption::Cut(error) | Interruption::Lost(error))
-                if error.code() != Some(410) =>
-            {
+            // Nothing has failed, but events are missing until the next list ends.
+            Err(Interruption::Lost(error)) if error.code() == Some(410) => {
+                has_expired = true;
+                cache.health.send_replace(Health::Starting);
+                sleep(backoff.next_wait()).await;
+            }
+            Err(Interruption::Cut(error) | Interruption::Lost(error)) => {
                 cache.health.send_replace(Health::Failing(error.clone()));
                 vitals::note_watch_failure(&error);
                 failures += 1;
@@ -91,38 +105,33 @@ async fn follow<T: PartialEq>(cache: &Shared<T>) {
                     sleep(backoff.next_wait()).await;
                 }
             }
-            _ => sleep(backoff.next_wait()).await,
+            Ok(()) => sleep(backoff.next_wait()).await,
         }
     }
-}
-
-async fn list<T: PartialEq>(cache: &Shared<T>) -> Result<String, RequestError> {
-    let mut entries = BTreeMap::new();
-    let version =
-        cache.objects.list(&cache.scope, |object| entries.extend([cache.entry(object)])).await?;
-    let changes = lock(&cache.store).relist(entries, version.parse().unwrap_or(0));
-    cache.synced.send_replace(true);
-    cache.announce(changes);
-    Ok(version)
 }
 
 async fn watch<T: PartialEq>(
     cache: &Shared<T>,
     version: &mut String,
     before_cut: Option<(Instant, Instant)>,
+    is_fresh: bool,
 ) -> Result<(), Interruption> {
     let events = cache.objects.watch(&cache.scope, version).await.map_err(Interruption::Lost)?;
-    cache.health.send_if_modified(|health| {
-        let is_new = !matches!(health, Health::Live { .. });
-        if is_new {
-            // A watch that resumes at once has missed nothing.
-            let unbroken = before_cut.filter(|(_, cut)| cut.elapsed() < STEADY);
-            *health =
-                Health::Live { since: unbroken.map_or_else(Instant::now, |(since, _)| since) };
+    let mut lines = pin!(events.lines().peekable());
+    let is_live = matches!(*cache.health.borrow(), Health::Live { .. });
+    if !is_live {
+        // A watch that resumes at once has missed nothing.
+        let unbroken = before_cut.filter(|(_, cut)| cut.elapsed() < STEADY);
+        let since = unbroken.map_or_else(Instant::now, |(since, _)| since);
+        let first = if is_fresh {
+            None
+        } else {
+            timeout(REFUSAL_WAIT, lines.as_mut().peek()).await.ok().flatten()
+        };
+        if !matches!(first, Some(Ok(line)) if is_error(line)) {
+            cache.health.send_replace(Health::Live { since });
         }
-        is_new
-    });
-    let mut lines = pin!(events.lines());
+    }
     while let Some(line) = lines.next().await {
         let line = line.map_err(|error| Interruption::Cut(error.into()))?;
         match serde_json::from_str(&line) {
@@ -133,6 +142,10 @@ async fn watch<T: PartialEq>(
         }
     }
     Ok(())
+}
+
+fn is_error(line: &str) -> bool {
+    serde_json::from_str::<Event<'_>>(line).is_ok_and(|event| event.type_ == "ERROR")
 }
 
 /// Returns the version to resume from.

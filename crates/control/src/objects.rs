@@ -8,14 +8,13 @@ use std::fmt::Write;
 use http::{Method, Request, header};
 use kube::{Client, Resource};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json, value::RawValue};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 use towline_connect::RequestError;
 
-use crate::{Key, Scope, decode, json, vitals};
+use crate::{Key, Scope, decode, json, paging::Pager, vitals};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-const PAGE_SIZE: &str = "500";
 const JSON: &str = "application/json";
 
 #[derive(Clone)]
@@ -26,13 +25,6 @@ pub struct Objects {
     plural: String,
     /// In lists and in the answers to writes. A single read always has them.
     with_managers: bool,
-}
-
-#[derive(Deserialize)]
-struct Page {
-    metadata: Value,
-    // Left as text, so that only one object at a time is held as a tree.
-    items: Option<Vec<Box<RawValue>>>,
 }
 
 impl Objects {
@@ -181,26 +173,30 @@ impl Objects {
         Ok(unless_gone(answer, key)?.filter(json::is_terminating))
     }
 
-    /// Hands over every object in `scope`, page by page, and returns the list's version.
+    /// Hands over every object in `scope`, each once, and returns the list's version.
     pub async fn list(
         &self,
         scope: &Scope,
         mut each: impl FnMut(Value),
     ) -> Result<String, RequestError> {
-        let mut next = String::new();
-        loop {
-            let request = self.read(scope, &[("limit", PAGE_SIZE), ("continue", &next)], "List")?;
-            let page: Page =
-                serde_json::from_str(&counted(self.client.request_text(request).await)?)?;
-            for item in page.items.into_iter().flatten() {
-                each(decode::object_or_outline(item.get(), self.with_managers)?);
-            }
-            let field = |name: &str| page.metadata[name].as_str().unwrap_or_default().to_owned();
-            next = field("continue");
-            if next.is_empty() {
-                return Ok(field("resourceVersion"));
-            }
+        // Nothing is handed over before the last page, since the list may have to start again.
+        let (items, version) = Pager::default().list(self, scope, Ok).await?;
+        for item in items {
+            each(decode::object_or_outline(item.get(), self.with_managers)?);
         }
+        Ok(version)
+    }
+
+    /// One page of a list, or with no limit, all of it.
+    pub(crate) async fn page(
+        &self,
+        scope: &Scope,
+        limit: Option<u32>,
+        token: &str,
+    ) -> Result<String, RequestError> {
+        let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
+        let request = self.read(scope, &[("limit", &limit), ("continue", token)], "List")?;
+        counted(self.client.request_text(request).await)
     }
 
     /// Every object in `scope` that decodes as `K`.

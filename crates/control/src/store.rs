@@ -1,6 +1,9 @@
 //! A cache's contents, and the rules for which version of an object it keeps.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::Key;
 
@@ -8,6 +11,8 @@ pub(crate) struct Store<T> {
     entries: BTreeMap<Key, Entry<T>>,
     /// The watch has delivered everything up to this version.
     watched_to: u64,
+    /// The highest version that was held when the last list began.
+    newest_before_list: u64,
 }
 
 pub(crate) struct Entry<T> {
@@ -24,25 +29,40 @@ pub(crate) struct Change<T> {
 
 impl<T: PartialEq> Store<T> {
     pub(crate) fn new() -> Self {
-        Self { entries: BTreeMap::new(), watched_to: 0 }
+        Self { entries: BTreeMap::new(), watched_to: 0, newest_before_list: 0 }
     }
 
     pub(crate) fn entries(&self) -> &BTreeMap<Key, Entry<T>> {
         &self.entries
     }
 
+    pub(crate) fn begin_list(&mut self) {
+        self.newest_before_list = self.entries.values().map(|held| held.version).max().unwrap_or(0);
+    }
+
     /// Takes a complete list, whatever its version: a restored server counts from lower again.
+    /// What stays is the `unchanged` objects, and our own writes that the list came too early for.
     pub(crate) fn relist(
         &mut self,
-        entries: BTreeMap<Key, Entry<T>>,
+        mut entries: BTreeMap<Key, Entry<T>>,
+        unchanged: &BTreeSet<Key>,
         version: u64,
     ) -> Vec<Change<T>> {
-        let mut before = std::mem::replace(&mut self.entries, entries);
-        self.watched_to = version;
-        let mut changes: Vec<_> = (self.entries.iter())
+        let newest = version.max(self.newest_before_list);
+        let stays = |(key, held): &(Key, Entry<T>)| {
+            let listed = entries.get(key).map_or(0, |listed| listed.version);
+            unchanged.contains(key) || held.version > newest.max(listed)
+        };
+        let (mut kept, mut before): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            std::mem::take(&mut self.entries).into_iter().partition(stays);
+        entries.retain(|key, _| !kept.contains_key(key));
+        let mut changes: Vec<_> = (entries.iter())
             .filter_map(|(key, new)| change(key, before.remove(key).as_ref(), Some(new)))
             .collect();
         changes.extend(before.iter().filter_map(|(key, old)| change(key, Some(old), None)));
+        entries.append(&mut kept);
+        self.entries = entries;
+        self.watched_to = version;
         changes
     }
 
@@ -127,13 +147,26 @@ mod tests {
     }
 
     #[test]
+    fn a_write_during_a_list_outlasts_it() {
+        for listed in [None, Some(5)] {
+            let mut store = Store::new();
+            store.begin_list();
+            store.absorb(Key::global("a"), entry(7));
+            let list = listed.map(|version| (Key::global("a"), entry(version)));
+            assert!(store.relist(list.into_iter().collect(), &BTreeSet::new(), 6).is_empty());
+            assert_eq!(held(&store), Some(7));
+        }
+    }
+
+    #[test]
     fn a_relist_reports_what_changed_or_vanished_and_nothing_else() {
         let list = |entries: &[(&str, u64)]| {
             entries.iter().map(|&(n, v)| (Key::global(n), entry(v))).collect()
         };
         let mut store = Store::new();
-        store.relist(list(&[("a", 9), ("gone", 1), ("same", 2)]), 9);
-        let changes = store.relist(list(&[("a", 3), ("new", 4), ("same", 2)]), 4);
+        store.relist(list(&[("a", 9), ("gone", 1), ("same", 2)]), &BTreeSet::new(), 9);
+        store.begin_list();
+        let changes = store.relist(list(&[("a", 3), ("new", 4), ("same", 2)]), &BTreeSet::new(), 4);
         let changes: Vec<_> =
             changes.iter().map(|c| (&*c.key.name, c.new.as_deref().copied())).collect();
         assert_eq!(changes, [("a", Some(3)), ("new", Some(4)), ("gone", None)]);

@@ -1,0 +1,105 @@
+//! Brings a cache's contents up to a version from which it can watch.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+use towline_connect::RequestError;
+
+use crate::{Key, Scope, cache::Shared, decode, lock, paging::Pager, store::Entry};
+
+/// A busy server forgets a version after 75 s, so that of a slow list may be gone when the list ends.
+const SLOW_LIST: Duration = Duration::from_secs(10);
+/// Each costs a round trip.
+const MAX_SINGLE_READS: usize = 100;
+
+#[derive(Default)]
+pub(crate) struct Lister {
+    pager: Pager,
+    was_slow: bool,
+}
+
+struct Listing<T> {
+    entries: BTreeMap<Key, Entry<T>>,
+    /// Objects that are held already as the server has them.
+    unchanged: BTreeSet<Key>,
+    version: String,
+}
+
+impl Lister {
+    /// Whether the last full list was slow.
+    pub(crate) fn was_slow(&self) -> bool {
+        self.was_slow
+    }
+
+    /// Returns the version to watch from. `has_expired` says that the server has only forgotten our
+    /// last one. After anything else it may have been restored, and reuse versions for other contents.
+    pub(crate) async fn relist<T: PartialEq>(
+        &mut self,
+        cache: &Shared<T>,
+        has_expired: bool,
+    ) -> Result<String, RequestError> {
+        lock(&cache.store).begin_list();
+        // A second full list would be as slow as the first, and could expire in turn, for ever.
+        let changes = if has_expired && self.was_slow { list_changes(cache).await? } else { None };
+        let Listing { entries, unchanged, version } = match changes {
+            Some(listing) => listing,
+            None => self.list_all(cache).await?,
+        };
+        let changes = lock(&cache.store).relist(entries, &unchanged, version.parse().unwrap_or(0));
+        cache.synced.send_replace(true);
+        cache.announce(changes);
+        Ok(version)
+    }
+
+    async fn list_all<T: PartialEq>(
+        &mut self,
+        cache: &Shared<T>,
+    ) -> Result<Listing<T>, RequestError> {
+        let started = Instant::now();
+        let (entries, version) =
+            self.pager.list(&cache.objects, &cache.scope, |item| entry(cache, &item)).await?;
+        self.was_slow = started.elapsed() > SLOW_LIST;
+        Ok(Listing { entries: entries.into_iter().collect(), unchanged: BTreeSet::new(), version })
+    }
+}
+
+/// Lists versions, and reads only the objects that differ. Nothing if too many do.
+async fn list_changes<T: PartialEq>(cache: &Shared<T>) -> Result<Option<Listing<T>>, RequestError> {
+    let mut pager = Pager::default();
+    let headings = cache.scope.clone().metadata_only();
+    let (versions, version) =
+        pager.list(&cache.objects, &headings, |item| decode::heading(item.get())).await?;
+    let (unchanged, changed): (Vec<_>, Vec<_>) = {
+        let store = lock(&cache.store);
+        versions.into_iter().partition(|(key, version)| {
+            store.entries().get(key).is_some_and(|held| version.parse::<u64>() == Ok(held.version))
+        })
+    };
+    if changed.len() > MAX_SINGLE_READS {
+        return Ok(None);
+    }
+    let mut entries = BTreeMap::new();
+    for (key, _) in changed {
+        let scope = narrowed(&cache.scope, &key);
+        entries.extend(pager.list(&cache.objects, &scope, |item| entry(cache, &item)).await?.0);
+    }
+    let unchanged = unchanged.into_iter().map(|(key, _)| key).collect();
+    Ok(Some(Listing { entries, unchanged, version }))
+}
+
+/// Unlike a single read, this finds nothing once the object has left the scope.
+fn narrowed(scope: &Scope, key: &Key) -> Scope {
+    let Scope { namespace, mut fields, .. } = Scope::named(key);
+    if !scope.fields.is_empty() {
+        fields = format!("{},{fields}", scope.fields);
+    }
+    Scope { namespace, fields, ..scope.clone() }
+}
+
+fn entry<T: PartialEq>(cache: &Shared<T>, item: &RawValue) -> serde_json::Result<(Key, Entry<T>)> {
+    Ok(cache.entry(decode::object_or_outline(item.get(), cache.scope.with_managers)?))
+}
