@@ -8,6 +8,7 @@ mod hub;
 mod meter;
 mod propagation;
 mod reactions;
+mod slow_link;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
@@ -18,7 +19,7 @@ use std::{process::Command, time::Duration};
 
 /// The program that the image holds.
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
-const USAGE: &str = "cargo bench --bench cost -- [PART[=SIZE]]..., where a part is agent, hub, propagation, reactions, rest or swarm";
+const USAGE: &str = "cargo bench --bench cost -- [PART[=SIZE]]..., where a part is agent, hub, propagation, reactions, rest, slow-link or swarm";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -28,8 +29,9 @@ async fn main() {
     println!("the image's program takes {megabytes:.1} MB");
     let mut parts: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     if parts.is_empty() {
-        parts =
-            ["agent", "hub", "propagation", "reactions", "rest", "swarm"].map(String::from).into();
+        parts = ["agent", "hub", "propagation", "reactions", "rest", "slow-link", "swarm"]
+            .map(String::from)
+            .into();
     }
     for part in parts {
         let (name, size) = part
@@ -42,6 +44,7 @@ async fn main() {
             "propagation" => propagation::run(size).await,
             "reactions" => reactions::run(size).await,
             "rest" => reactions::rest().await,
+            "slow-link" => slow_link::run().await,
             "swarm" => {
                 swarm::run(swarm::Terms {
                     agents: size,

@@ -1,7 +1,11 @@
 //! The connection under a client: many watches, middleboxes, silence and deadlines.
 
 use futures::future::join_all;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    time::Instant,
+};
 use tokio_util::task::AbortOnDropHandle;
 use towline_connect::{Credentials, Hop, Link, Route, Settings};
 use towline_control::{Cache, Scope};
@@ -34,8 +38,17 @@ async fn hundreds_of_open_watches_block_nothing() {
     assert!((3..=6).contains(&way.proxy.tunnels()), "{} tunnels", way.proxy.tunnels());
 }
 
-/// Ends TLS and offers no HTTP/2, as inspecting gateways do.
-async fn middlebox(plane: &Plane) -> (Route, AbortOnDropHandle<()>) {
+/// Where the middlebox sends a request, given its first line.
+fn redirection(request: &str) -> Option<String> {
+    let path = request.split(' ').nth(1)?;
+    if let Some(rest) = path.strip_prefix("/away/") {
+        return Some(format!("https://127.0.0.1:{rest}"));
+    }
+    path.strip_prefix("/moved").or(path.starts_with("/circle").then_some(path)).map(String::from)
+}
+
+/// Ends TLS and offers no HTTP/2, as inspecting gateways do. It [redirects](redirection) some paths.
+pub(crate) async fn middlebox(plane: &Plane) -> (Route, AbortOnDropHandle<()>) {
     use rustls::pki_types::{CertificateDer, pem::PemObject};
     let authority = Authority::generate("middlebox").unwrap();
     let acceptor =
@@ -59,11 +72,19 @@ async fn middlebox(plane: &Plane) -> (Route, AbortOnDropHandle<()>) {
         while let Ok((client, _)) = listener.accept().await {
             let (acceptor, connector) = (acceptor.clone(), connector.clone());
             tokio::spawn(async move {
+                let mut client = BufReader::new(acceptor.accept(client).await?);
+                let request = String::from_utf8_lossy(client.fill_buf().await?).into_owned();
+                if let Some(location) = redirection(&request) {
+                    let head = "HTTP/1.1 307 Moved\r\nConnection: close\r\nContent-Length: 0";
+                    let answer = format!("{head}\r\nLocation: {location}\r\n\r\n");
+                    client.write_all(answer.as_bytes()).await?;
+                    client.flush().await?;
+                    return tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop);
+                }
                 let mut server = connector
                     .connect(upstream.ip().into(), TcpStream::connect(upstream).await?)
                     .await?;
-                tokio::io::copy_bidirectional(&mut acceptor.accept(client).await?, &mut server)
-                    .await
+                tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
             });
         }
     });
@@ -93,6 +114,46 @@ async fn everything_works_where_only_http_1_passes() {
     assert_eq!(api.get(CONFIG_MAP, "default/old-http").await["data"]["key"], *large);
     api.patch(CONFIG_MAP, "default/old-http", json!({"data": {"key": "small"}})).await;
     join_all(watches.iter().map(|cache| sees(cache, "default/old-http", "small"))).await;
+}
+
+#[tokio::test]
+async fn a_redirect_is_followed_on_the_same_server_and_named_otherwise() {
+    let (route, _middlebox) = middlebox(member()).await;
+    let token = member().api().account("default/redirected").await;
+    let whoami_under = async |prefix: &str| {
+        let server = format!("{}{prefix}", route.server.as_str()).parse().unwrap();
+        let link = Link::new(Route { server, ..route.clone() }, Credentials::token(&token));
+        Api(link.client()).whoami().await.map_err(|error| error.to_string())
+    };
+    assert_eq!(whoami_under("/moved").await.unwrap(), "system:serviceaccount:default:redirected");
+    assert_says(whoami_under("/circle").await.unwrap_err(), "it redirects more than 10 times");
+
+    let other = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    other.set_nonblocking(true).unwrap();
+    let port = other.local_addr().unwrap().port();
+    let error = whoami_under(&format!("/away/{port}")).await.unwrap_err();
+    assert_says(error, &format!("it redirects (307) to https://127.0.0.1:{port}, and credentials"));
+    assert!(other.accept().is_err(), "the other server was dialled");
+}
+
+#[tokio::test]
+async fn a_fleet_that_is_cut_off_at_once_dials_again_over_seconds() {
+    const CLIENTS: usize = 30;
+    let way = Way::new(member(), "http", false).await;
+    let join = || Link::in_fleet(way.route.clone(), member().access.credentials.clone());
+    let watches = [(); CLIENTS].map(|()| watch(&Api(join().client()), "default/spread"));
+    join_all(watches.iter().map(Cache::is_current)).await;
+    // The end of a younger connection is taken for no cut.
+    pause(4).await;
+    let cut = Instant::now();
+    way.proxy.cut();
+    member().api().create(CONFIG_MAP, "default/spread", json!({"data": {"key": "seen"}})).await;
+    join_all(watches.iter().map(|cache| sees(cache, "default/spread", "seen"))).await;
+    until("the redials", async || way.proxy.tunnels(), |count| *count == 2 * CLIENTS).await;
+    // Load can only make more of them late.
+    let arrivals = way.proxy.arrivals();
+    let late = arrivals.iter().filter(|time| **time > cut + Duration::from_secs(1)).count();
+    assert!(late >= CLIENTS / 3, "only {late} waited a second");
 }
 
 #[tokio::test]

@@ -84,7 +84,7 @@ impl Swarm {
             Fault::ProxySilent => self.proxy.silence(),
             Fault::ApiServerRestarted => self.hub.plane.restart_api_server().await,
             Fault::EtcdCompacted => {
-                self.compact().await;
+                compact(&self.hub.plane).await;
                 // The watches then have to resume from versions that etcd has dropped.
                 self.proxy.cut();
             }
@@ -142,28 +142,26 @@ impl Swarm {
                 && line.contains("throttled")
         })
     }
+}
 
-    async fn compact(&self) {
-        let (etcd, latest) = (
-            &self.hub.plane.etcd,
-            self.hub.api().create(CONFIG_MAP, "default/latest", json!({})).await,
-        );
-        let read = |file| std::fs::read(etcd.pki(file)).unwrap();
-        let access = Access {
-            route: Route::new("etcd", etcd.url().parse().unwrap(), Some(read("ca.crt"))),
-            credentials: Credentials::certificate(read("client.crt"), read("client.key")),
-            namespace: None,
-        };
-        let order = json!({"revision": latest["metadata"]["resourceVersion"], "physical": true});
-        access
-            .link()
-            .client()
-            .request_text(
-                http::Request::post("/v3/kv/compaction")
-                    .body(order.to_string().into_bytes())
-                    .unwrap(),
-            )
-            .await
-            .unwrap();
-    }
+/// Makes etcd forget every version before the present one.
+pub(crate) async fn compact(plane: &Plane) {
+    let marker = json!({"metadata": {"namespace": "default", "generateName": "latest-"}});
+    let latest = plane.api().objects(CONFIG_MAP).create(&marker).await.unwrap();
+    let etcd = &plane.etcd;
+    let read = |file| std::fs::read(etcd.pki(file)).unwrap();
+    let access = Access {
+        route: Route::new("etcd", etcd.url().parse().unwrap(), Some(read("ca.crt"))),
+        credentials: Credentials::certificate(read("client.crt"), read("client.key")),
+        namespace: None,
+    };
+    let order = json!({"revision": latest["metadata"]["resourceVersion"], "physical": true});
+    access
+        .link()
+        .client()
+        .request_text(
+            http::Request::post("/v3/kv/compaction").body(order.to_string().into_bytes()).unwrap(),
+        )
+        .await
+        .unwrap();
 }

@@ -3,7 +3,7 @@
 //! server, of which each has [its own view](view). The benchmark runs this with a thousand.
 
 mod agents;
-mod faults;
+pub(crate) mod faults;
 mod view;
 
 use std::{collections::BTreeMap, io::Write};
@@ -36,7 +36,7 @@ struct Swarm {
 }
 
 /// Shown even when the test passes. No test fails on a time.
-fn report(line: std::fmt::Arguments<'_>) {
+pub(crate) fn report(line: std::fmt::Arguments<'_>) {
     std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
 }
 
