@@ -1,20 +1,25 @@
 //! A local copy of some objects of one kind, kept current by a watch.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tokio_util::task::AbortOnDropHandle;
 use towline_connect::RequestError;
 use tracing::Instrument;
 
 use crate::{
-    Key, Objects,
-    decode::OUTLINE,
-    follow, json, lock,
-    store::{Change, Entry, Store},
+    Key, Objects, Queue, Unreadable, follow, lock,
+    projection::{self, Projection},
+    store::Store,
 };
 
 /// Which objects of a kind. The default is all of them, whole.
@@ -81,7 +86,7 @@ impl<T> Clone for Cache<T> {
     }
 }
 
-type Listener<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
+pub(crate) type Listener<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
 
 pub(crate) struct Shared<T> {
     pub(crate) objects: Objects,
@@ -90,24 +95,53 @@ pub(crate) struct Shared<T> {
     pub(crate) health: watch::Sender<Health>,
     pub(crate) synced: watch::Sender<bool>,
     pub(crate) suspended: watch::Sender<bool>,
-    changes: watch::Sender<()>,
-    project: fn(Value) -> Option<T>,
-    listeners: Mutex<Vec<Listener<T>>>,
+    pub(crate) changes: watch::Sender<()>,
+    pub(crate) projection: Projection<T>,
+    pub(crate) listeners: Mutex<Vec<Listener<T>>>,
+    /// Objects on which the projection or a listener panicked, as the listeners last knew them.
+    pub(crate) panicked: Mutex<HashMap<Key, Option<Arc<T>>>>,
+    pub(crate) first_panic: Notify,
+    pub(crate) retries: Queue<Key>,
 }
 
 impl<K> Cache<K>
 where
     K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync + 'static,
 {
+    /// Values in a status that cannot be decoded are left out. One anywhere else makes the object
+    /// unreadable, until it is being deleted.
     pub fn of(client: &Client, scope: Scope) -> Self {
-        Self::start(Objects::of::<K>(client), scope, |object| serde_json::from_value(object).ok())
+        Self::typed(Objects::of::<K>(client), scope)
+    }
+}
+
+impl<K: DeserializeOwned + PartialEq + Send + Sync + 'static> Cache<K> {
+    /// As [`Self::of`], for a kind that shares its type with another.
+    pub fn typed(objects: Objects, scope: Scope) -> Self {
+        Self::with(objects, scope, Projection::typed())
+    }
+
+    /// Any value that cannot be decoded is left out, so that no object can hide.
+    pub fn typed_partial(objects: Objects, scope: Scope) -> Self {
+        Self::with(objects, scope, Projection::typed().with_gaps())
     }
 }
 
 impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
     /// `project` reduces each object to what its reader needs. Only a change of that is an event.
     pub fn start(objects: Objects, scope: Scope, project: fn(Value) -> Option<T>) -> Self {
+        Self::with(objects, scope, Projection::of(project))
+    }
+
+    /// As [`Self::start`], but `project` also gets objects that are too deep, without their
+    /// deepest parts.
+    pub fn start_partial(objects: Objects, scope: Scope, project: fn(Value) -> Option<T>) -> Self {
+        Self::with(objects, scope, Projection::of(project).with_gaps())
+    }
+
+    fn with(objects: Objects, scope: Scope, projection: Projection<T>) -> Self {
         let shared = Arc::new(Shared {
+            retries: Queue::of(&objects),
             objects: objects.with_managers(scope.with_managers),
             scope,
             store: Mutex::new(Store::new()),
@@ -115,10 +149,13 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
             synced: watch::Sender::new(false),
             suspended: watch::Sender::new(false),
             changes: watch::Sender::new(()),
-            project,
+            projection,
             listeners: Mutex::default(),
+            panicked: Mutex::default(),
+            first_panic: Notify::new(),
         });
-        let task = tokio::spawn(follow::run(shared.clone()).in_current_span());
+        let task = projection::isolate(shared.clone(), follow::run);
+        let task = tokio::spawn(task.in_current_span());
         Self { shared, _task: Arc::new(AbortOnDropHandle::new(task)) }
     }
 
@@ -164,6 +201,13 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         *self.shared.synced.borrow() && !lock(&self.shared.store).entries().contains_key(key)
     }
 
+    /// The objects that cannot be read, or not in full.
+    pub fn unreadable(&self) -> Vec<(Key, Unreadable)> {
+        let store = lock(&self.shared.store);
+        let entries = store.entries().iter();
+        entries.filter_map(|(key, entry)| Some((key.clone(), *entry.gap.clone()?))).collect()
+    }
+
     pub fn all(&self) -> Vec<(Key, Arc<T>)> {
         let store = lock(&self.shared.store);
         store
@@ -205,10 +249,11 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         listener: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
     ) {
         let mut listeners = lock(&self.shared.listeners);
+        let listener: Listener<T> = Box::new(listener);
         for (key, value) in self.all() {
-            listener(&key, None, Some(&value));
+            self.shared.tell(&listener, &key, &None, Some(&value));
         }
-        listeners.push(Box::new(listener));
+        listeners.push(listener);
     }
 
     /// Waits until `check`, given the object as it changes, returns something.
@@ -235,33 +280,5 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         let change = lock(&self.shared.store).absorb(key, entry);
         self.shared.announce(change);
         value
-    }
-}
-
-impl<T> Shared<T> {
-    pub(crate) fn entry(&self, mut object: Value) -> (Key, Entry<T>) {
-        let key = Key::of_json(&object);
-        let version = json::metadata(&object, "resourceVersion").parse().unwrap_or(0);
-        // Often half of an object, and seldom needed from a cache.
-        if !self.scope.with_managers {
-            json::map_at(&mut object, &["metadata"]).remove("managedFields");
-        }
-        let value = if object[OUTLINE] == true { None } else { (self.project)(object) };
-        if value.is_none() {
-            let kind = self.objects.plural();
-            tracing::warn!(
-                "leaving {kind} {key} alone: it is malformed, or nested over 127 levels deep"
-            );
-        }
-        (key, Entry { version, value: value.map(Arc::new) })
-    }
-
-    pub(crate) fn announce(&self, changes: impl IntoIterator<Item = Change<T>>) {
-        for Change { key, old, new } in changes {
-            for listener in lock(&self.listeners).iter() {
-                listener(&key, old.as_deref(), new.as_deref());
-            }
-            self.changes.send_replace(());
-        }
     }
 }

@@ -4,12 +4,14 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Result, Value, json, value::RawValue};
+use serde_json::{Result, Value, value::RawValue};
 
-use crate::{Key, json::map_at};
+use crate::{Key, Partial, Unreadable, json, nesting};
 
-/// Marks an object that has been reduced to its metadata.
-pub(crate) const OUTLINE: &str = "towline.dev/too-deep";
+/// Marks an object whose deepest parts have been left out.
+pub(crate) const TOO_DEEP: &str = "towline.dev/too-deep";
+/// What is kept of such an object leaves room to wrap it in a list or a patch.
+const LEVELS_KEPT: usize = 120;
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -26,11 +28,14 @@ fn without_managers(text: &str) -> Result<Value> {
     Ok(object)
 }
 
-/// An object that is too deep is reduced to its metadata, so that it fails alone.
+/// An object that is too deep loses its deepest parts and is marked, so that it fails alone.
 pub(crate) fn object_or_outline(text: &str, with_managers: bool) -> Result<Value> {
     let whole = if with_managers { object(text) } else { without_managers(text) };
     whole.or_else(|_| {
-        Ok(json!({ "metadata": metadata(&serde_json::from_str(text)?)?, OUTLINE: true }))
+        let mut outline = nesting::parse_to(LEVELS_KEPT, text)?;
+        json::map_at(&mut outline, &["metadata"]).remove("managedFields");
+        outline[TOO_DEEP] = true.into();
+        Ok(outline)
     })
 }
 
@@ -52,10 +57,24 @@ pub(crate) fn heading(text: &str) -> Result<(Key, String)> {
     Ok((Key { namespace, name }, resource_version))
 }
 
-/// `managedFields` can also hold times that our types refuse.
-pub(crate) fn typed<K: DeserializeOwned>(mut object: Value) -> Result<K> {
-    map_at(&mut object, &["metadata"]).remove("managedFields");
-    serde_json::from_value(object)
+/// An object that is fit to act on. A part of its status may be missing. So may any part of one
+/// that is being deleted, since its finalizers must still come off.
+pub(crate) fn typed<K: DeserializeOwned>(object: Value) -> std::result::Result<K, Unreadable> {
+    let is_terminating = json::is_terminating(&object);
+    let Partial { object, gap } = partial(object)?;
+    gap.filter(|_| !is_terminating).map_or(Ok(object), Err)
+}
+
+pub(crate) fn partial<K: DeserializeOwned>(
+    mut object: Value,
+) -> std::result::Result<Partial<K>, Unreadable> {
+    // They can hold times that our types refuse.
+    json::map_at(&mut object, &["metadata"]).remove("managedFields");
+    let mut partial = Partial::decode(&object)?;
+    if object[TOO_DEEP] == true {
+        partial.gap = Some(Unreadable::TooDeep);
+    }
+    Ok(partial)
 }
 
 fn metadata(object: &Fields<'_>) -> Result<Value> {
@@ -72,6 +91,8 @@ fn parse<'a>(fields: impl Iterator<Item = (&'a String, &'a &'a RawValue)>) -> Re
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -82,9 +103,9 @@ mod tests {
         assert_eq!(object(&in_metadata).unwrap(), json!({"metadata": {"name": "a"}, "spec": 1}));
         let in_spec = format!(r#"{{"metadata":{{"name":"a"}},"spec":{deep}}}"#);
         assert!(object(&in_spec).is_err());
-        assert_eq!(
-            object_or_outline(&in_spec, true).unwrap(),
-            json!({"metadata": {"name": "a"}, OUTLINE: true})
-        );
+        let outline = object_or_outline(&in_spec, true).unwrap();
+        assert_eq!(outline["metadata"], json!({"name": "a"}));
+        assert!(!nesting::is_too_deep(&outline));
+        assert_eq!(typed::<Value>(outline), Err(Unreadable::TooDeep));
     }
 }

@@ -1,10 +1,12 @@
 //! What every controller shares: caches that follow a server, a queue that paces reconciles, and
 //! writes that cannot overwrite what they haven't seen. This crate knows no single controller.
 
+mod allowance;
 mod backoff;
 mod cache;
 mod decode;
 pub mod discovery;
+pub mod events;
 mod failure;
 mod follow;
 mod index;
@@ -13,11 +15,15 @@ pub mod json;
 mod key;
 mod leader;
 mod manifest;
+mod nesting;
 mod objects;
 pub mod occupancy;
 mod paging;
+mod panics;
+mod partial;
 pub mod policy;
 mod probes;
+mod projection;
 mod queue;
 pub mod rbac;
 mod relist;
@@ -26,6 +32,7 @@ mod store;
 pub mod vitals;
 mod writes;
 
+pub use allowance::Allowance;
 pub use backoff::{Backoff, persist};
 pub use cache::{Cache, Health, Quiet, Scope};
 pub use failure::{Failure, Step};
@@ -34,7 +41,8 @@ pub use key::{Key, shorten};
 pub use leader::Election;
 pub use manifest::{Kind, Manifest};
 pub use objects::Objects;
-
+pub use panics::{Panic, catch_panic};
+pub use partial::{Partial, Unreadable};
 pub use probes::serve_probes;
 pub use queue::{Next, Queue};
 pub use server::serve_http;

@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use towline_connect::RequestError;
 
-use crate::{Key, Scope, decode, json, paging::Pager, vitals};
+use crate::{Key, Scope, Unreadable, decode, json, nesting, paging::Pager, vitals};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const JSON: &str = "application/json";
@@ -57,8 +57,33 @@ impl Objects {
         unless_gone(self.send(request).await, key)
     }
 
+    /// Values in its status that cannot be decoded are left out.
     pub async fn get_as<K: DeserializeOwned>(&self, key: &Key) -> Result<Option<K>, RequestError> {
-        Ok(self.get(key).await?.map(decode::typed).transpose()?)
+        let object = self.get_partial(key).await?;
+        object.map(decode::typed).transpose().map_err(|why| self.unreadable(key, &why))
+    }
+
+    /// Any value that cannot be decoded is left out. It serves to show, deny or remove an object.
+    pub async fn get_partial_as<K: DeserializeOwned>(
+        &self,
+        key: &Key,
+    ) -> Result<Option<K>, RequestError> {
+        let partial = self.get_partial(key).await?.map(decode::partial).transpose();
+        Ok(partial.map_err(|why| self.unreadable(key, &why))?.map(|partial| partial.object))
+    }
+
+    pub(crate) async fn get_partial(&self, key: &Key) -> Result<Option<Value>, RequestError> {
+        let request = build(Method::GET, &self.object(key)?, &[], JSON, Vec::new())?;
+        let text = counted(self.client.request_text(request).await);
+        unless_gone(text.and_then(|text| Ok(decode::object_or_outline(&text, false)?)), key)
+    }
+
+    fn unreadable(&self, key: &Key, why: &Unreadable) -> RequestError {
+        RequestError::Other(format!("cannot use {} {key}: {why}", self.plural))
+    }
+
+    pub(crate) fn client(&self) -> &Client {
+        &self.client
     }
 
     pub async fn create(&self, object: &impl Serialize) -> Result<Value, RequestError> {
@@ -209,6 +234,17 @@ impl Objects {
         Ok(found)
     }
 
+    /// Every object in `scope`, without the values that cannot be decoded.
+    pub async fn list_partial_as<K: DeserializeOwned>(
+        &self,
+        scope: &Scope,
+    ) -> Result<Vec<K>, RequestError> {
+        let mut found = Vec::new();
+        let keep = |object| found.extend(decode::partial(object).map(|partial| partial.object));
+        self.list(scope, keep).await?;
+        Ok(found)
+    }
+
     /// Opens a watch: one JSON event on each line.
     pub(crate) async fn watch(
         &self,
@@ -268,6 +304,10 @@ impl Objects {
         content_type: &str,
         body: &Value,
     ) -> Result<Value, RequestError> {
+        if nesting::is_too_deep(body) {
+            let refusal = format!("it could not be read back, since {}", Unreadable::TooDeep);
+            return Err(RequestError::Other(refusal));
+        }
         let request = build(method, path, query, content_type, serde_json::to_vec(body)?)?;
         // The write has happened, whatever the answer holds.
         Ok(decode::object_or_outline(

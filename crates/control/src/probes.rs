@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use tokio::net::TcpListener;
 
-use crate::{serve_http, vitals};
+use crate::{panics, serve_http, vitals};
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -17,7 +17,11 @@ pub async fn serve_probes(listener: TcpListener) -> Infallible {
 fn answer(path: &str) -> Response<String> {
     let plain = |status, text: &str| (status, "text/plain", format!("{text}\n"));
     let (status, content_type, body) = match path {
-        "/healthz" => plain(StatusCode::OK, "ok"),
+        // A restart would not cure a panic, and would stop the work on all other objects.
+        "/healthz" => match &panics::unresolved()[..] {
+            [] => plain(StatusCode::OK, "ok"),
+            lines => plain(StatusCode::OK, &format!("degraded\n{}", lines.join("\n"))),
+        },
         "/readyz" if vitals::is_ready() => plain(StatusCode::OK, "ok"),
         "/readyz" => {
             plain(StatusCode::SERVICE_UNAVAILABLE, "starting; the log says what it awaits")

@@ -15,9 +15,14 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{Backoff, Failure, lock, vitals};
+use crate::{
+    Backoff, Failure, Key, Objects, Panic, catch_panic, events, lock,
+    panics::{self, Unresolved},
+    vitals,
+};
 
 const RETRY_CAP: Duration = Duration::from_secs(10);
+const PANIC_RETRY_CAP: Duration = Duration::from_secs(300);
 const FAR_FUTURE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// When to look at a key again, besides its next event.
@@ -36,6 +41,15 @@ struct State<K> {
     running: HashSet<K>,
     timers: BTreeSet<(Instant, K)>,
     due: HashMap<K, Instant>,
+    object_of: Option<ObjectOf<K>>,
+}
+
+type ObjectOf<K> = Arc<dyn Fn(&K) -> Option<(Objects, Key)> + Send + Sync>;
+
+/// A key whose last reconcile panicked.
+struct Panicking {
+    backoff: Backoff,
+    shown: Option<Unresolved>,
 }
 
 impl<K> Clone for Queue<K> {
@@ -52,18 +66,46 @@ impl<K> Default for Queue<K> {
             running: HashSet::new(),
             timers: BTreeSet::new(),
             due: HashMap::new(),
+            object_of: None,
         };
         Self(Arc::new((Mutex::new(state), Notify::new())))
     }
 }
 
+impl Queue<Key> {
+    /// Each key is the place of one of `objects`.
+    pub fn of(objects: &Objects) -> Self {
+        let (queue, objects) = (Self::default(), objects.clone());
+        queue.set_object_of(move |key| Some((objects.clone(), key.clone())));
+        queue
+    }
+}
+
+impl Queue<String> {
+    /// Each key is the name of one of `objects` in that namespace.
+    pub fn of_names(objects: &Objects, namespace: &str) -> Self {
+        let (queue, objects, namespace) = (Self::default(), objects.clone(), namespace.to_owned());
+        queue.set_object_of(move |name| Some((objects.clone(), Key::new(&namespace, name))));
+        queue
+    }
+}
+
 impl<K: Clone + Ord + Hash + Display> Queue<K> {
+    /// Says which object a key stands for. A panic in its reconcile is recorded there as an Event.
+    pub fn set_object_of(
+        &self,
+        object_of: impl Fn(&K) -> Option<(Objects, Key)> + Send + Sync + 'static,
+    ) {
+        lock(&self.0.0).object_of = Some(Arc::new(object_of));
+    }
+
     pub fn add(&self, key: K) {
         lock(&self.0.0).add(key);
         self.0.1.notify_one();
     }
 
-    /// Runs until dropped. `subject` names the controller in the log and in metrics.
+    /// Runs until dropped. `subject` names the controller in the log and in metrics. A panic in a
+    /// reconcile fails only its key.
     pub async fn run<F>(
         &self,
         subject: &'static str,
@@ -76,14 +118,18 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
         let (state, wake) = &*self.0;
         let mut running = FuturesUnordered::new();
         let mut failures: HashMap<K, Backoff> = HashMap::new();
+        let mut panicking: HashMap<K, Panicking> = HashMap::new();
+        vitals::note_panics(subject, 0);
         loop {
             let next_timer = lock(state).fire_timers(Instant::now());
             while running.len() < workers {
                 let Some(key) = lock(state).start() else { break };
-                let (pass, started) = (reconcile(key.clone()), Instant::now());
+                let started = Instant::now();
+                let pass = panics::catch(|| reconcile(key.clone()));
                 running.push(async move {
-                    let outcome = pass.await;
-                    vitals::note_reconcile(subject, outcome.is_ok(), started.elapsed());
+                    let outcome = async { catch_panic(pass?).await }.await;
+                    let succeeded = matches!(outcome, Ok(Ok(_)));
+                    vitals::note_reconcile(subject, succeeded, started.elapsed());
                     (key, outcome)
                 });
             }
@@ -93,12 +139,15 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
                 () = wake.notified() => continue,
                 () = sleep_until(next_timer) => continue,
             };
+            if outcome.is_ok() {
+                panicking.remove(&key);
+            }
             let next = match outcome {
-                Ok(next) => {
+                Ok(Ok(next)) => {
                     failures.remove(&key);
                     next
                 }
-                Err(failure) => {
+                Ok(Err(failure)) => {
                     let backoff = failures.entry(key.clone()).or_insert(Backoff::up_to(RETRY_CAP));
                     // A conflict only means that an event is on its way.
                     if !failure.cause.is_conflict() && backoff.is_news(&failure) {
@@ -106,8 +155,31 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
                     }
                     Next::After(backoff.next_wait())
                 }
+                Err(panic) => {
+                    vitals::note_panics(subject, 1);
+                    let record = panicking.entry(key.clone()).or_insert_with(|| Panicking {
+                        backoff: Backoff::up_to(PANIC_RETRY_CAP),
+                        shown: None,
+                    });
+                    record.shown.replace(Unresolved::new(subject, &panic));
+                    if record.backoff.is_news(&panic) {
+                        self.report(subject, &key, &panic);
+                    }
+                    Next::After(record.backoff.next_wait())
+                }
             };
             lock(state).finish(key, next);
+        }
+    }
+
+    fn report(&self, subject: &str, key: &K, panic: &Panic) {
+        tracing::error!(name = %key, "{subject}: {panic}; other objects are not affected");
+        let object_of = lock(&self.0.0).object_of.clone();
+        if let Some((objects, key)) = object_of.and_then(|object_of| object_of(key)) {
+            let note = format!(
+                "The {subject} controller has an {panic}. This is a bug in Towline. It will try again."
+            );
+            events::warn(&objects, &key, "InternalError", &note);
         }
     }
 }
@@ -210,5 +282,28 @@ mod tests {
             _ => Ok(Next::Idle),
         });
         assert_eq!(seen.await, [(1, 0), (1, 31), (1, 32)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_panic_fails_only_its_key_and_is_tried_again_ever_less_often() {
+        let queue = Queue::default();
+        [1, 2].into_iter().for_each(|key: u8| queue.add(key));
+        let seen = Mutex::new(Vec::new());
+        let run = queue.run("panicky", 1, async |key| {
+            lock(&seen).push(key);
+            sleep(SECOND / 100).await;
+            assert_ne!(key, 1);
+            Ok(Next::After(10 * SECOND))
+        });
+        let is_shown = || panics::unresolved().iter().any(|line| line.starts_with("panicky: 1 "));
+        tokio::select! {
+            never = run => match never {},
+            () = sleep(95 * SECOND) => {}
+            () = async { sleep(SECOND).await; assert!(is_shown()); std::future::pending().await } => {}
+        }
+        let count = |key| lock(&seen).iter().filter(|seen| **seen == key).count();
+        assert!((10..=11).contains(&count(1)), "{}", count(1));
+        assert_eq!(count(2), 10);
+        assert!(!is_shown());
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::Key;
+use crate::{Key, Unreadable};
 
 pub(crate) struct Store<T> {
     entries: BTreeMap<Key, Entry<T>>,
@@ -19,6 +19,8 @@ pub(crate) struct Entry<T> {
     pub(crate) version: u64,
     /// Nothing for an object that exists but cannot be read.
     pub(crate) value: Option<Arc<T>>,
+    /// Why it cannot be read, or not in full.
+    pub(crate) gap: Option<Box<Unreadable>>,
 }
 
 pub(crate) struct Change<T> {
@@ -96,6 +98,13 @@ impl<T: PartialEq> Store<T> {
         if entry.version > held.max(self.watched_to) { self.put(key, Some(entry)) } else { None }
     }
 
+    /// Takes a second reading of the version that is held.
+    pub(crate) fn replace(&mut self, key: Key, entry: Entry<T>) {
+        if self.entries.get(&key).is_some_and(|held| held.version == entry.version) {
+            self.entries.insert(key, entry);
+        }
+    }
+
     fn put(&mut self, key: Key, entry: Option<Entry<T>>) -> Option<Change<T>> {
         let change = change(&key, self.entries.get(&key), entry.as_ref());
         match entry {
@@ -120,7 +129,7 @@ mod tests {
     use super::*;
 
     fn entry(version: u64) -> Entry<u64> {
-        Entry { version, value: Some(Arc::new(version)) }
+        Entry { version, value: Some(Arc::new(version)), gap: None }
     }
 
     fn held(store: &Store<u64>) -> Option<u64> {

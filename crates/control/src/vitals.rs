@@ -28,6 +28,7 @@ struct Metrics {
     reconciles: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
     depths: Family<Labels<1>, Gauge>,
+    panics: Family<Labels<1>, Counter>,
     watch_failures: Family<Labels<1>, Counter>,
     route_failures: Family<Labels<1>, Counter>,
     leading: Gauge,
@@ -48,6 +49,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             Histogram::new(exponential_buckets(0.001, 4.0, 8))
         }),
         depths: Family::default(),
+        panics: Family::default(),
         watch_failures: Family::default(),
         route_failures: Family::default(),
         leading: Gauge::default(),
@@ -64,6 +66,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         reconciles,
         durations,
         depths,
+        panics,
         watch_failures,
         route_failures,
         leading,
@@ -81,6 +84,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     registry.register("reconciles", "Passes over an object", reconciles.clone());
     registry.register("reconcile_duration_seconds", "How long a pass took", durations.clone());
     registry.register("queue_depth", "Objects that wait for a pass", depths.clone());
+    registry.register("panics", "Internal errors that were caught", panics.clone());
     registry.register("watch_failures", "Failed lists and watches", watch_failures.clone());
     registry.register(
         "route_failures",
@@ -132,6 +136,11 @@ pub(crate) fn note_reconcile(controller: &'static str, succeeded: bool, took: Du
     let outcome = if succeeded { "success" } else { "failure" };
     METRICS.reconciles.get_or_create(&[("controller", controller), ("outcome", outcome)]).inc();
     METRICS.durations.get_or_create(&[("controller", controller)]).observe(took.as_secs_f64());
+}
+
+/// A count of zero starts the series, so that the first panic shows as an increase.
+pub(crate) fn note_panics(controller: &'static str, count: u64) {
+    METRICS.panics.get_or_create(&[("controller", controller)]).inc_by(count);
 }
 
 pub(crate) fn note_depth(controller: &'static str, depth: usize) {

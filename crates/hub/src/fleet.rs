@@ -11,7 +11,7 @@ use towline_api::{
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
     placement::Placement,
 };
-use towline_control::{Cache, Indexed, Key, Scope, vitals};
+use towline_control::{Cache, Indexed, Key, Objects, Scope, vitals};
 
 use crate::placement::decisions::{self, Page};
 
@@ -48,8 +48,10 @@ impl Fleet {
         }
     }
 
+    /// A cluster writes parts of its own object, and must not be able to hide it from a denial.
     pub(crate) fn clusters(&self) -> &Cache<ManagedCluster> {
-        self.clusters.get_or_init(|| Cache::of(&self.client, Scope::default()))
+        let objects = || Objects::of::<ManagedCluster>(&self.client);
+        self.clusters.get_or_init(|| Cache::typed_partial(objects(), Scope::default()))
     }
 
     pub(crate) fn sets(&self) -> &Cache<ManagedClusterSet> {

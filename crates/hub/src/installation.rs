@@ -83,6 +83,7 @@ fn fleet_rules() -> Vec<PolicyRule> {
     vec![
         rule("", "namespaces", &["get", "list", "watch", "create", "patch"]),
         rule("coordination.k8s.io", "leases", read_create),
+        rule("events.k8s.io", "events", &["create"]),
         rule(rbac::GROUP, "clusterroles clusterrolebindings rolebindings", READ_WRITE),
         named(rule(rbac::GROUP, "clusterroles", &["bind"]), &[&shared[0], &shared[1]]),
         rule("authorization.k8s.io", "subjectaccessreviews", &["create"]),

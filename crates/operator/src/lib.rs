@@ -103,6 +103,7 @@ pub async fn run(access: &Access, options: &Options) -> Infallible {
         client,
         wakers,
     };
+    operator.name_objects();
     tokio::join!(operator.managers.synced(), operator.klusterlets.synced());
     // The guard takes a moment to come into force, which hubs and agents need not wait for.
     let serve_karmadas = async {
@@ -151,6 +152,20 @@ where
 }
 
 impl Operator<'_> {
+    fn name_objects(&self) {
+        let managers = self.managers.objects().clone();
+        let klusterlets = self.klusterlets.objects().clone();
+        let karmadas = self.karmadas.objects().clone();
+        self.wakers.queue().set_object_of(move |owner| {
+            let objects = match owner.kind {
+                OwnerKind::ClusterManager => &managers,
+                OwnerKind::Klusterlet => &klusterlets,
+                OwnerKind::Karmada => &karmadas,
+            };
+            Some((objects.clone(), owner.key.clone()))
+        });
+    }
+
     async fn reconcile(&self, owner: &Owner) -> Result<Next, Failure> {
         let outcome = match owner.kind {
             OwnerKind::ClusterManager => match self.managers.get(&owner.key) {

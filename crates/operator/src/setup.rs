@@ -50,6 +50,7 @@ fn rules() -> Vec<PolicyRule> {
         rule("", "serviceaccounts/token", &["create"]),
         rule("", "nodes pods", READ),
         rule("", "events", &["list"]),
+        rule("events.k8s.io", "events", &["create"]),
         rule("apps", "deployments statefulsets", READ_WRITE),
         rule("policy", "poddisruptionbudgets", READ_WRITE),
         rule("storage.k8s.io", "storageclasses", &["list"]),

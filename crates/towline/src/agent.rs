@@ -129,6 +129,7 @@ impl Args {
         let lease = Key::new(&options.namespace, &names::agent_lease(&options.identity_secret));
         let work = async || match towline_agent::run(home.clone(), local.clone(), options.clone())
             .await? {};
+        towline_control::events::report_as("agent");
         self.service.run(&home, lease, LEADER_PATIENCE, work).await
     }
 }

@@ -74,6 +74,7 @@ impl Args {
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting the hub on {}", access.route);
         let client = access.link().client();
         let work = async || match towline_hub::run(client.clone(), options.clone()).await {};
+        towline_control::events::report_as("hub");
         self.service.run(&client, Key::new(NAMESPACE, LEASE), Election::EXCLUSIVE, work).await
     }
 }

@@ -28,6 +28,7 @@ impl Args {
         let lease = Key::new(&self.namespace, setup::NAME);
         let options = Options { image: self.image, namespace: self.namespace };
         let work = async || match towline_operator::run(&access, &options).await {};
+        towline_control::events::report_as("operator");
         self.service.run(&access.link().client(), lease, Election::EXCLUSIVE, work).await
     }
 }

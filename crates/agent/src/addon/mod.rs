@@ -21,8 +21,8 @@ use crate::session::Session;
 const WORKERS: usize = 4;
 
 pub(crate) async fn run(session: &Session<'_>) -> Infallible {
-    let queue = Queue::default();
     let addons = Cache::of(&session.hub, Scope::namespace(&session.name));
+    let queue = Queue::of_names(addons.objects(), &session.name);
     let waker = queue.clone();
     addons.on_change(move |key, _, _| waker.add(key.name.clone()));
     let keeper = AddOns {

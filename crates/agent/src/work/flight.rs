@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
-use towline_control::Queue;
+use towline_control::{Panic, Queue, catch_panic};
 
 use super::WorkId;
 
@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct Flight<T> {
     pub(super) started: Instant,
-    outcome: oneshot::Receiver<T>,
+    outcome: oneshot::Receiver<Result<T, Panic>>,
     task: AbortOnDropHandle<()>,
 }
 
@@ -30,16 +30,17 @@ impl<T: Send + 'static> Flight<T> {
         let ((sender, outcome), queue, work, started) =
             (oneshot::channel(), queue.clone(), work.clone(), Instant::now());
         let task = tokio::spawn(async move {
-            if sender.send(write.await).is_ok() && started.elapsed() >= PATIENCE {
+            if sender.send(catch_panic(write).await).is_ok() && started.elapsed() >= PATIENCE {
                 queue.add(work);
             }
         });
         Self { started, outcome, task: AbortOnDropHandle::new(task) }
     }
 
-    /// Nothing while it is still under way.
+    /// Nothing while it is still under way. A panic in the write becomes one of the pass.
     pub(super) async fn land(&mut self) -> Option<T> {
-        timeout_at(self.started + PATIENCE, &mut self.outcome).await.ok()?.ok()
+        let outcome = timeout_at(self.started + PATIENCE, &mut self.outcome).await.ok()?.ok()?;
+        Some(outcome.unwrap_or_else(|panic| panic.resume()))
     }
 
     pub(super) fn is_under_way(&self) -> bool {

@@ -104,6 +104,10 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
     let identity = session.identity.borrow().clone();
     let queue = Queue::default();
     let works = Cache::of(&session.hub, Scope::namespace(&session.name));
+    queue.set_object_of({
+        let (objects, cluster) = (works.objects().clone(), session.name.clone());
+        move |id: &WorkId| Some((objects.clone(), Key::new(&cluster, &id.name)))
+    });
     arrivals::time(&works);
     Drift::declare();
     let record_ids = session.options.work.record_ids.iter().chain(&session.options.agent_id);

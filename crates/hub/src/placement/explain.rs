@@ -103,7 +103,7 @@ impl PlacementFacts {
         Ok(Self {
             clusters: clusters
                 .into_values()
-                .filter_map(|cluster| serde_json::from_value(cluster).ok())
+                .filter_map(|cluster| Some(towline_control::Partial::decode(&cluster).ok()?.object))
                 .collect(),
             sets: sets
                 .into_iter()

@@ -56,7 +56,10 @@ struct Scheduler<'a> {
 /// Decisions are held in an outage of over `hold_percent` of the fleet.
 pub(crate) async fn run(fleet: &Fleet, hold_percent: u8) -> Infallible {
     let scheduler = Scheduler {
-        waker: Waker { queue: Queue::default(), placements: fleet.placements().clone() },
+        waker: Waker {
+            queue: Queue::of(fleet.placements().objects()),
+            placements: fleet.placements().clone(),
+        },
         scores: Cache::start(
             Objects::of::<AddOnPlacementScore>(&fleet.client),
             Scope::default(),

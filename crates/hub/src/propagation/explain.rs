@@ -84,7 +84,7 @@ pub async fn explain_template(client: &Client, template: &Value) -> Result<Propa
         reaching::<ResourceBinding>(client, &id.namespace)
     )?;
     let clusters: Vec<ManagedCluster> = Objects::of::<ManagedCluster>(client)
-        .list_as(&Scope::default())
+        .list_partial_as(&Scope::default())
         .await
         .step("list clusters")?;
     let (mut members, mut works) =

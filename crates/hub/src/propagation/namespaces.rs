@@ -34,10 +34,8 @@ pub(super) async fn run(hub: &Propagator<'_>) -> Infallible {
         Scope::labels(LABEL).metadata_only(),
         |_| Some(()),
     );
-    let (this, queue) = (
-        Namespaces { users: Indexed::new(hub.works.0.cache.clone(), maker_of), makers, hub },
-        Queue::default(),
-    );
+    let queue = Queue::of(makers.objects());
+    let this = Namespaces { users: Indexed::new(hub.works.0.cache.clone(), maker_of), makers, hub };
     this.makers.synced().await;
     let waker = queue.clone();
     this.makers.on_change(move |key, _, _| waker.add(key.clone()));

@@ -148,8 +148,9 @@ impl<'a> Preview<'a> {
             .list(&Scope::labels(LABEL), keep)
             .await
             .step("list works")?;
-        let clusters =
-            clusters.into_values().filter_map(|cluster| serde_json::from_value(cluster).ok());
+        let clusters = clusters
+            .into_values()
+            .filter_map(|cluster| Some(towline_control::Partial::decode(&cluster).ok()?.object));
         let by_template = |binding| (TemplateId::of_binding(&Key::of(&binding), &binding), binding);
         Ok(Self {
             namespace: namespace.to_owned(),

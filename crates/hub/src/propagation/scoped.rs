@@ -24,9 +24,7 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync 
     Scoped<K>
 {
     pub(super) fn watch(client: &Client) -> Self {
-        let global = Cache::start(global_kind::<K>().objects(client), Scope::default(), |object| {
-            serde_json::from_value(object).ok()
-        });
+        let global = Cache::typed(global_kind::<K>().objects(client), Scope::default());
         Self { namespaced: Cache::of(client, Scope::default()), global }
     }
 

@@ -77,7 +77,14 @@ pub(super) struct Templates {
 
 impl Templates {
     pub(super) fn new(queue: &Queue<TemplateId>) -> Self {
-        Self { kinds: Arc::default(), queue: queue.clone() }
+        let kinds = Arc::<Mutex<HashMap<GroupKind, Standing>>>::default();
+        // Weak, since the watches that `kinds` holds hold the queue.
+        let known = Arc::downgrade(&kinds);
+        queue.set_object_of(move |id| match lock(&*known.upgrade()?).get(&id.kind)? {
+            Standing::Watched(watched) => Some((watched.cache.objects().clone(), id.key())),
+            _ => None,
+        });
+        Self { kinds, queue: queue.clone() }
     }
 
     pub(super) fn standing(&self, kind: &GroupKind) -> Option<Standing> {

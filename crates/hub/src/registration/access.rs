@@ -74,7 +74,7 @@ impl<'a> Access<'a> {
     }
 
     pub(super) async fn run(&self) -> Infallible {
-        let queue = Queue::default();
+        let queue = Queue::of_names(self.clusters.objects(), "");
         let vanished = self.vanished.clone();
         self.clusters.on_change(move |key, old, new| {
             match (old, new) {

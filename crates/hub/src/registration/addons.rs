@@ -16,7 +16,7 @@ pub(super) async fn run(
     clusters: &Cache<ManagedCluster>,
     addons: &Cache<ManagedClusterAddOn>,
 ) -> Infallible {
-    let queue = Queue::default();
+    let queue = Queue::of_names(clusters.objects(), "");
     wake(&queue, clusters, by_name);
     wake(&queue, addons, by_namespace);
     let reconcile = async |name: String| {

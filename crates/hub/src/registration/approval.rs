@@ -79,7 +79,7 @@ impl<'a> Approval<'a> {
     }
 
     pub(super) async fn run(&self) -> Infallible {
-        let queue = Queue::default();
+        let queue = Queue::of_names(self.clusters.objects(), "");
         wake(&queue, &self.requests, |_, request| request.cluster.clone());
         wake(&queue, self.clusters, by_name);
         queue

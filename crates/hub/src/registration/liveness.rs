@@ -64,7 +64,7 @@ impl<'a> Liveness<'a> {
     }
 
     pub(super) async fn run(&self) -> Infallible {
-        let queue = Queue::default();
+        let queue = Queue::of_names(self.clusters.objects(), "");
         wake(&queue, self.clusters, by_name);
         wake(&queue, &self.leases, by_namespace);
         self.leases.synced().await;

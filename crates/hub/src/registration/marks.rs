@@ -32,7 +32,7 @@ pub(super) struct Marks<'a> {
 
 impl Marks<'_> {
     pub(super) async fn run(&self) -> Infallible {
-        let queue = Queue::default();
+        let queue = Queue::of_names(self.clusters.objects(), "");
         wake(&queue, self.clusters, by_name);
         wake(&queue, self.addons, by_namespace);
         wake(&queue, self.holders, Holder::cluster);

@@ -41,7 +41,9 @@ impl<'a> Sets<'a> {
 
     pub(super) async fn run(&self) -> Infallible {
         tokio::join!(self.sets.synced(), self.bindings.synced());
-        let (sets, bindings, members) = (Queue::default(), Queue::default(), Queue::default());
+        let sets = Queue::of_names(self.sets.objects(), "");
+        let bindings = Queue::of(self.bindings.objects());
+        let members = Queue::of_names(self.clusters.objects(), "");
         wake(&sets, &self.sets, by_name);
         wake(&sets, &self.bindings, |_, binding| binding.spec.cluster_set.clone());
         wake(&members, self.clusters, by_name);

@@ -62,7 +62,7 @@ pub(crate) async fn run(fleet: &Fleet) -> Infallible {
         rollouts.works.0.cache.synced(),
         rollouts.history.0.cache.synced()
     );
-    let queue = Queue::default();
+    let queue = Queue::of(rollouts.replica_sets.objects());
     rollouts.listen(&queue);
     fleet.note_started();
     queue.run("rollout", WORKERS, async |key| rollouts.reconcile(&key).await).await

@@ -25,7 +25,7 @@ pub(crate) async fn run(fleet: &Fleet) -> Infallible {
     let scope = Scope::labels(NOT_OF_A_REPLICA_SET);
     let works =
         Cache::start(Objects::of::<ManifestWork>(&fleet.client), scope, |work| Some(expiry(&work)));
-    let queue = Queue::default();
+    let queue = Queue::of(works.objects());
     let waker = queue.clone();
     works.on_change(move |key, _, new| {
         if new.is_some_and(Option::is_some) {

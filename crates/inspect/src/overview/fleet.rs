@@ -105,11 +105,11 @@ impl Fleet {
             towline_hub::global_kind::<ResourceBinding>().objects(client),
         ];
         let mut fleet = Self {
-            clusters: Cache::of(client, all()),
+            clusters: Cache::typed_partial(Objects::of::<ManagedCluster>(client), all()),
             heartbeats: Cache::start(Objects::of::<Lease>(client), heartbeats(), |lease| {
                 Some(last_renewal(&lease))
             }),
-            works: Cache::start(Objects::of::<ManifestWork>(client), all(), Reported::read),
+            works: Cache::start_partial(Objects::of::<ManifestWork>(client), all(), Reported::read),
             rollouts: Cache::of(client, all()),
             placements: Cache::of(client, all()),
             pages: Cache::start(Objects::of::<PlacementDecision>(client), all(), Page::read),
@@ -170,6 +170,9 @@ impl Fleet {
                 .collect(),
             ..Facts::default()
         };
+        let gaps =
+            [gap(&self.clusters), gap(&self.works), gap(&self.rollouts), gap(&self.placements)];
+        facts.unread.extend(gaps.into_iter().flatten());
         // A watch that is behind the others would show heartbeats that have only seemed to stop.
         if self.heartbeats.live_since().is_some() || self.lost_at.get().is_some() {
             self.heartbeats.each(|key, time| {
@@ -189,6 +192,17 @@ impl Fleet {
         }
         Overview::of(&facts, self.lost_at.get().unwrap_or_else(Timestamp::now))
     }
+}
+
+/// The hub and the agents cannot read these objects either.
+fn gap<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Option<String> {
+    let unreadable = cache.unreadable();
+    let ((key, why), others) = unreadable.split_first()?;
+    let first = format!("Of its {}, {key} cannot be used: {why}.", cache.objects().plural());
+    Some(match others.len() {
+        0 => first,
+        others => format!("{first} Nor can {others} more."),
+    })
 }
 
 fn refusal(binding: Value) -> Option<Condition> {

@@ -27,7 +27,7 @@ pub(crate) fn last_renewal(lease: &Value) -> Option<Timestamp> {
 /// By name. For someone who may not list the leases, the hub's word alone counts.
 pub async fn states(client: &Client) -> Result<BTreeMap<String, ClusterState>, RequestError> {
     let clusters: Vec<ManagedCluster> =
-        Objects::of::<ManagedCluster>(client).list_as(&Scope::default()).await?;
+        Objects::of::<ManagedCluster>(client).list_partial_as(&Scope::default()).await?;
     let mut facts = Facts::default();
     let keep = |lease: Value| {
         facts

@@ -93,7 +93,8 @@ impl Args {
             |items| json!({ "apiVersion": "v1", "kind": "List", "metadata": {}, "items": items });
         match self.output {
             _ if self.watch => {
-                self.follow(rows, &client, Cache::start(kind.objects(&client), scope, Some)).await
+                self.follow(rows, &client, Cache::start_partial(kind.objects(&client), scope, Some))
+                    .await
             }
             Format::Json => say!("{:#}", whole(items)),
             Format::Yaml => say!("{}", towline_connect::to_yaml(&whole(items))?.trim_end()),

@@ -13,7 +13,7 @@ use towline_api::{
     work::ManifestWork,
     work_status,
 };
-use towline_control::Key;
+use towline_control::{Key, Partial};
 use towline_expression::{Budget, jsonpath};
 use towline_inspect::{overview::ClusterState, words};
 use towline_schedule::rollout::Report;
@@ -123,7 +123,7 @@ impl Rows<'_> {
 
 /// An object that cannot be read still gets its row.
 fn read<K: kube::Resource + Default + serde::de::DeserializeOwned>(item: &Value) -> K {
-    K::deserialize(item).unwrap_or_else(|_| {
+    Partial::decode(item).map(|partial| partial.object).unwrap_or_else(|_| {
         let mut bare = K::default();
         *bare.meta_mut() = Key::of_json(item).metadata();
         bare

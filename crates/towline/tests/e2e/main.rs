@@ -22,6 +22,7 @@ mod feedback;
 mod identity;
 mod inspecting;
 mod installing;
+mod isolation;
 mod joining;
 mod klusterlets;
 mod kubeconfigs;
