@@ -5,9 +5,21 @@ use serde_json::Value;
 
 use crate::{Failure, Objects, Scope, Step, json};
 
-/// What Kubernetes puts into every namespace.
-const GIVEN: [(&str, &str); 2] =
-    [("configmaps", "kube-root-ca.crt"), ("serviceaccounts", "default")];
+/// What Kubernetes, OpenShift and Istio put into every namespace.
+const GIVEN: [(&str, &[&str]); 3] = [
+    (
+        "configmaps",
+        &["kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert", "istio-ca-crl"],
+    ),
+    ("serviceaccounts", &GIVEN_ACCOUNTS),
+    ("rolebindings", &["system:deployers", "system:image-builders", "system:image-pullers"]),
+];
+const GIVEN_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
+/// OpenShift makes Secrets for those accounts, and names the account in one of these annotations.
+const ACCOUNT_ANNOTATIONS: [&str; 2] = [
+    "kubernetes.io/service-account.name",
+    "openshift.io/internal-registry-auth-token.service-account",
+];
 
 /// The plural of the first of `kinds` with an object that `counts`.
 pub async fn occupant(
@@ -17,10 +29,7 @@ pub async fn occupant(
 ) -> Result<Option<String>, Failure> {
     for objects in kinds {
         let (scope, mut is_used) = (Scope::namespace(namespace).metadata_only(), false);
-        let note = |item| {
-            is_used |=
-                !GIVEN.contains(&(objects.plural(), json::metadata(&item, "name"))) && counts(&item)
-        };
+        let note = |item| is_used |= !is_given(objects.plural(), &item) && counts(&item);
         objects
             .list(&scope, note)
             .await
@@ -30,6 +39,17 @@ pub async fn occupant(
         }
     }
     Ok(None)
+}
+
+fn is_given(plural: &str, object: &Value) -> bool {
+    let name = json::metadata(object, "name");
+    if plural != "secrets" {
+        return GIVEN.iter().any(|(kind, names)| *kind == plural && names.contains(&name));
+    }
+    let account = ACCOUNT_ANNOTATIONS.iter().find_map(|key| json::annotation(object, key));
+    let account = account.filter(|account| GIVEN_ACCOUNTS.contains(account));
+    let suffix = account.and_then(|account| name.strip_prefix(account));
+    suffix.is_some_and(|suffix| suffix.starts_with("-dockercfg-") || suffix.starts_with("-token-"))
 }
 
 /// Every kind that goes when its namespace does, but for events.
@@ -59,4 +79,29 @@ pub async fn namespaced_kinds(client: &Client) -> Result<Vec<Objects>, Failure> 
         }
     }
     Ok(kinds.into_values().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_a_platform_puts_everywhere_is_given() {
+        for (plural, name, account, expected) in [
+            ("configmaps", "openshift-service-ca.crt", None, true),
+            ("configmaps", "istio-ca-root-cert", None, true),
+            ("configmaps", "settings", None, false),
+            ("secrets", "istio-ca-root-cert", None, false),
+            ("secrets", "builder-dockercfg-x7k2p", Some("builder"), true),
+            ("secrets", "builder-dockercfg-x7k2p", None, false),
+            ("secrets", "shop-dockercfg-x7k2p", Some("shop"), false),
+            ("secrets", "ci-login", Some("default"), false),
+        ] {
+            let annotations = json!({ ACCOUNT_ANNOTATIONS[0]: account });
+            let object = json!({"metadata": {"name": name, "annotations": annotations}});
+            assert_eq!(is_given(plural, &object), expected, "{plural} {name} {account:?}");
+        }
+    }
 }

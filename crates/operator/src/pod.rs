@@ -7,9 +7,10 @@ use k8s_openapi::{
         apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
         core::v1::{
             Affinity, Capabilities, Container, ContainerPort, HTTPGetAction, LocalObjectReference,
-            PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
-            ResourceRequirements, SeccompProfile, Secret, SecretVolumeSource, SecurityContext,
-            ServiceAccount, Toleration, Volume, VolumeMount, WeightedPodAffinityTerm,
+            Namespace, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec,
+            PodTemplateSpec, Probe, ResourceRequirements, SeccompProfile, Secret,
+            SecretVolumeSource, SecurityContext, ServiceAccount, Toleration, Volume, VolumeMount,
+            WeightedPodAffinityTerm,
         },
     },
     apimachinery::pkg::{
@@ -20,11 +21,13 @@ use kube::{Client, api::ObjectMeta};
 use towline_api::operator::{
     NodePlacement, PULL_SECRET, PodToleration, ResourceClass, ResourceRequirement, Resources,
 };
-use towline_control::{Failure, Key, Manifest, Objects, Step};
+use towline_control::{Failure, Key, Manifest, Objects, Step, json};
 
 const PROBE_PORT: i32 = 8080;
 /// The customary "nonroot" user, which the image also names.
 const USER: i64 = 65532;
+const UNCONFINED_NAMESPACES: [&str; 6] =
+    ["default", "kube-public", "kube-system", "openshift", "openshift-infra", "openshift-node"];
 
 /// What the cluster, and not the resource, decides about a pod.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +43,17 @@ pub async fn assigns_users(client: &Client) -> Result<bool, Failure> {
         Err(error) if error.is_not_found() => Ok(false),
         found => found.map(|_| true).step("list the cluster's APIs"),
     }
+}
+
+/// OpenShift leaves its own namespaces and `default` out. There, an image that names no user
+/// would run as root.
+pub(crate) async fn assigns_users_in(client: &Client, namespace: &str) -> Result<bool, Failure> {
+    if !assigns_users(client).await? || UNCONFINED_NAMESPACES.contains(&namespace) {
+        return Ok(false);
+    }
+    let found = Objects::of::<Namespace>(client).get(&Key::global(namespace)).await;
+    let found = found.step(format_args!("read namespace {namespace}"))?.unwrap_or_default();
+    Ok(!matches!(json::label(&found, "openshift.io/run-level"), Some("0" | "1")))
 }
 
 pub(crate) struct Program<'a> {

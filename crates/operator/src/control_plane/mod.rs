@@ -15,11 +15,12 @@ mod foundation;
 pub mod guard;
 mod inside;
 mod plan;
+mod priority;
 mod status;
 mod store;
 mod workloads;
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
@@ -69,6 +70,8 @@ pub(crate) struct Memory {
     /// With its host, to put it back if someone deletes it.
     store: Option<(ServerUrl, Store)>,
     groundwork: Option<Instant>,
+    /// The priority classes that the host refused when it last gave an answer.
+    refused_classes: BTreeSet<String>,
     /// Of its first certificate to run out.
     pub(crate) expiry: Option<jiff::Timestamp>,
 }

@@ -152,7 +152,7 @@ impl Pass<'_> {
         let setting = Setting {
             image,
             has_pull_secret: on_host(PULL_SECRET).await?.is_some(),
-            assigns_users: pod::assigns_users(plot.client()).await?,
+            assigns_users: pod::assigns_users_in(plot.client(), &names.namespace).await?,
         };
         let builder = Builder {
             plan: &self.plan,
@@ -172,7 +172,14 @@ impl Pass<'_> {
                 clients: [builder.kube_controller_manager()?, builder.hub()?],
             })
         };
-        let parts = build().map_err(Halt::Invalid)?;
+        let mut parts = build().map_err(Halt::Invalid)?;
+        let sample = parts.api_server.workload.clone();
+        let all = parts.etcd.iter_mut().chain([&mut parts.api_server]).chain(&mut parts.clients);
+        for class in self.drop_refused_priority(&sample, all.map(|part| &mut part.workload)).await {
+            builder.ignore(format!(
+                "priorityClassName {class} (the host allows it only in a namespace with a ResourceQuota for it)"
+            ));
+        }
         name_ignored(
             &mut findings.status.conditions,
             &builder.ignored.borrow(),

@@ -19,6 +19,7 @@ mod election;
 mod executors;
 mod faults;
 mod feedback;
+mod hosts;
 mod identity;
 mod inspecting;
 mod installing;
