@@ -56,7 +56,7 @@ enum Command {
     Ui(ui::Args),
     /// List or watch clusters, works, rollouts, or any other of Towline's kinds
     Get(get::Args),
-    /// Say why a Placement chooses its clusters, or why an object is propagated where it is
+    /// Say how a cluster or a rollout stands, or why something is placed or propagated where it is
     Explain(explain::Args),
     /// Follow, pause, resume or undo a ManifestWorkReplicaSet's rollout
     Rollout(rollout::Args),

@@ -29,6 +29,8 @@ diff -f manifests/ -o json
 get clusters -l ring=canary -o wide
 get works -n edge1 -w
 get placements -A -o name
+explain cluster edge1
+explain rollout web -n apps
 explain placement web -n apps
 explain deployment/nginx
 explain -f placement.yaml

@@ -1,3 +1,4 @@
+mod fleet;
 mod template;
 
 use std::path::PathBuf;
@@ -13,12 +14,13 @@ use towline_hub::{Explanation, Proposal, Reasons};
 
 use crate::{
     documents, flags,
+    get::Kind,
     output::{note, one_line, say, table},
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
+    /// A cluster, a rollout, a Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
     #[arg(value_name = "KIND NAME", num_args = 0..=2, required_unless_present = "filename")]
     what: Vec<String>,
     /// Preview the Placements in a file, and change nothing. `-` is standard input
@@ -44,7 +46,20 @@ impl Args {
         let (kind, name) = what.split_once('/').unwrap_or((&what, ""));
         if !what.is_empty() && kind.to_lowercase().trim_end_matches('s') != "placement" {
             ensure!(self.filename.is_none(), "-f previews only Placements");
-            return template::run(client, (kind, name), namespace, self.output).await;
+            let own = Kind::named(kind).ok();
+            let key = Key::new(namespace, name);
+            return match own.as_ref().map(|own| &*own.word) {
+                // Argo's Rollouts and Cluster API's Clusters can be propagated.
+                Some(_) if template::exists(client, kind, &key).await => {
+                    template::run(client, (kind, name), namespace, self.output).await
+                }
+                Some("clusters") => fleet::cluster(client, name, self.output).await,
+                Some("rollouts") => fleet::rollout(client, &key, self.output).await,
+                Some("works") => {
+                    bail!("a cluster's works are explained with it: towline explain cluster NAME")
+                }
+                _ => template::run(client, (kind, name), namespace, self.output).await,
+            };
         }
         let objects =
             self.filename.as_deref().map(documents::read).transpose()?.unwrap_or_default();

@@ -43,6 +43,16 @@ pub(super) async fn run(
     }
 }
 
+/// Whether the hub has such an object, of a kind that is not the fleet's own.
+pub(super) async fn exists(client: &Client, kind: &str, key: &Key) -> bool {
+    let Ok(Some(served)) = discovery::named(client, kind).await else { return false };
+    if served.group.ends_with(".open-cluster-management.io") {
+        return false;
+    }
+    let key = Key::new(if served.is_namespaced { &key.namespace } else { "" }, &key.name);
+    matches!(served.objects(client).get(&key).await, Ok(Some(_)))
+}
+
 fn describe(title: &str, Propagation { binding, notes, clusters, .. }: &Propagation) -> String {
     let headline = match binding {
         Some(binding) => format!(

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use kube::Client;
 use serde_json::{Value, json};
-
+use towline_api::cluster::ManagedCluster;
 use towline_connect::Access;
-use towline_control::{Cache, Key, Scope, json};
+use towline_control::{Cache, Key, Objects, Scope, json};
 use towline_inspect::overview;
 
 pub(crate) use self::kind::Kind;
@@ -76,6 +76,9 @@ impl Args {
         }
         let mut items = list(&kind, &client, &scope).await?;
         items.retain(|item| self.is_wanted(item));
+        if kind.word == "works" && items.is_empty() && !namespace.is_empty() && !self.watch {
+            check_is_a_cluster(&client, namespace).await?;
+        }
         let place = match (namespace, &*kind.word) {
             ("", _) => String::new(),
             (name, "works") => format!(" for a cluster named {name:?}"),
@@ -155,6 +158,16 @@ impl Args {
             lines.iter().try_for_each(|line| say!("{line}"))?;
         }
     }
+}
+
+/// A misspelt cluster must not look like one without works. Who may not read clusters isn't told.
+async fn check_is_a_cluster(client: &Client, name: &str) -> Result<()> {
+    let found = Objects::of::<ManagedCluster>(client).get(&Key::global(name)).await;
+    ensure!(
+        !matches!(found, Ok(None)),
+        "there is no cluster {name:?}; `towline get clusters` lists them"
+    );
+    Ok(())
 }
 
 /// The objects whose rows change with their clusters' states.

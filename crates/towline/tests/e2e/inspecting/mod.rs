@@ -4,6 +4,7 @@ mod dashboard;
 mod diff;
 mod diff_findings;
 pub(crate) mod doctor;
+mod explaining;
 mod listing;
 mod monitoring;
 mod status;
