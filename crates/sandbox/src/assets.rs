@@ -55,6 +55,13 @@ const LINUX_64: [Package; 6] = [
     },
 ];
 
+/// The servers of the oldest Kubernetes that Towline supports.
+const OLDEST_SERVERS: Package = Package {
+    file: "kubernetes-server-1.30.3-haa56f51_0.conda",
+    sha256: "f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6",
+    programs: &["kube-apiserver", "kube-controller-manager"],
+};
+
 /// A folder that holds all the programs.
 #[derive(Clone, Debug)]
 pub struct Assets(PathBuf);
@@ -82,12 +89,27 @@ impl Assets {
             );
             return Ok(assets);
         }
+        Self::pinned("1.34.3", &LINUX_64, programs, progress).await
+    }
+
+    /// With the API server and controller manager of Kubernetes 1.30.
+    pub async fn locate_oldest(progress: impl Fn(&str)) -> Result<Self> {
+        let [_, client, etcd, ..] = LINUX_64;
+        Self::pinned("1.30.3", &[OLDEST_SERVERS, client, etcd], &PROGRAMS, progress).await
+    }
+
+    async fn pinned(
+        version: &str,
+        packages: &[Package],
+        programs: &[&str],
+        progress: impl Fn(&str),
+    ) -> Result<Self> {
         check_pinned(std::env::consts::OS, std::env::consts::ARCH)?;
         let cache =
             dirs::cache_dir().context("there is no cache folder; set HOME or XDG_CACHE_HOME")?;
-        let assets = Self(cache.join("towline/kubernetes-1.34.3"));
+        let assets = Self(cache.join(format!("towline/kubernetes-{version}")));
         if !assets.missing(programs).is_empty() {
-            let fetched = assets.fetch(programs, progress).await;
+            let fetched = assets.fetch(packages, programs, progress).await;
             fetched.with_context(|| {
                 format!("cannot get the Kubernetes programs; to use your own, set {VARIABLE}")
             })?;
@@ -103,7 +125,12 @@ impl Assets {
         programs.iter().copied().filter(|name| !self.program(name).is_file()).collect()
     }
 
-    async fn fetch(&self, programs: &[&str], progress: impl Fn(&str)) -> Result<()> {
+    async fn fetch(
+        &self,
+        packages: &[Package],
+        programs: &[&str],
+        progress: impl Fn(&str),
+    ) -> Result<()> {
         fs::create_dir_all(&self.0)
             .with_context(|| format!("cannot create {}", self.0.display()))?;
         let lock = File::create(self.0.join(".lock"))?;
@@ -112,7 +139,7 @@ impl Assets {
         }
         let scratch = self.0.join(".download");
         let missing = self.missing(programs);
-        for package in LINUX_64
+        for package in packages
             .iter()
             .filter(|package| package.programs.iter().any(|name| missing.contains(name)))
         {

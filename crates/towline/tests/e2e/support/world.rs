@@ -27,6 +27,13 @@ pub(crate) struct World {
 /// Set for a test that runs in a process and a network of its own.
 pub(crate) const WORLD_NAME: &str = "TOWLINE_TEST_WORLD";
 
+/// Whether `TOWLINE_TEST_KUBERNETES` asks for every control plane to be of version 1.30.
+pub(crate) fn is_oldest_kubernetes() -> bool {
+    let version = std::env::var("TOWLINE_TEST_KUBERNETES").unwrap_or_default();
+    assert!(["", "1.30"].contains(&&*version), "TOWLINE_TEST_KUBERNETES may only be 1.30");
+    !version.is_empty()
+}
+
 pub(crate) fn world() -> &'static World {
     static WORLD: LazyLock<World> = LazyLock::new(|| {
         let name = std::env::var(WORLD_NAME).map_or("e2e".into(), |name| format!("e2e-{name}"));
@@ -37,7 +44,10 @@ pub(crate) fn world() -> &'static World {
         fs::create_dir_all(&folder).unwrap();
         World {
             folder,
-            assets: apart(async || Assets::locate(|_| {}).await.unwrap()),
+            assets: apart(async || match is_oldest_kubernetes() {
+                true => Assets::locate_oldest(|_| {}).await.unwrap(),
+                false => Assets::locate(|_| {}).await.unwrap(),
+            }),
             group: Group::new(None).unwrap(),
             _lock: lock,
         }
