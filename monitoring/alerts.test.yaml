@@ -15,6 +15,7 @@ tests:
       - {series: 'towline_certificate_expiry_timestamp_seconds{certificate="agent"}', values: 3600+60x120}
       - {series: 'towline_certificate_expiry_timestamp_seconds{certificate="fleet"}', values: 86400x120}
       - {series: towline_unapplied_works, values: 0x60 3x5 0x54}
+      - {series: 'towline_panics_total{controller="work"}', values: 0x120}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[2h])', eval_time: 2h, exp_samples: []}
   - name: each fault raises its alert
@@ -32,10 +33,11 @@ tests:
       - {series: 'towline_drift_repairs_total{cause="edited"}', values: 0+1x1600}
       - {series: 'towline_certificate_expiry_timestamp_seconds{certificate="agent"}', values: 100000x1600}
       - {series: towline_unapplied_works, values: 1x1600}
+      - {series: 'towline_panics_total{controller="work"}', values: 0+1x1600}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 26h
-        exp_samples: [{labels: '{}', value: 11}]
+        exp_samples: [{labels: '{}', value: 12}]
     alert_rule_test:
       - alertname: TowlineMostClustersUnreachable
         eval_time: 5m

@@ -52,6 +52,12 @@ groups:
         annotations:
           summary: "Most passes of the {{ $labels.controller }} controller fail."
           description: Its log names the object and the step.
+      - alert: TowlineInternalError
+        expr: increase(towline_panics_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.controller }} controller has hit a bug in Towline."
+          description: Other objects are not affected. Its log and an InternalError Event name the object.
       - alert: TowlineQueueBacklog
         expr: towline_queue_depth > 100
         for: 15m
