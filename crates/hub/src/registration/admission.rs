@@ -26,7 +26,10 @@ const TURNS_ON: &str = "object.?spec.?hubAcceptsClient.orValue(false) && \
     !(oldObject != null && oldObject.?spec.?hubAcceptsClient.orValue(false))";
 
 pub(crate) fn policies(agent_label_keys: &[String]) -> Vec<Policy> {
-    vec![clusters(agent_label_keys), terminating_namespaces(), bindings()]
+    // The server loads policies in the order of their creation, and only the later ones can be
+    // tested with the hub's own identity.
+    let tested = [clusters(agent_label_keys), terminating_namespaces(), bindings()];
+    super::agent_admission::policies().into_iter().chain(tested).collect()
 }
 
 pub(super) async fn check_in_force(client: &Client) -> Result<(), Failure> {

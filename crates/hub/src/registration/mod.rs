@@ -4,6 +4,7 @@
 mod access;
 mod addons;
 pub(crate) mod admission;
+mod agent_admission;
 mod approval;
 mod census;
 pub(crate) mod holder;

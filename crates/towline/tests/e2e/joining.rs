@@ -151,7 +151,9 @@ async fn accept_leaves_requests_for_anyone_else_pending() {
             Request::sign(&towline_pki::PrivateKey::generate().unwrap(), &subject, None).unwrap();
         let spec = json!({"request": BASE64_STANDARD.encode(pem), "signerName": signer, "usages": ["client auth"]});
         let labels = json!({"open-cluster-management.io/cluster-name": name});
-        asker
+        // Admission keeps a bootstrap token from asking another signer.
+        let sender = if signer == "example.com/signer" { &hub_api } else { &asker };
+        sender
             .create(
                 CSR,
                 &format!("{name}-{index}"),
