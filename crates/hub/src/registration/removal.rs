@@ -7,6 +7,7 @@ use towline_api::{
     Condition, addon::ManagedClusterAddOn, cluster::ManagedCluster, names::REMOVAL_ANNOTATION,
     work::ManifestWork, work_status::APPLIED,
 };
+use towline_connect::RequestError;
 use towline_control::{Failure, Key, Objects, Scope, Step, json};
 
 use super::WORKERS;
@@ -136,6 +137,12 @@ pub(crate) async fn remaining(client: &Client, cluster: &str) -> Result<Remainin
     Ok(Remaining { addons, works })
 }
 
+/// Whether the API server refused a write for the size or the contents of the whole object, which
+/// its other writers decide.
+pub(crate) fn is_refused_for_contents(error: &RequestError) -> bool {
+    error.is_too_large() || error.code() == Some(422)
+}
+
 /// Makes the next move, and returns what was there before it.
 pub(super) async fn advance(
     client: &Client,
@@ -143,10 +150,22 @@ pub(super) async fn advance(
     removal: Removal,
 ) -> Result<Remaining, Failure> {
     let remaining = remaining(client, cluster).await?;
+    let next = remaining.next_move(removal);
+    let orphans = matches!(next, Move::Orphan(_));
+    make(client, cluster, next, removal.force).await?;
+    // A work that cannot be changed or read in full would never be seen to orphan its objects.
+    if orphans && removal.force {
+        let rest = Removal { keep_workloads: false, ..removal };
+        make(client, cluster, remaining.next_move(rest), true).await?;
+    }
+    Ok(remaining)
+}
+
+async fn make(client: &Client, cluster: &str, next: Move<'_>, force: bool) -> Result<(), Failure> {
     let works = Objects::of::<ManifestWork>(client);
-    let release = removal.force.then(|| json!({ "metadata": { "finalizers": null } }));
+    let release = force.then(|| json!({ "metadata": { "finalizers": null } }));
     let orphan = Some(json!({ "spec": { "deleteOption": { "propagationPolicy": "Orphan" } } }));
-    let (objects, items, patch, delete) = match remaining.next_move(removal) {
+    let (objects, items, patch, delete) = match next {
         Move::Orphan(items) => (works, items, orphan, false),
         Move::DeleteAddOns(items) => {
             (Objects::of::<ManagedClusterAddOn>(client), items, release, true)
@@ -156,7 +175,13 @@ pub(super) async fn advance(
     let change = async |item: &Item| {
         // Released before it is deleted, a work vanishes without telling the agent to clean up.
         if let Some(patch) = &patch {
-            objects.merge(&item.key, patch).await?;
+            match objects.merge(&item.key, patch).await {
+                // The cluster may have filled the object with its status, to leave no room.
+                Err(error) if force && is_refused_for_contents(&error) => {
+                    tracing::warn!("cannot change {} {}: {error}", objects.plural(), item.key);
+                }
+                written => drop(written?),
+            }
         }
         if delete {
             objects.delete(&item.key, Value::Null).await?;
@@ -164,11 +189,10 @@ pub(super) async fn advance(
         Ok(())
     };
     let changes = stream::iter(items).map(Ok).try_for_each_concurrent(WORKERS, async |item| {
-        let outcome: Result<(), towline_connect::RequestError> = change(item).await;
+        let outcome: Result<(), RequestError> = change(item).await;
         outcome.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
     });
-    changes.await.step(format_args!("remove the {} of cluster {cluster}", objects.plural()))?;
-    Ok(remaining)
+    changes.await.step(format_args!("remove the {} of cluster {cluster}", objects.plural()))
 }
 
 pub(super) fn condition(remaining: &Result<Remaining, Failure>) -> Condition {
