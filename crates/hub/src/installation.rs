@@ -73,7 +73,8 @@ pub fn cluster_rules(options: &Options) -> Vec<PolicyRule> {
         .collect()
 }
 
-/// They read no Secret, and can grant no right but those of the two roles that agents share.
+/// They read no Secret. They can pass on any right in this list, and those of the two roles that
+/// agents share.
 fn fleet_rules() -> Vec<PolicyRule> {
     let (cluster, register) =
         ("cluster.open-cluster-management.io", "register.open-cluster-management.io");

@@ -24,8 +24,9 @@ use towline_control::{Cache, Failure, Key, Next, Objects, Queue, Scope, Step, lo
 use super::{
     WORKERS, by_name,
     holder::Holder,
+    record,
     request::{Request, State},
-    wake,
+    wake, was_accepted,
 };
 use crate::NAMESPACE;
 
@@ -33,6 +34,8 @@ const REASON: &str = "AutoApprovedByHubCSRApprovingController";
 const AUTO_ACCEPTED: &str = "open-cluster-management.io/automatically-accepted-on";
 /// Rights can change with no event that we watch.
 const ASK_AGAIN: Duration = Duration::from_secs(30);
+/// Between the clocks of two API servers.
+const SKEW: Duration = Duration::from_secs(10);
 
 pub(super) struct Approval<'a> {
     client: &'a Client,
@@ -92,6 +95,7 @@ impl<'a> Approval<'a> {
         let Some(cluster) = self.clusters.get(&Key::global(name)) else {
             return Ok(Next::Idle);
         };
+        let holder = self.store(name, holder.seeing(&cluster)).await?;
         let requests = self.requests_of(name);
         let mut next = Next::Idle;
         for request in requests.iter().filter(|request| is_renewable(request, &cluster, &holder)) {
@@ -130,10 +134,13 @@ impl<'a> Approval<'a> {
 
     /// Ends the rights of every certificate issued for the name so far.
     pub(super) async fn retire(&self, name: &str) -> Result<(), Failure> {
-        self.store(name, self.holder(name, true).await?.removed()).await.map(drop)
+        let requests = Request::list(self.client, name).await?;
+        record::update(self.client, name, |holder| holder.after(&requests).removed())
+            .await
+            .map(drop)
     }
 
-    fn stored(&self, name: &str) -> Holder {
+    pub(super) fn stored(&self, name: &str) -> Holder {
         self.holders.get(&Holder::key(name)).map(Arc::unwrap_or_clone).unwrap_or_default()
     }
 
@@ -141,12 +148,8 @@ impl<'a> Approval<'a> {
         if holder == self.stored(name) {
             return Ok(holder);
         }
-        let (objects, record) = (self.holders.objects(), holder.record(name));
-        let written = match record.resource_version() {
-            Some(_) => objects.replace(&json!(record)).await,
-            None => objects.create(&record).await,
-        };
-        let stored = self.holders.absorb(written.step("record who holds the name")?);
+        let written = record::write(self.client, name, &holder).await;
+        let stored = self.holders.absorb(written.step(record::WRITING)?);
         Ok(stored.map_or(holder, Arc::unwrap_or_clone))
     }
 
@@ -198,20 +201,29 @@ fn automatic<'a>(
     holder: &Holder,
     trusted_users: &[String],
 ) -> Option<Automatic<'a>> {
-    let was_decided = cluster.conditions().get(ACCEPTED).is_some()
+    // A cluster can delete the condition only after it was accepted, which its finalizer shows.
+    let was_decided = was_accepted(cluster)
+        || cluster.conditions().get(ACCEPTED).is_some()
         || cluster.annotations().contains_key(AUTO_ACCEPTED);
     let is_denied = was_decided && !cluster.spec.hub_accepts_client;
-    if is_denied || holder.is_taken(cluster) || cluster.metadata.deletion_timestamp.is_some() {
+    if is_denied || holder.has_unknown_agent() || cluster.metadata.deletion_timestamp.is_some() {
         return None;
     }
     let is_trusted = |request: &Request| trusted_users.contains(&request.requester.name);
-    let holders_own = |request: &&Request| {
-        request.state == State::Approved && request.user.as_ref() == Ok(&holder.user)
-    };
-    if let Some(request) = requests.iter().find(holders_own) {
-        return is_trusted(request).then_some(Automatic::Accept);
-    }
     if !holder.user.is_empty() {
+        // An approval from before this ManagedCluster says nothing of it: any token can make one.
+        let created = cluster.creation_timestamp().and_then(|time| time.0.checked_sub(SKEW).ok());
+        let is_for_this_object = |request: &Request| {
+            request.state == State::Approved
+                && request.user.as_ref() == Ok(&holder.user)
+                && request.approved_at >= created
+        };
+        let is_due = !cluster.spec.hub_accepts_client
+            && requests.iter().any(|request| is_trusted(request) && is_for_this_object(request));
+        return is_due.then_some(Automatic::Accept);
+    }
+    // After `deny --retire`, a person decides which request is the cluster's own.
+    if !holder.last_retired.is_empty() {
         return None;
     }
     let is_new =
@@ -243,6 +255,22 @@ mod tests {
         assert_eq!(step(&requests, &cluster), Some(Automatic::Accept));
         cluster.spec.hub_accepts_client = true;
         assert_eq!(step(&requests, &cluster), None);
+    }
+
+    #[test]
+    fn a_cluster_that_erases_its_status_stays_denied() {
+        let mut denied = ManagedCluster::default();
+        denied.finalizers_mut().push(super::super::marks::ACCESS_FINALIZER.into());
+        assert_eq!(step(&[request("a", None, State::Approved)], &denied), None);
+    }
+
+    #[test]
+    fn an_old_approval_accepts_no_cluster_that_is_made_again() {
+        let mut approved = [request("a", None, State::Approved)];
+        approved[0].approved_at = Some(Timestamp::UNIX_EPOCH);
+        let metadata = json!({"creationTimestamp": "2020-01-01T00:00:00Z"});
+        let remade = serde_json::from_value(json!({"metadata": metadata, "spec": {}})).unwrap();
+        assert_eq!(step(&approved, &remade), None);
     }
 
     #[test]

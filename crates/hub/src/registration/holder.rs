@@ -3,12 +3,12 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use towline_api::{
     cluster::{JOINED, ManagedCluster},
-    names::{CLUSTER_NAME_LABEL, RETURNING_ANNOTATION},
+    names::CLUSTER_NAME_LABEL,
 };
 use towline_control::{Key, json};
 
@@ -27,6 +27,18 @@ pub(crate) struct Holder {
     pub(crate) retired: BTreeSet<String>,
     /// Certificates that are not on record may exist, and must give no access.
     exclusive: bool,
+    /// When the last of the user's certificates runs out.
+    pub(crate) expiry: Option<Timestamp>,
+    /// The name is used by an agent that joined before our records began.
+    unknown_agent: bool,
+    /// The user that `deny --retire` ended last, or "".
+    pub(crate) last_retired: String,
+    /// That user may ask for a certificate under a new agent name.
+    pub(crate) may_rejoin: bool,
+    /// Someone denies the cluster, and could not yet say so on its ManagedCluster.
+    pub(crate) denial_pending: bool,
+    /// Others' role bindings for the cluster, which a denial has deleted.
+    pub(crate) withdrawn_bindings: Vec<Value>,
     cluster: String,
     /// Of the stored record.
     version: Option<String>,
@@ -48,6 +60,13 @@ impl Holder {
             cluster_uid: Some(field("cluster-uid")).filter(|uid| !uid.is_empty()),
             retired: field("retired-agents").lines().map(str::to_owned).collect(),
             exclusive: field("exclusive") == "true",
+            expiry: field("certificate-expiry").parse().ok(),
+            unknown_agent: field("unknown-agent") == "true",
+            last_retired: field("last-retired-agent"),
+            may_rejoin: field("may-rejoin") == "true",
+            denial_pending: field("denial-pending") == "true",
+            withdrawn_bindings: serde_json::from_str(&field("withdrawn-bindings"))
+                .unwrap_or_default(),
             cluster: json::label(&record, CLUSTER_NAME_LABEL)?.to_owned(),
             version: Some(json::metadata(&record, "resourceVersion").to_owned()),
         })
@@ -63,9 +82,20 @@ impl Holder {
             ("retired-agents", self.retired.iter().map(|user| format!("{user}\n")).collect()),
             ("exclusive", self.exclusive.to_string()),
         ];
+        let flag = |is_set: bool| is_set.then(|| "true".to_owned());
+        let bindings = Some(&self.withdrawn_bindings).filter(|all| !all.is_empty());
+        let optional = [
+            ("certificate-expiry", self.expiry.map(|time| time.to_string())),
+            ("unknown-agent", flag(self.unknown_agent)),
+            ("last-retired-agent", Some(self.last_retired.clone()).filter(|u| !u.is_empty())),
+            ("may-rejoin", flag(self.may_rejoin)),
+            ("denial-pending", flag(self.denial_pending)),
+            ("withdrawn-bindings", bindings.map(|all| json!(all).to_string())),
+        ];
+        let optional = optional.into_iter().filter_map(|(key, value)| Some((key, value?)));
         ConfigMap {
             metadata,
-            data: Some(data.map(|(k, v)| (k.to_owned(), v)).into()),
+            data: Some(data.into_iter().chain(optional).map(|(k, v)| (k.to_owned(), v)).collect()),
             ..ConfigMap::default()
         }
     }
@@ -84,12 +114,14 @@ impl Holder {
             // A renewal shows who holds a name that was given out before our records began.
             let takes_over = !request.is_renewal() || self.is_blank();
             if *user != self.user && takes_over {
+                self.exclusive |= self.unknown_agent && !request.is_renewal();
                 self.retire_user();
                 self.user.clone_from(user);
             }
             self.exclusive |= request.takes_over;
-            if *user == self.user && self.cluster_uid.is_none() {
-                self.cluster_uid.clone_from(&request.cluster_uid);
+            if *user == self.user {
+                self.cluster_uid = self.cluster_uid.take().or(request.cluster_uid.clone());
+                self.expiry = self.expiry.max(request.expiry);
             }
         }
         self
@@ -97,12 +129,33 @@ impl Holder {
 
     pub(super) fn removed(mut self) -> Self {
         self.retire_user();
-        Self { exclusive: true, ..self }
+        let Self { retired, cluster, version, .. } = self;
+        Self { exclusive: true, retired, cluster, version, ..Self::default() }
+    }
+
+    /// Ends the present agent, and keeps the name for the next agent of the same cluster.
+    pub(crate) fn retired(mut self, may_rejoin: bool) -> Self {
+        if !self.user.is_empty() {
+            self.last_retired.clone_from(&self.user);
+        }
+        let cluster_uid = self.cluster_uid.take();
+        self.retire_user();
+        let may_rejoin = may_rejoin && !self.last_retired.is_empty();
+        Self { exclusive: true, cluster_uid, may_rejoin, ..self }
+    }
+
+    /// Notes a cluster that has joined with no approval on record. Its condition says so, and the
+    /// record keeps that when the cluster takes the condition back.
+    pub(crate) fn seeing(mut self, cluster: &ManagedCluster) -> Self {
+        self.unknown_agent |= self.is_blank() && cluster.conditions().is_true(JOINED);
+        self
     }
 
     fn retire_user(&mut self) {
         self.retired.extend(Some(std::mem::take(&mut self.user)).filter(|user| !user.is_empty()));
         self.cluster_uid = None;
+        self.expiry = None;
+        self.unknown_agent = false;
     }
 
     fn is_blank(&self) -> bool {
@@ -114,11 +167,23 @@ impl Holder {
         (self.exclusive || !self.retired.is_empty()).then_some(&self.user)
     }
 
-    /// Whether some cluster is using the name now.
-    pub(crate) fn is_taken(&self, cluster: &ManagedCluster) -> bool {
-        let is_claimed = cluster.spec.hub_accepts_client
-            || cluster.annotations().contains_key(RETURNING_ANNOTATION);
-        cluster.conditions().is_true(JOINED) || (!self.user.is_empty() && is_claimed)
+    /// Whether certificates were issued for the name, and none of them may be used.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.sole_user() == Some("")
+    }
+
+    pub(crate) fn has_unknown_agent(&self) -> bool {
+        self.unknown_agent
+    }
+
+    /// Whether the present agent's certificate may still be valid.
+    pub(crate) fn has_valid_certificate(&self, now: Timestamp) -> bool {
+        !self.user.is_empty() && self.expiry.is_none_or(|expiry| now < expiry)
+    }
+
+    /// The retired user that may ask for a new certificate.
+    pub(crate) fn rejoining_user(&self) -> Option<&str> {
+        self.may_rejoin.then_some(&self.last_retired)
     }
 }
 
@@ -161,10 +226,24 @@ mod tests {
     }
 
     #[test]
+    fn a_retired_agent_stays_out_and_its_cluster_keeps_the_name() {
+        let approved = [request("old", Some("1"), State::Approved)];
+        let holder = Holder::default().after(&approved).retired(false).after(&approved);
+        assert!(holder.is_retired());
+        assert_eq!(holder.cluster_uid.as_deref(), Some("1"));
+        assert_eq!(holder.rejoining_user(), None);
+        assert_eq!(holder.retired(true).rejoining_user(), Some(&*agent_user("c", "old")));
+        assert_eq!(Holder::default().retired(true).rejoining_user(), None);
+    }
+
+    #[test]
     fn a_record_reads_back() {
         let approved = ["a", "b", "c"].map(|agent| request(agent, Some("uid"), State::Approved));
         let holder = Holder { cluster: "c".into(), version: Some("7".into()), ..Holder::default() };
-        let holder = holder.removed().after(&approved);
+        let mut holder = holder.removed().after(&approved).retired(true);
+        holder.expiry = Some(Timestamp::UNIX_EPOCH);
+        holder.denial_pending = true;
+        holder.withdrawn_bindings = vec![json!({"metadata": {"name": "a"}})];
         assert_eq!(Holder::read(serde_json::to_value(holder.record("c")).unwrap()), Some(holder));
     }
 }

@@ -24,6 +24,11 @@ pub(super) const ACCESS_FINALIZER: &str = "cluster.open-cluster-management.io/ap
 pub(super) const CONTENTS_FINALIZER: &str = "cluster.open-cluster-management.io/resource-cleanup";
 const ADDON_LABEL_PREFIX: &str = "feature.open-cluster-management.io/addon-";
 
+/// Whether the cluster is accepted or ever was. Neither it nor a bootstrap token can change this.
+pub(crate) fn was_accepted(cluster: &ManagedCluster) -> bool {
+    cluster.spec.hub_accepts_client || cluster.finalizers().iter().any(|f| f == ACCESS_FINALIZER)
+}
+
 pub(super) struct Marks<'a> {
     pub(super) clusters: &'a Cache<ManagedCluster>,
     pub(super) addons: &'a Cache<ManagedClusterAddOn>,

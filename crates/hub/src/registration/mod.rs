@@ -2,6 +2,7 @@
 //! how it leaves. Each concern has a queue of its own, so that one stuck step holds up no other.
 
 mod access;
+pub(crate) mod addon_access;
 mod addons;
 pub(crate) mod admission;
 mod agent_admission;
@@ -12,6 +13,7 @@ mod kept;
 mod liveness;
 mod marks;
 mod namespace;
+pub(crate) mod record;
 pub(crate) mod removal;
 pub(crate) mod request;
 pub(crate) mod roles;
@@ -24,8 +26,8 @@ use kube::ResourceExt;
 use towline_api::{Condition, cluster::ManagedCluster};
 use towline_control::{Cache, Failure, Key, Queue, Scope, Step, persist};
 
-pub(crate) use self::access::denied;
 use self::{access::Access, approval::Approval, liveness::Liveness, marks::Marks, sets::Sets};
+pub(crate) use self::{access::denied, marks::was_accepted};
 use crate::{Options, fleet::Fleet};
 
 /// Reconciles in flight for each queue.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
@@ -9,7 +10,8 @@ use towline_api::names::{
     self, ADDON_NAME_LABEL, ALL_CLUSTERS_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL,
     CLUSTER_UID_ANNOTATION,
 };
-use towline_control::{Failure, Key, Objects, Scope, Step};
+use towline_control::{Failure, Key, Objects, Scope, Step, json};
+use towline_pki::Certificate;
 
 /// On an approval: someone else has a certificate for the name, whether or not we know who.
 pub(crate) const TAKEOVER_REASON: &str = "TowlineReplace";
@@ -28,6 +30,9 @@ pub(crate) struct Request {
     pub(crate) cluster_uid: Option<String>,
     pub(crate) state: State,
     pub(crate) takes_over: bool,
+    pub(crate) approved_at: Option<Timestamp>,
+    /// When its certificate runs out, once that is issued.
+    pub(crate) expiry: Option<Timestamp>,
 }
 
 /// Who sent the request, as the API server authenticated them.
@@ -63,12 +68,19 @@ impl Request {
             .map(|_| requests)
     }
 
-    pub(crate) fn read(csr: Value) -> Option<Self> {
+    pub(crate) fn read(mut csr: Value) -> Option<Self> {
+        // The sender could hide its request behind a time there that does not decode.
+        json::map_at(&mut csr, &["metadata"]).remove("managedFields");
         let csr: CertificateSigningRequest = serde_json::from_value(csr).ok()?;
         let cluster = csr.labels().get(CLUSTER_NAME_LABEL)?.clone();
         let conditions = csr.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let has = |type_| conditions.clone().any(|condition| condition.type_ == type_);
+        let approval = conditions.clone().find(|condition| condition.type_ == "Approved");
+        let issued = csr.status.as_ref().and_then(|status| status.certificate.as_ref());
+        let certificate = issued.and_then(|pem| Certificate::from_pem(&pem.0).ok());
         Some(Self {
+            approved_at: approval.and_then(|c| c.last_update_time.as_ref()).map(|time| time.0),
+            expiry: certificate.map(|certificate| certificate.not_after),
             name: csr.name_any(),
             uid: csr.uid()?,
             created: csr.creation_timestamp()?.0.as_second(),
@@ -130,7 +142,8 @@ fn user(csr: &CertificateSigningRequest, cluster: &str) -> Result<String, String
     }
     let user = request.subject.common_name;
     match names::agent_of(&user, cluster) {
-        Some(agent) if agent.len() <= 253 => Ok(user),
+        // The record of a name has one retired user on each line.
+        Some(agent) if agent.len() <= 253 && !agent.contains(char::is_control) => Ok(user),
         _ => Err(format!("it asks for the user {user:?}, who is not an agent of this cluster")),
     }
 }
@@ -150,6 +163,8 @@ pub(crate) mod tests {
             cluster: "c".into(),
             created: 0,
             takes_over: false,
+            approved_at: None,
+            expiry: None,
             requester: Requester { name: "system:bootstrap:abcdef".into(), ..Requester::default() },
             user: Ok(names::agent_user("c", agent)),
             cluster_uid: cluster_uid.map(str::to_owned),
@@ -172,6 +187,7 @@ pub(crate) mod tests {
             (&stranger, &[other], CLIENT_SIGNER, false),
             (&stranger, &[own], CLIENT_SIGNER, false),
             ("admin", &[own], CLIENT_SIGNER, false),
+            ("system:open-cluster-management:prod:a\nb", &[own], CLIENT_SIGNER, false),
         ] {
             let subject = Subject::new(common_name, groups);
             let pem = towline_pki::Request::sign(&PrivateKey::generate().unwrap(), &subject, None)

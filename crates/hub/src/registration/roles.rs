@@ -22,7 +22,7 @@ const BOOTSTRAP_ROLE: &str = "open-cluster-management:bootstrap";
 
 /// The two sets of rights that an agent has in its cluster's namespace.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Duty {
+pub(crate) enum Duty {
     Registration,
     Work,
 }
@@ -35,12 +35,12 @@ impl Duty {
         }
     }
 
-    pub(super) fn binding_key(self, cluster: &str) -> Key {
+    pub(crate) fn binding_key(self, cluster: &str) -> Key {
         Key::new(cluster, &format!("{}:{}", role_name(cluster), self.word()))
     }
 }
 
-pub(super) fn role_name(cluster: &str) -> String {
+pub(crate) fn role_name(cluster: &str) -> String {
     format!("open-cluster-management:managedcluster:{cluster}")
 }
 
@@ -109,6 +109,22 @@ pub(super) fn cluster_binding(cluster: &str, holder: &Holder) -> ClusterRoleBind
         role_ref: cluster_role_ref(&role_name(cluster)),
         subjects: Some(subjects(cluster, holder)),
     }
+}
+
+pub(super) fn rejoin_key(cluster: &str) -> Key {
+    Key::global(&format!("{}:rejoin", role_name(cluster)))
+}
+
+/// Lets a retired agent ask for a new certificate, as a bootstrap token could.
+pub(super) fn rejoin(cluster: &str, user: &str) -> (ClusterRole, ClusterRoleBinding) {
+    let key = rejoin_key(cluster);
+    let own = named(rule(CLUSTER, "managedclusters", rbac::READ), &[cluster]);
+    let binding = ClusterRoleBinding {
+        metadata: metadata(&key, Some(cluster)),
+        role_ref: cluster_role_ref(&key.name),
+        subjects: Some(vec![subject("User", user)]),
+    };
+    (role(metadata(&key, Some(cluster)), vec![requests(), own]), binding)
 }
 
 pub(super) fn duty_binding(cluster: &str, duty: Duty, holder: &Holder) -> RoleBinding {

@@ -1,0 +1,151 @@
+//! Which cluster a role binding serves, by its subjects.
+
+use serde_json::{Value, json};
+use towline_api::names::{self, ADDON_NAME_LABEL};
+use towline_control::{json, rbac};
+
+use crate::registration::roles;
+
+const PREFIX: &str = "system:open-cluster-management:";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Subject<'a> {
+    /// An agent of this cluster, or the group of all that it ever had.
+    Agent(&'a str),
+    /// An add-on of this cluster.
+    AddOn(&'a str),
+    /// The group that one add-on is in on every cluster.
+    SharedGroup,
+    OtherAccount,
+    OtherName,
+}
+
+impl<'a> Subject<'a> {
+    fn read(subject: &'a Value, binding_namespace: &'a str) -> Self {
+        let name = subject["name"].as_str().unwrap_or_default();
+        let is_group = subject["kind"] == "Group";
+        let account = match subject["kind"] == "ServiceAccount" {
+            true => Some((subject["namespace"].as_str().unwrap_or(binding_namespace), name)),
+            false => name.strip_prefix("system:serviceaccount:").and_then(|n| n.split_once(':')),
+        };
+        match account {
+            Some((namespace, name)) if name.ends_with("-agent") => return Self::AddOn(namespace),
+            Some(_) => return Self::OtherAccount,
+            None => {}
+        }
+        let rest = name.strip_prefix(PREFIX).or(name.strip_prefix("open-cluster-management:"));
+        let parts: Vec<&str> = rest.iter().flat_map(|rest| rest.split(':')).collect();
+        match parts[..] {
+            ["cluster", cluster, "addon", ..] => Self::AddOn(cluster),
+            ["addon", _] if is_group => Self::SharedGroup,
+            [cluster] if is_group => Self::Agent(cluster),
+            [cluster, _] if !is_group => Self::Agent(cluster),
+            _ => Self::OtherName,
+        }
+    }
+
+    fn cluster(self) -> Option<&'a str> {
+        match self {
+            Self::Agent(cluster) | Self::AddOn(cluster) => Some(cluster),
+            _ => None,
+        }
+    }
+}
+
+/// None for the hub's own bindings, which it keeps by other rules.
+fn subjects(binding: &Value) -> Vec<Subject<'_>> {
+    if json::metadata(binding, "name").starts_with(&roles::role_name("")) {
+        return Vec::new();
+    }
+    let namespace = json::metadata(binding, "namespace");
+    json::items(&binding["subjects"]).iter().map(|one| Subject::read(one, namespace)).collect()
+}
+
+/// The cluster whose agents and add-ons are all that the binding serves.
+pub(super) fn sole_cluster(binding: &Value) -> Option<&str> {
+    let subjects = subjects(binding);
+    let namespace = json::metadata(binding, "namespace");
+    let is_labelled = json::label(binding, ADDON_NAME_LABEL).is_some();
+    let first = subjects.first()?;
+    let serves_only = |cluster: &&str| {
+        subjects.iter().all(|subject| match *subject {
+            Subject::Agent(own) | Subject::AddOn(own) => own == *cluster,
+            Subject::SharedGroup => namespace == *cluster,
+            // An add-on's registration can give it any name.
+            Subject::OtherName => namespace == *cluster && is_labelled,
+            Subject::OtherAccount => false,
+        })
+    };
+    let candidates = first.cluster().into_iter().chain([namespace]);
+    candidates.filter(|cluster| names::check_cluster_name(cluster).is_ok()).find(serves_only)
+}
+
+/// Whether the binding names an agent or an add-on of the cluster, alone or among others.
+pub(super) fn names_cluster(binding: &Value, cluster: &str) -> bool {
+    subjects(binding).iter().any(|subject| subject.cluster() == Some(cluster))
+}
+
+/// Puts `user` in place of the cluster's groups and former agents.
+pub(super) fn narrow(binding: &mut Value, user: &str) {
+    let namespace = json::metadata(binding, "namespace");
+    let mut narrowed = Vec::new();
+    for subject in json::items(&binding["subjects"]) {
+        let subject = match Subject::read(subject, namespace) {
+            Subject::Agent(_) => json!(rbac::subject("User", user)),
+            _ => subject.clone(),
+        };
+        if !narrowed.contains(&subject) {
+            narrowed.push(subject);
+        }
+    }
+    binding["subjects"] = narrowed.into();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each subject is `Kind name`, with `~` for OCM's prefix.
+    fn binding(namespace: &str, is_labelled: bool, subjects: &[&str]) -> Value {
+        let subjects = subjects.iter().map(|subject| {
+            let (kind, name) = subject.split_once(' ').unwrap();
+            json!({"apiGroup": rbac::GROUP, "kind": kind, "name": name.replace('~', PREFIX)})
+        });
+        let labels = is_labelled.then(|| json!({ADDON_NAME_LABEL: "a"}));
+        let metadata = json!({"name": "b", "namespace": namespace, "labels": labels});
+        json!({"metadata": metadata, "subjects": subjects.collect::<Value>()})
+    }
+
+    #[test]
+    fn a_binding_belongs_to_a_cluster_only_if_it_serves_nobody_else() {
+        let own = "Group ~cluster:prod:addon:a";
+        for (namespace, is_labelled, subjects, expected) in [
+            ("prod", false, &[own][..], Some("prod")),
+            ("", false, &["User ~cluster:prod:addon:a:agent:a", own], Some("prod")),
+            ("other", false, &["Group ~prod", "Group open-cluster-management:prod"], Some("prod")),
+            ("prod", false, &["ServiceAccount a-agent"], Some("prod")),
+            ("", false, &["User system:serviceaccount:prod:a-agent"], Some("prod")),
+            ("prod", false, &["Group ~addon:a", own], Some("prod")),
+            ("prod", true, &["User custom"], Some("prod")),
+            ("prod", false, &["Group ~cluster:prod-2:addon:a"], Some("prod-2")),
+            ("prod", false, &["User alice"], None),
+            ("prod", false, &[own, "User alice"], None),
+            ("prod", true, &["ServiceAccount manager"], None),
+            ("other", true, &[own, "Group ~addon:a"], None),
+            ("", false, &[own, "Group ~cluster:prod-2:addon:a"], None),
+            ("", false, &["Group ~managed-clusters"], None),
+            ("prod", true, &[], None),
+        ] {
+            let binding = binding(namespace, is_labelled, subjects);
+            assert_eq!(sole_cluster(&binding), expected, "{binding}");
+        }
+    }
+
+    #[test]
+    fn narrowing_leaves_one_agent_and_every_addon() {
+        let addon = "Group ~cluster:prod:addon:a";
+        let mut wide = binding("prod", false, &["Group ~prod", "User ~prod:old", addon]);
+        narrow(&mut wide, &names::agent_user("prod", "new"));
+        assert_eq!(wide, binding("prod", false, &["User ~prod:new", addon]));
+    }
+}
