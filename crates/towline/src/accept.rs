@@ -6,12 +6,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Client;
 use tokio::time::{Instant, sleep, timeout_at};
 use towline_api::cluster::{ACCEPTED, AVAILABLE, JOINED};
-use towline_hub::admin::{Acceptance, Choice, Member};
+use towline_hub::admin::{self, Acceptance, Choice, Member, Retirement};
 
 use crate::{
     flags,
     output::{self, note, one_line, say},
 };
+
+const WHILE_HUB_DENIES: Duration = Duration::from_secs(25);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,7 +29,8 @@ pub(crate) struct Args {
     /// How long to wait
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::period)]
     timeout: Duration,
-    /// Give a name that is in use to another cluster. The old one loses all access
+    /// Give a name that is in use to another cluster, or to a new key of the same one. A former
+    /// agent loses all access
     #[arg(long)]
     replace: bool,
     /// Where several ask for one name, the agent or request to accept
@@ -87,7 +90,7 @@ impl Args {
         is_enough: fn(&Acceptance) -> bool,
     ) -> Result<(Member, Acceptance)> {
         let choice = Choice { replace: self.replace, requesters: self.requesters.clone() };
-        let mut has_said = false;
+        let mut said = String::new();
         loop {
             let reviewed = async {
                 let member = Member::read(hub, name).await?;
@@ -95,8 +98,14 @@ impl Args {
             };
             match reviewed.await {
                 Err(error) if self.wait && error.is_early() && Instant::now() < deadline => {
-                    if !std::mem::replace(&mut has_said, true) {
-                        note(&format!("Waiting for {name} to ask to join"));
+                    let mut news = format!("Waiting for {name} to ask to join");
+                    if let admin::Error::Refused(admin::Refusal::NoRequest { passed_over }) = &error
+                    {
+                        news.extend(passed_over.iter().map(|reason| format!("\n  {reason}")));
+                    }
+                    if news != said {
+                        note(&news);
+                        said = news;
                     }
                 }
                 Ok((_, acceptance)) if !is_enough(&acceptance) => {}
@@ -141,6 +150,16 @@ fn describe(name: &str, member: &Member, acceptance: &Acceptance) -> String {
         facts.extend(applicant.cluster_uid.clone().map(|uid| ("cluster UID", uid)));
         facts.extend(applicant.replaces.clone().map(|old| ("replaces", old)));
     }
+    if let Some(certificates) = &acceptance.lets_back_in {
+        facts.push(("lets in", certificates.clone()));
+        let advice =
+            format!("a stolen copy works too. To end them all, run: towline deny {name} --retire");
+        facts.push(("warning", advice));
+    }
+    facts.extend(acceptance.restores.iter().map(|binding| ("restores", binding.clone())));
+    if !acceptance.restores.is_empty() {
+        facts.push(("warning", "its add-ons' earlier certificates and tokens work again".into()));
+    }
     let metadata = &member.cluster.metadata;
     for (title, map) in [("annotation", &metadata.annotations), ("label", &metadata.labels)] {
         facts.extend(map.iter().flatten().map(|(key, value)| (title, format!("{key}={value}"))));
@@ -158,22 +177,85 @@ pub(crate) struct DenyArgs {
     /// The clusters to deny. `accept` lets them back in
     #[arg(value_name = "NAME", required = true)]
     names: Vec<String>,
+    /// End the agent's present certificates for good, as after a theft. The agent asks for a new
+    /// one, which needs `accept`
+    #[arg(long)]
+    retire: bool,
+    /// For a cluster whose bootstrap token has run out and that nobody can reach: let the retired
+    /// certificate ask for a new one. Whoever stole it can ask too
+    #[arg(long, requires = "retire")]
+    allow_rejoin: bool,
 }
 
 impl DenyArgs {
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
-        let deny = async |name: &String| {
-            let member = Member::read(hub, name).await?;
-            member.deny().await?;
-            let confirmed =
-                tokio::time::timeout(Duration::from_secs(15), member.until_denied()).await;
-            ensure!(
-                confirmed.is_ok(),
-                "it is marked as denied, but keeps its rights until `towline hub` runs"
-            );
-            say!("{name} is denied. Its workloads stay as they are.")
+        let denials = self.names.iter().map(|name| self.deny(hub, name));
+        let outcomes = futures::future::join_all(denials).await;
+        let denied = self.names.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+        let denied: Vec<String> = denied.map(|(name, _)| name.clone()).collect();
+        if !denied.is_empty() {
+            warn_of_remaining_rights(hub, &denied).await;
+        }
+        conclude(&self.names, outcomes)
+    }
+
+    async fn deny(&self, hub: &Client, name: &str) -> Result<()> {
+        let member = Member::read(hub, name).await?;
+        let retirement = match self.retire {
+            true => Some(member.retire(self.allow_rejoin).await?),
+            false => member.deny().await.map(|()| None)?,
         };
-        conclude(&self.names, futures::future::join_all(self.names.iter().map(deny)).await)
+        let confirmed = tokio::time::timeout(WHILE_HUB_DENIES, member.until_denied()).await;
+        ensure!(
+            confirmed.is_ok(),
+            "it is marked as denied, but keeps its rights until `towline hub` runs"
+        );
+        let mut report = format!("{name} is denied. Its workloads stay as they are.");
+        if let Some(retirement) = retirement {
+            member.until_retired().await;
+            report = format!("{report}\n{}", next_steps(name, &retirement));
+        }
+        say!("{report}")
+    }
+}
+
+fn next_steps(name: &str, retirement: &Retirement) -> String {
+    let retired = match &retirement.user {
+        Some(user) => format!("Every certificate of {} is retired for good.", one_line(user)),
+        None => {
+            "Its certificates are retired. The hub has no record of their user name, so accept \
+                 only an agent with a new name: the old name would let them back in."
+                .to_owned()
+        }
+    };
+    let asks = format!("When its agent has asked for a new one, run: towline accept {name}");
+    if retirement.may_rejoin {
+        return format!(
+            "{retired}\nIt may still ask for a new one, and so may whoever else has it, until a \
+             new agent has joined.\n{asks}"
+        );
+    }
+    let mut steps = format!(
+        "{retired}\n{asks}\nIf its bootstrap token has run out, print a new one with `towline \
+         token`, and run on the cluster: towline join --hub-token TOKEN"
+    );
+    if retirement.user.is_some() {
+        steps += &format!(
+            "\nIf nobody can reach the cluster, run: towline deny {name} --retire --allow-rejoin"
+        );
+    }
+    steps
+}
+
+/// The hub deletes no binding that also serves others.
+async fn warn_of_remaining_rights(hub: &Client, denied: &[String]) {
+    match admin::remaining_bindings(hub, denied).await {
+        Ok(remaining) => {
+            for (name, binding) in remaining {
+                note(&format!("warning: {binding} still gives rights to {name} or its add-ons."));
+            }
+        }
+        Err(failure) => note(&format!("warning: add-ons may have rights left: {failure}")),
     }
 }
 

@@ -1,32 +1,40 @@
 //! The decisions that a person takes on a cluster: accept, deny, remove.
 
 mod applicant;
+mod denial;
 mod records;
+mod trim;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use k8s_openapi::api::{
-    certificates::v1::CertificateSigningRequest, coordination::v1::Lease, core::v1::ConfigMap,
+    certificates::v1::CertificateSigningRequest, coordination::v1::Lease, rbac::v1::RoleBinding,
 };
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::{
-    cluster::{ACCEPTED, ManagedCluster},
+    cluster::ManagedCluster,
     names::{self, REMOVAL_ANNOTATION},
 };
 use towline_connect::RequestError;
-use towline_control::{Cache, Failure, Key, Objects, Scope, Step};
+use towline_control::{Cache, Failure, Key, Objects, Scope, Step, json};
 
 pub use self::{
     applicant::{Applicant, Choice, Refusal},
+    denial::Retirement,
     records::clear_records,
 };
-pub use crate::registration::removal::Removal;
 use crate::registration::{
-    holder::Holder,
+    addon_access, record,
     removal::{self, DELETING},
     request::{Request, State, TAKEOVER_REASON},
+    roles::Duty,
 };
+pub use crate::registration::{addon_access::remaining_bindings, removal::Removal};
+
+const POLL: Duration = Duration::from_millis(200);
+const WHILE_HUB_GRANTS: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,16 +67,23 @@ pub struct Acceptance {
     pub applicant: Option<Applicant>,
     /// Requests that are left pending, each with the reason.
     pub passed_over: Vec<String>,
+    /// The earlier certificates that will work, in words.
+    pub lets_back_in: Option<String>,
+    /// The role bindings that a denial deleted, and that are made again.
+    pub restores: Vec<String>,
     request: Option<Request>,
     /// The name is in use under another user.
     takes_over: bool,
+    ends_pending_denial: bool,
 }
 
 impl Member {
     pub async fn read(client: &Client, name: &str) -> Result<Self, Error> {
         names::check_cluster_name(name)?;
-        let found = Objects::of::<ManagedCluster>(client).get_as(&Key::global(name)).await;
-        let cluster = found.step("read the cluster")?.ok_or(Error::NoSuchCluster)?;
+        let found = Objects::of::<ManagedCluster>(client).get(&Key::global(name)).await;
+        let found = found.step("read the cluster")?.ok_or(Error::NoSuchCluster)?;
+        let cluster = readable(found)
+            .ok_or_else(|| Failure::new("read the cluster", "its metadata is malformed"))?;
         Ok(Self { client: client.clone(), cluster })
     }
 
@@ -76,10 +91,9 @@ impl Member {
     pub async fn review(&self, choice: &Choice) -> Result<Acceptance, Error> {
         let name = self.cluster.name_any();
         let requests = Request::list(&self.client, &name).await?;
-        let record = Objects::of::<ConfigMap>(&self.client).get(&Holder::key(&name)).await;
-        let holder =
-            record.step("read who holds the name")?.and_then(Holder::read).unwrap_or_default();
-        Ok(applicant::choose(&self.cluster, &holder.after(&requests), &requests, choice)?)
+        let holder = record::read(&self.client, &name).await?;
+        let holder = holder.after(&requests).seeing(&self.cluster);
+        Ok(applicant::choose(&self.cluster, &holder, &requests, choice, Timestamp::now())?)
     }
 
     /// Approves before it accepts, so that a former holder of the name gains nothing.
@@ -87,8 +101,43 @@ impl Member {
         if let Some(request) = &acceptance.request {
             let reason = if acceptance.takes_over { TAKEOVER_REASON } else { "TowlineAccept" };
             request.approve(&self.client, reason, "Approved with towline accept.").await?;
+            // The new agent waits for an annotation that names it.
+            trim::annotations(&self.client, &self.cluster).await?;
         }
-        self.set_accepted(true).await
+        let name = self.cluster.name_any();
+        if acceptance.ends_pending_denial {
+            record::update(&self.client, &name, |mut holder| {
+                holder.denial_pending = false;
+                holder
+            })
+            .await?;
+        }
+        self.set_accepted(true).await?;
+        if !acceptance.restores.is_empty() {
+            self.until_granted().await?;
+            // The hub may lack the rights that these bindings give, and so the right to make them.
+            addon_access::restore(&self.client, &name).await?;
+        }
+        Ok(())
+    }
+
+    /// Until the hub has seen the acceptance, it would delete a restored binding again.
+    async fn until_granted(&self) -> Result<(), Failure> {
+        let step = "restore the role bindings of its add-ons";
+        let key = Duty::Work.binding_key(&self.cluster.name_any());
+        let bindings = Objects::of::<RoleBinding>(&self.client);
+        let granted = async {
+            while bindings.get(&key).await.step(step)?.is_none() {
+                tokio::time::sleep(POLL).await;
+            }
+            Ok(())
+        };
+        tokio::time::timeout(WHILE_HUB_GRANTS, granted).await.unwrap_or_else(|_| {
+            Err(Failure::new(
+                step,
+                "the hub has not acted; accept it again once `towline hub` runs",
+            ))
+        })
     }
 
     /// Starts to listen, and gives a future that ends at the cluster's next heartbeat.
@@ -103,32 +152,8 @@ impl Member {
         async move { leases.until(&key, |lease| (lease != known).then_some(())).await }
     }
 
-    pub async fn deny(&self) -> Result<(), Error> {
-        // The condition is what tells auto-approval that someone has decided.
-        if self.cluster.conditions().get(ACCEPTED).is_none()
-            && !self.cluster.spec.hub_accepts_client
-        {
-            let mut status = self.cluster.status.clone().unwrap_or_default();
-            status.conditions.set(crate::registration::denied(), jiff::Timestamp::now());
-            let patch = json!({ "metadata": { "uid": self.cluster.uid() }, "status": { "conditions": status.conditions } });
-            let objects = Objects::of::<ManagedCluster>(&self.client);
-            objects
-                .merge_subresource(&Key::of(&self.cluster), "status", &patch)
-                .await
-                .step("deny the cluster")?;
-        }
-        self.set_accepted(false).await
-    }
-
-    /// Returns once the hub's controller has withdrawn the cluster's rights.
-    pub async fn until_denied(&self) {
-        self.until(|cluster| {
-            cluster.is_none_or(|cluster| !cluster.conditions().is_true(ACCEPTED)).then_some(())
-        })
-        .await;
-    }
-
-    async fn set_accepted(&self, accepted: bool) -> Result<(), Error> {
+    /// The patch names no version, so no other writer can make it fail with a conflict.
+    async fn set_accepted(&self, accepted: bool) -> Result<(), Failure> {
         if self.cluster.spec.hub_accepts_client != accepted {
             let patch = json!({ "metadata": { "uid": self.cluster.uid() }, "spec": { "hubAcceptsClient": accepted } });
             self.patch(&patch).await?;
@@ -150,13 +175,14 @@ impl Member {
     /// Starts the removal, which the hub's controller carries out.
     pub async fn remove(&self, removal: Removal) -> Result<(), Error> {
         let uid = self.cluster.uid();
-        self.patch(&json!({ "metadata": { "uid": uid, "annotations": { REMOVAL_ANNOTATION: removal.annotation() } } })).await?;
+        let mark = json!({ "metadata": { "uid": uid, "annotations": { REMOVAL_ANNOTATION: removal.annotation() } } });
         let objects = Objects::of::<ManagedCluster>(&self.client);
-        objects
-            .delete(&Key::of(&self.cluster), json!({ "uid": uid }))
-            .await
-            .step("delete the cluster")?;
-        Ok(())
+        let mark_and_delete = async || {
+            self.patch(&mark).await?;
+            let deleted = objects.delete(&Key::of(&self.cluster), json!({ "uid": uid })).await;
+            deleted.map(drop).step("delete the cluster")
+        };
+        Ok(self.with_room(removal.force, mark_and_delete).await?)
     }
 
     /// Returns once the cluster is gone. `waiting` hears each new reason why it isn't.
@@ -182,7 +208,8 @@ impl Member {
         mut check: impl FnMut(Option<Arc<ManagedCluster>>) -> Option<R>,
     ) -> R {
         let key = Key::of(&self.cluster);
-        let cache = Cache::<ManagedCluster>::of(&self.client, Scope::named(&key));
+        let cache =
+            Cache::start(Objects::of::<ManagedCluster>(&self.client), Scope::named(&key), readable);
         cache
             .until(&key, |found| check(found.filter(|found| found.uid() == self.cluster.uid())))
             .await
@@ -192,6 +219,15 @@ impl Member {
         let objects = Objects::of::<ManagedCluster>(&self.client);
         objects.merge(&Key::of(&self.cluster), patch).await.step("update the cluster")
     }
+}
+
+/// A decision needs only the metadata and `hubAcceptsClient`, so the rest is left out if the
+/// cluster has written something there that does not decode.
+fn readable(mut cluster: Value) -> Option<ManagedCluster> {
+    json::map_at(&mut cluster, &["metadata"]).remove("managedFields");
+    let spec = json!({ "hubAcceptsClient": cluster["spec"]["hubAcceptsClient"] == true });
+    let least = json!({ "metadata": cluster["metadata"], "spec": spec });
+    serde_json::from_value(cluster).or_else(|_| serde_json::from_value(least)).ok()
 }
 
 /// The cluster of each request that has no certificate yet, and whether the request is approved.

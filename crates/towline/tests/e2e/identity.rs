@@ -125,7 +125,8 @@ async fn a_lost_secret_or_a_new_name_means_a_new_join() {
     cluster.local.delete(SECRET, &cluster.here("hub-kubeconfig-secret")).await;
     cluster.until_requests(2).await;
     cluster.prove_delivery("meanwhile").await;
-    cluster.accept().await;
+    hub().towline(&["accept", "forgetful"]).await.fails_with("asks with a second key");
+    hub().towline(&["accept", "forgetful", "--replace", "--wait"]).await.ok();
     assert_eq!(cluster.identity().await.text("cluster-name"), "forgetful");
 
     until_locked_out(&stolen, "forgetful").await;
