@@ -25,6 +25,8 @@ enum Trouble<'a> {
     NewHub(&'a Access),
     /// Nothing can be done with it any more.
     Unusable(String),
+    /// The hub has closed our name to its certificate.
+    Retired,
     /// It may pass, and the hub serve us again.
     HubLost(&'static str),
 }
@@ -59,7 +61,8 @@ impl Membership<'_> {
         loop {
             let trouble = tokio::select! {
                 trouble = route_change(session, identity, hubs) => trouble,
-                reason = self.unusable(session, identity, hubs) => Trouble::Unusable(reason),
+                reason = self.unusable(identity, hubs) => Trouble::Unusable(reason),
+                () = self.until_retired(session, identity, hubs) => Trouble::Retired,
                 reason = self.hub_lost(session, identity) => Trouble::HubLost(reason),
             };
             match trouble {
@@ -81,6 +84,12 @@ impl Membership<'_> {
                     stored.agent = Stored::read(&self.store.contents()).agent;
                     return self.join_any(hubs, &stored).await;
                 }
+                Trouble::Retired => {
+                    tracing::warn!(
+                        "this cluster has to join again: the hub has retired its certificate"
+                    );
+                    return self.rejoin(identity, hubs).await;
+                }
                 Trouble::HubLost(reason) => {
                     tracing::warn!("looking for a hub to join, since the present one {reason}");
                     let mut heartbeats = session.last_heartbeat.subscribe();
@@ -93,12 +102,7 @@ impl Membership<'_> {
         }
     }
 
-    async fn unusable(
-        &self,
-        session: &Session<'_>,
-        identity: &Identity,
-        hubs: &[Access],
-    ) -> String {
+    async fn unusable(&self, identity: &Identity, hubs: &[Access]) -> String {
         let Self { store, options, .. } = self;
         let removed = store.cache.until(&store.key, |secret| {
             Stored::read(&secret.unwrap_or_default())
@@ -108,7 +112,6 @@ impl Membership<'_> {
         tokio::select! {
             () = enrol::sleep_until(identity.certificate.not_after) => "its certificate has run out".into(),
             reason = removed => format!("Secret {} was changed, and {reason}", store.key),
-            () = self.until_retired(session, identity, hubs) => "the hub has retired its certificate".into(),
         }
     }
 

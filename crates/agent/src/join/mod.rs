@@ -6,6 +6,7 @@ mod bootstrap;
 mod hubs;
 mod identity;
 mod keep;
+mod rejoin;
 mod renew;
 mod request;
 mod standing;

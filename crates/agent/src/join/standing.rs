@@ -4,7 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kube::ResourceExt;
 use tokio::time::sleep;
-use towline_api::names::HOLDER_ANNOTATION;
+use towline_api::{
+    cluster::ManagedCluster,
+    names::{self, HOLDER_ANNOTATION},
+};
 use towline_connect::Access;
 use towline_control::{Backoff, Health};
 
@@ -24,14 +27,26 @@ impl Membership<'_> {
         // A bootstrap token goes to no server but the one that it was given for.
         let hub = hubs.iter().find(|hub| hub.route.server == identity.route.server);
         let access = hub.map(|hub| Access { route: identity.route.clone(), ..hub.clone() });
+        // An accepted cluster can bear the mark for a moment after it has let us in.
+        let is_retired = |cluster: Option<&ManagedCluster>| {
+            cluster.is_some_and(|cluster| match holder_of(cluster) {
+                Some("") => !cluster.spec.hub_accepts_client,
+                Some(user) => self.is_successor(identity, user),
+                None => false,
+            })
+        };
         loop {
             tokio::select! {
+                () = session.until(is_retired) => {}
                 () = session.until(|cluster| cluster.is_none()) => {}
                 () = session.until_refused(403) => {}
             }
             sleep(RECREATE_AFTER).await;
             if session.was_removed.load(Relaxed) {
                 break;
+            }
+            if is_retired(session.cluster().as_deref()) {
+                return;
             }
             let is_shut_out = match &*session.clusters.health().borrow() {
                 Health::Failing(error) => error.code() == Some(403),
@@ -48,18 +63,17 @@ impl Membership<'_> {
                 Ok(cluster) if cluster.metadata.deletion_timestamp.is_some() => {
                     "the cluster is being deleted".into()
                 }
-                Ok(cluster) => {
-                    match cluster.annotations().get(HOLDER_ANNOTATION).map(String::as_str) {
-                        Some("") => return,
-                        Some(user) if user != identity.user() => {
-                            format!("the hub has given this cluster's name to {user}")
-                        }
-                        _ => format!(
-                            "waiting for acceptance; on the hub, run: towline accept {}",
-                            identity.cluster
-                        ),
+                Ok(cluster) => match holder_of(&cluster) {
+                    Some("") => return,
+                    Some(user) if self.is_successor(identity, user) => return,
+                    Some(user) if user != identity.user() => {
+                        format!("the hub has given this cluster's name to {user}")
                     }
-                }
+                    _ => format!(
+                        "waiting for acceptance; on the hub, run: towline accept {}",
+                        identity.cluster
+                    ),
+                },
             };
             if backoff.is_news(&news) {
                 tracing::warn!("{news}");
@@ -68,4 +82,16 @@ impl Membership<'_> {
         tracing::warn!("the hub has removed this cluster; restart the agent to ask to join again");
         std::future::pending().await
     }
+
+    /// Whether `user` is the name under which we asked to join again before a restart.
+    fn is_successor(&self, identity: &Identity, user: &str) -> bool {
+        let notes = self.notes.contents();
+        let asked_as = notes.text("agent-name").filter(|_| !notes.bytes("join.key").is_empty());
+        user != identity.user()
+            && asked_as.is_some_and(|agent| user == names::agent_user(&identity.cluster, agent))
+    }
+}
+
+fn holder_of(cluster: &ManagedCluster) -> Option<&str> {
+    cluster.annotations().get(HOLDER_ANNOTATION).map(String::as_str)
 }

@@ -1,0 +1,61 @@
+//! Joining again after the hub has retired our certificate.
+
+use std::time::Duration;
+
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use kube::Client;
+use serde_json::json;
+use towline_connect::Access;
+use towline_control::Objects;
+
+use super::{Identity, Membership, identity::Stored};
+
+/// The right to ask with a retired certificate arrives with no event that we could watch.
+const RECHECK_RIGHTS: Duration = Duration::from_secs(5);
+
+impl Membership<'_> {
+    /// Asks with the bootstrap credentials. If the hub no longer takes those and lets the retired
+    /// certificate ask, as after `deny --retire --allow-rejoin`, asks with that.
+    pub(super) async fn rejoin(&self, retired: &Identity, hubs: &[Access]) -> Identity {
+        let stored = Stored::from(retired);
+        let own = Access {
+            route: retired.route.clone(),
+            credentials: retired.credentials(),
+            namespace: None,
+        };
+        tokio::select! {
+            joined = self.join_any(hubs, &stored) => return joined,
+            () = until_only_way(&own, hubs) => {}
+        }
+        tracing::warn!("the bootstrap credentials no longer work; asking with the old certificate");
+        self.join(&own, &stored).await
+    }
+}
+
+async fn until_only_way(own: &Access, hubs: &[Access]) {
+    let as_retired = own.link().client();
+    let bootstrap = hubs.iter().find(|hub| hub.route.server == own.route.server);
+    let as_bootstrap = bootstrap.map(|hub| hub.link().client());
+    loop {
+        if may_ask(&as_retired).await == Some(true) {
+            let is_refused = match &as_bootstrap {
+                Some(client) => may_ask(client).await == Some(false),
+                None => true,
+            };
+            if is_refused {
+                return;
+            }
+        }
+        tokio::time::sleep(RECHECK_RIGHTS).await;
+    }
+}
+
+/// Nothing if the hub gives no answer.
+async fn may_ask(hub: &Client) -> Option<bool> {
+    let attributes = json!({ "group": "certificates.k8s.io", "resource": "certificatesigningrequests", "verb": "create" });
+    let review = json!({ "spec": { "resourceAttributes": attributes } });
+    match Objects::of::<SelfSubjectAccessReview>(hub).create(&review).await {
+        Ok(answer) => Some(answer["status"]["allowed"] == true),
+        Err(error) => matches!(error.code(), Some(401 | 403)).then_some(false),
+    }
+}
