@@ -70,8 +70,15 @@ async fn the_commands_install_join_and_leave_only_crds_and_workloads() {
     api.create(SET_BINDING, "default/global", json!({"spec": {"clusterSet": "global"}})).await;
     api.until_condition(SET_BINDING, "default/global", "Bound", "True").await;
     api.until_condition(WORK, "self/app", "Available", "True").await;
+    // It can delete this binding, but only `accept` has the rights to make it again.
+    let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
+    let subjects = [account_subject("self/addon-agent")];
+    api.create(ROLE_BINDING, "self/addon", json!({"roleRef": role, "subjects": subjects})).await;
     plane.towline(&["deny", "self"]).await.ok();
+    api.until_gone(ROLE_BINDING, "self/addon").await;
     plane.towline(&["accept", "self", "--wait"]).await.ok();
+    assert!(!api.get(ROLE_BINDING, "self/addon").await.is_null());
+    api.delete(ROLE_BINDING, "self/addon").await;
     let as_hub = "--as=system:serviceaccount:open-cluster-management-hub:cluster-manager-hub";
     kubectl(&plane.kubeconfig, &["get", "secrets", "-A", as_hub]).await.fails_with("Forbidden");
     kubectl(
