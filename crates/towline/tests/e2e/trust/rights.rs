@@ -59,6 +59,7 @@ impl Identity {
     }
 
     /// The outcome of each thing that the row names.
+    #[expect(clippy::panic, reason = "a row that nothing tries is the test's failure")]
     async fn attempt(&self, row: &str) -> Vec<bool> {
         let cluster = self.cluster;
         let work = self.path("app");
