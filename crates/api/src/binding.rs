@@ -12,6 +12,8 @@ use crate::{
 
 pub const SCHEDULED: &str = "Scheduled";
 pub const FULLY_APPLIED: &str = "FullyApplied";
+/// The hub cannot write some cluster's work, as when an override fails.
+pub const NOT_SENT: &str = "towline.dev/NotSent";
 
 /// On a cluster's copy, with the value `true`.
 pub const PROPAGATED_LABEL: &str = "karmada.io/managed";

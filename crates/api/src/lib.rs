@@ -16,6 +16,7 @@ pub mod connection;
 mod crds;
 pub mod duration;
 mod freeform;
+pub mod json_limits;
 pub mod karmada;
 pub mod klusterlet;
 pub mod names;

@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-use crate::{is_default, work_status::ManifestWorkStatus};
+use crate::{is_default, json_limits, work_status::ManifestWorkStatus};
 
 /// Held by the agent until the work's objects are gone.
 pub const WORK_FINALIZER: &str = "cluster.open-cluster-management.io/manifest-work-cleanup";
@@ -55,9 +55,14 @@ impl ManifestWorkSpec {
         })
     }
 
-    /// The JSON merge patch that turns any spec into this one.
+    /// Like [`Self::try_as_patch`], but where that fails, a patch that changes nothing.
     pub fn as_patch(&self) -> Value {
-        let mut patch = serde_json::json!(self);
+        self.try_as_patch().unwrap_or_else(|_| serde_json::json!({}))
+    }
+
+    /// The JSON merge patch that turns any spec into this one. It fails on a manifest that cannot be parsed.
+    pub fn try_as_patch(&self) -> serde_json::Result<Value> {
+        let mut patch = serde_json::to_value(self)?;
         for (parent, optional) in [
             ("", &["workload", "deleteOption", "manifestConfigs", "executor"][..]),
             ("/deleteOption", &["selectivelyOrphans", "ttlSecondsAfterFinished"]),
@@ -69,7 +74,7 @@ impl ManifestWorkSpec {
                 optional.iter().for_each(|&name| _ = fields.entry(name).or_insert(Value::Null));
             }
         }
-        patch
+        Ok(patch)
     }
 }
 
@@ -90,7 +95,7 @@ impl Manifest {
     }
 
     pub fn parse(&self) -> serde_json::Result<Value> {
-        serde_json::from_str(self.0.get())
+        json_limits::parse(self.0.get())
     }
 }
 
@@ -379,6 +384,15 @@ fn matches(pattern: &str, text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_manifest_that_is_too_deep_makes_no_patch() {
+        let deep = (0..200).fold(Value::Null, |inner, _| Value::from(vec![inner]));
+        let workload = Workload { manifests: vec![Manifest::new(&deep).unwrap()] };
+        let spec = ManifestWorkSpec { workload, ..ManifestWorkSpec::default() };
+        assert!(spec.try_as_patch().is_err());
+        assert_eq!(spec.as_patch(), serde_json::json!({}));
+    }
 
     #[test]
     fn a_star_stands_for_any_run() {

@@ -43,7 +43,7 @@ impl ManifestWork {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceStatus {
-    /// One entry for each manifest, in the order of the spec.
+    /// One entry for each manifest, in the order of the spec. A status that is too large leaves some out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub manifests: Vec<ManifestStatus>,
 }

@@ -2,6 +2,7 @@
 //! `managedFields` tell them from the rest.
 
 use serde_json::{Map, Value};
+use towline_api::json_limits;
 
 use crate::{
     Kind,
@@ -38,7 +39,7 @@ pub fn find(template: &Value, managed_fields: &Value) -> Vec<String> {
 }
 
 fn last_applied(template: &Value) -> Option<Value> {
-    serde_json::from_str(template["metadata"]["annotations"][LAST_APPLIED].as_str()?).ok()
+    json_limits::parse(template["metadata"]["annotations"][LAST_APPLIED].as_str()?).ok()
 }
 
 /// Each node port of a Service, with its JSON Pointer.
@@ -86,9 +87,9 @@ impl Owner<'_> {
 
     fn item(&self, item: &Value) -> Option<Self> {
         let is_its_key = |key: &str| {
-            let key: Option<Map<String, Value>> =
-                key.strip_prefix("k:").and_then(|key| serde_json::from_str(key).ok());
-            key.is_some_and(|key| key.iter().all(|(name, value)| item[name] == *value))
+            let key = key.strip_prefix("k:").and_then(|key| json_limits::parse(key).ok());
+            let fields = key.as_ref().and_then(Value::as_object);
+            fields.is_some_and(|key| key.iter().all(|(name, value)| item[name] == *value))
         };
         let (_, fields) = self.fields.as_object()?.iter().find(|(key, _)| is_its_key(key))?;
         Some(Self { fields, file: None })

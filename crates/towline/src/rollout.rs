@@ -262,7 +262,7 @@ async fn undo(client: &Client, replica_set: &ManifestWorkReplicaSet, wanted: u64
     patch(
         client,
         replica_set,
-        json!({ "spec": { "manifestWorkTemplate": revision.spec.template.as_patch() } }),
+        json!({ "spec": { "manifestWorkTemplate": revision.spec.template.try_as_patch()? } }),
     )
     .await?;
     match is_paused(replica_set) {

@@ -1,6 +1,7 @@
 //! The next write that an object needs, if any.
 
 use serde_json::{Value, json};
+use towline_api::json_limits;
 use towline_control::json::{self, map_at};
 
 use super::{
@@ -122,7 +123,7 @@ impl Desired {
     fn earlier_shape(&self, live: &Value) -> Value {
         let shape = match self.last_applied(live) {
             Some((digest, _)) if digest == self.digest => None,
-            Some((_, shape)) => serde_json::from_str(shape).ok().filter(Value::is_object),
+            Some((_, shape)) => json_limits::parse(shape).ok().filter(Value::is_object),
             // Someone else's keys would stay for ever in a ConfigMap or Secret that we adopt.
             None if self.kind.is_plain_data
                 && !self.owner.owns(live)

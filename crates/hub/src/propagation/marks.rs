@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use towline_api::{
     binding::ResourceBinding,
+    json_limits,
     propagation::{PropagationPolicy, REBALANCE_ANNOTATION},
 };
 use towline_control::{Key, json};
@@ -160,7 +161,7 @@ pub(super) fn dependencies(key: &Key, binding: &ResourceBinding) -> Vec<Template
     let listed: Value = binding
         .annotations()
         .get(DEPENDENCIES)
-        .and_then(|text| serde_json::from_str(text).ok())
+        .and_then(|text| json_limits::parse(text).ok())
         .unwrap_or_default();
     let id = |entry: &Value| {
         Some(TemplateId::new(

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use towline_api::{
     binding::{Eviction, Health, TargetCluster},
+    json_limits,
     propagation::{DEFAULT_SCHEDULER, Placement, REBALANCE_ANNOTATION},
 };
 use towline_control::json;
@@ -71,7 +72,8 @@ impl Draft<'_> {
                 .collect(),
             term: &self.memory.term,
             is_placement_new: applied.is_some_and(|applied| {
-                serde_json::from_str::<Placement>(applied).ok().as_ref() != Some(placement)
+                let applied = json_limits::parse(applied).and_then(serde_json::from_value);
+                applied.ok().as_ref() != Some(placement)
             }),
             is_fresh: applied.is_some()
                 && self

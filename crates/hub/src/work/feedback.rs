@@ -1,7 +1,7 @@
 //! The values that an agent reports of a propagated copy, within limits that keep them harmless.
 
 use serde_json::{Map, Value};
-use towline_api::abridge;
+use towline_api::{abridge, json_limits};
 use towline_control::json;
 
 const MAX_ANSWER_CHARS: usize = 1024;
@@ -20,14 +20,15 @@ pub(crate) fn answers(manifest: &Value) -> Map<String, Value> {
         let given = &entry["fieldValue"];
         let value = match given["jsonRaw"].as_str() {
             Some(text) => {
-                serde_json::from_str(text).ok().filter(|value| depth(value) <= MAX_ANSWER_DEPTH)?
+                json_limits::parse(text).ok().filter(|value| depth(value) <= MAX_ANSWER_DEPTH)?
             }
             None => {
                 ["integer", "string", "boolean"].iter().find_map(|field| given.get(field))?.clone()
             }
         };
+        let name = entry["name"].as_str().filter(|name| json_limits::check_key(name).is_ok())?;
         (value.as_str().is_none_or(|text| text.len() <= MAX_ANSWER_CHARS))
-            .then_some((abridge(entry["name"].as_str()?, 63), value))
+            .then_some((abridge(name, 63), value))
     };
     json::items(&manifest["statusFeedback"]["values"])
         .iter()
@@ -45,8 +46,12 @@ mod tests {
     #[test]
     fn an_answer_that_would_make_the_binding_unreadable_is_left_out() {
         let nested = |levels| json!({"name": format!("{levels}"), "fieldValue": {"jsonRaw": format!("{}{}", "[".repeat(levels), "]".repeat(levels))}});
+        let reserved = "$serde_json::private::RawValue";
+        let named = json!({"name": reserved, "fieldValue": {"integer": 1}});
+        let within = json!({"name": "within", "fieldValue": {"jsonRaw": json!({"!": 1, reserved: 1}).to_string()}});
+        let values = [nested(2), nested(125), named, within];
         assert_eq!(
-            Value::from(answers(&json!({"statusFeedback": {"values": [nested(2), nested(125)]}}))),
+            Value::from(answers(&json!({"statusFeedback": {"values": values}}))),
             json!({"2": [[]]})
         );
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use kube::Client;
 use serde_json::{Value, json};
+use towline_api::json_limits;
 use towline_control::{
     Failure, Key, Step,
     discovery::{self, Served},
@@ -129,7 +130,7 @@ async fn one(
 /// the metadata counts as applied, so that no removal is overlooked.
 fn patch(stored: &Value, given: &Value) -> Value {
     let recorded =
-        json::annotation(stored, LAST_APPLIED).and_then(|text| serde_json::from_str(text).ok());
+        json::annotation(stored, LAST_APPLIED).and_then(|text| json_limits::parse(text).ok());
     let before = recorded.unwrap_or_else(|| {
         let mut whole = essence(stored);
         whole["metadata"] = json!({});

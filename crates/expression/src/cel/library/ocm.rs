@@ -1,5 +1,7 @@
 //! The functions that OCM adds.
 
+use towline_api::json_limits;
+
 use super::{Context, Library};
 use crate::cel::{
     fault::{Fault, Outcome},
@@ -22,7 +24,7 @@ fn call(name: &str, operands: &[Value], context: &Context) -> Outcome {
         ("hasConditions", [_]) => Ok(false.into()),
         ("parseJSON", [Value::String(text)]) => {
             context.meter.limit_length(text, MAX_JSON_BYTES, "the text of parseJSON()")?;
-            let json = serde_json::from_str(text);
+            let json = json_limits::parse(text);
             let json = json.map_err(|_| Fault::Invalid("the text of parseJSON() is not JSON"))?;
             Ok(Value::from_json_with_doubles(&json))
         }
