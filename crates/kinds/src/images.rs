@@ -3,6 +3,8 @@
 use serde_json::Value;
 
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
+/// Each place holds a copy of its path, so a huge key over a long list would take gigabytes.
+const MAX_POINTER_BYTES: usize = 1024;
 
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
@@ -23,6 +25,9 @@ pub fn of(object: &Value) -> Vec<Image<'_>> {
 }
 
 fn search<'a>(value: &'a Value, pointer: &str, images: &mut Vec<Image<'a>>) {
+    if pointer.len() > MAX_POINTER_BYTES {
+        return;
+    }
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
         search(item, &format!("{pointer}/{index}"), images);
     }

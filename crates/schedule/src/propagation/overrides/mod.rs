@@ -1,15 +1,19 @@
 //! Changes an object for one cluster.
 
+mod budget;
 mod coverage;
 mod document;
 mod image;
 mod pointer;
+
+use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 use towline_api::overrides::{
     MapOverrider, Operator, OverridePolicy, Overriders, WordsOperator, WordsOverrider,
 };
 
+use self::budget::Budget;
 pub use self::coverage::{images_left_out, is_for_all_images};
 use super::{
     Member,
@@ -36,7 +40,8 @@ pub fn apply<'a>(
     policies: &[&'a OverridePolicy],
     member: &Member,
 ) -> Result<Vec<&'a OverridePolicy>, String> {
-    let (mut applied, mut parsed) = (Vec::new(), 0);
+    let mut applied = Vec::new();
+    let mut budget = Budget::default();
     for is_namespaced in [false, true] {
         let (subject, mut matching) = (Subject::of(object), Vec::new());
         for &policy in
@@ -48,12 +53,13 @@ pub fn apply<'a>(
         }
         matching.sort_by_key(|&(specificity, policy)| (specificity, &policy.metadata.name));
         for (_, policy) in matching {
+            budget.visit(object).map_err(|problem| format!("{}: {problem}", title(policy)))?;
             let before = object.clone();
             for (index, (target, overriders)) in policy.spec.rules().enumerate() {
                 let in_rule = |problem| format!("{}, rule {index}: {problem}", title(policy));
                 check_affinity(target).map_err(in_rule)?;
                 if member.matches(target) {
-                    run(object, policy, overriders, &mut parsed).map_err(in_rule)?;
+                    run(object, policy, overriders, &mut budget).map_err(in_rule)?;
                 }
             }
             applied.extend((*object != before).then_some(policy));
@@ -81,7 +87,7 @@ fn run(
     object: &mut Value,
     policy: &OverridePolicy,
     overriders: &Overriders,
-    parsed: &mut usize,
+    budget: &mut Budget,
 ) -> Result<(), String> {
     let identity = |object: &Value| {
         ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"]
@@ -91,24 +97,32 @@ fn run(
     for change in &overriders.image_overrider {
         let paths = match &change.predicate {
             Some(at) => vec![at.path.clone()],
-            None => coverage::covered(object, policy),
+            None => {
+                budget.visit(object)?;
+                coverage::covered(object, policy)
+            }
         };
         for path in paths {
             let name = object.pointer_mut(&path).ok_or(format!("the object has no {path}"))?;
             image::change(name, change)?;
+            budget.write(name.as_str().unwrap_or_default())?;
         }
     }
-    overriders.command_overrider.iter().for_each(|change| change_words(object, "command", change));
-    overriders.args_overrider.iter().for_each(|change| change_words(object, "args", change));
-    overriders.labels_overrider.iter().for_each(|change| change_map(object, "labels", change));
-    overriders
-        .annotations_overrider
-        .iter()
-        .for_each(|change| change_map(object, "annotations", change));
-    overriders
-        .field_overrider
-        .iter()
-        .try_for_each(|change| document::change(object, change, parsed))?;
+    for change in &overriders.command_overrider {
+        change_words(object, "command", change, budget)?;
+    }
+    for change in &overriders.args_overrider {
+        change_words(object, "args", change, budget)?;
+    }
+    for change in &overriders.labels_overrider {
+        change_map(object, "labels", change);
+    }
+    for change in &overriders.annotations_overrider {
+        change_map(object, "annotations", change);
+    }
+    for change in &overriders.field_overrider {
+        document::change(object, change, &mut budget.parsed)?;
+    }
     overriders.plaintext.iter().try_for_each(|change| {
         pointer::patch(object, change.operator, &change.path, &change.value)
     })?;
@@ -133,27 +147,40 @@ fn containers(object: &mut Value) -> impl Iterator<Item = &mut Map<String, Value
     list.into_iter().flatten().filter_map(Value::as_object_mut)
 }
 
-fn change_words(object: &mut Value, field: &str, change: &WordsOverrider) {
-    for container in containers(object).filter(|container| {
-        container.get("name").is_some_and(|name| *name == *change.container_name)
-    }) {
-        let mut words = container.get(field).and_then(Value::as_array).cloned().unwrap_or_default();
+fn change_words(
+    object: &mut Value,
+    field: &str,
+    change: &WordsOverrider,
+    budget: &mut Budget,
+) -> Result<(), String> {
+    let given: HashSet<_> = change.value.iter().map(String::as_str).collect();
+    for container in containers(object) {
+        budget.spend(1)?;
+        if container.get("name").is_none_or(|name| *name != *change.container_name) {
+            continue;
+        }
+        let old = container.remove(field).unwrap_or_default();
+        budget.visit(&old)?;
+        let mut words = if let Value::Array(words) = old { words } else { Vec::new() };
         match change.operator {
             WordsOperator::Add => {
-                words.extend(change.value.iter().map(|word| word.as_str().into()))
+                change.value.iter().try_for_each(|word| budget.write(word))?;
+                words.extend(change.value.iter().map(|word| word.as_str().into()));
             }
             WordsOperator::Remove => {
-                words.retain(|word| change.value.iter().all(|unwanted| word != unwanted))
+                words.retain(|word| word.as_str().is_none_or(|word| !given.contains(word)));
             }
         }
-        container.remove(field);
         container.extend((!words.is_empty()).then(|| (field.to_owned(), words.into())));
     }
+    Ok(())
 }
 
 fn change_map(object: &mut Value, field: &str, change: &MapOverrider) {
     let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { return };
-    let mut map = metadata.get(field).and_then(Value::as_object).cloned().unwrap_or_default();
+    let old = metadata.remove(field);
+    let was_there = old.is_some();
+    let mut map = if let Some(Value::Object(map)) = old { map } else { Map::new() };
     for (key, value) in &change.value {
         match change.operator {
             Operator::Remove => map.remove(key),
@@ -161,7 +188,7 @@ fn change_map(object: &mut Value, field: &str, change: &MapOverrider) {
             Operator::Add | Operator::Replace => map.insert(key.clone(), value.as_str().into()),
         };
     }
-    if !map.is_empty() || metadata.contains_key(field) {
+    if was_there || !map.is_empty() {
         metadata.insert(field.into(), map.into());
     }
 }
@@ -197,6 +224,39 @@ mod tests {
             ("cluster", appending("C", json!({"name": "p"}))),
         ]);
         assert_eq!(pod.unwrap()["spec"]["containers"][0]["image"], "web:1CYZLN");
+    }
+
+    #[test]
+    fn small_overriders_that_add_up_to_too_much_are_refused() {
+        let nested = |levels| (0..levels).fold(json!(1), |inner, _| json!({"a": inner}));
+        let put = |operator, path: &str, value| json!({"operator": operator, "path": path, "value": value});
+        let twins = vec![json!({"name": "main", "image": "web"}); 5000];
+        let multiply = json!({"plaintext": [put("replace", "/spec/containers", twins.into())]});
+        let large = "x".repeat(100_000);
+        let words = |name| json!({"containerName": name, "operator": "add", "value": [name]});
+        for (second, problem) in [
+            (
+                json!({"plaintext": [put("add", "/a", nested(50)), put("replace", &"/a".repeat(40), nested(100))]}),
+                "nested over the limit of 120 levels",
+            ),
+            (
+                json!({"plaintext": [put("add", "/spec/$serde_json::private::RawValue", json!(1))]}),
+                "reserved key",
+            ),
+            (
+                json!({"imageOverrider": [{"component": "Repository", "operator": "add", "value": large}]}),
+                "limit of 16 MiB",
+            ),
+            (
+                json!({"argsOverrider": [{"containerName": "main", "operator": "add", "value": [large]}]}),
+                "limit of 16 MiB",
+            ),
+            (json!({"argsOverrider": vec![words("absent"); 2100]}), "cost limit"),
+        ] {
+            let rules = json!([{"overriders": multiply}, {"overriders": second}]);
+            let error = overridden(&[("p", json!({"overrideRules": rules}))]).unwrap_err();
+            assert!(error.contains("rule 1") && error.contains(problem), "{error}");
+        }
     }
 
     #[test]

@@ -2,9 +2,9 @@
 
 use json_patch::jsonptr::Pointer;
 use serde_json::Value;
-use towline_api::overrides::Operator;
+use towline_api::{json_limits, overrides::Operator};
 
-/// With a value's own 127 levels, this bounds the depth of what patches can build.
+/// This bounds the recursion along a path.
 pub(super) const MAX_PATH_STEPS: usize = 64;
 
 /// What a patch can change: an object, or a document that one of its fields holds.
@@ -34,6 +34,10 @@ pub(super) fn patch(
         return Err(format!("cannot {verb} {at} without a value"));
     }
     let steps: Vec<_> = path.tokens().map(|token| token.decoded().into_owned()).collect();
+    if operator != Operator::Remove {
+        json_limits::check_at(&steps, value)
+            .map_err(|problem| format!("cannot {verb} {at}: the result {problem}"))?;
+    }
     let missing = if operator == Operator::Add { "its parent" } else { "it" };
     run(target, operator, &steps, Tree::from_value(value))
         .ok_or_else(|| format!("cannot {verb} {at}: {missing} is not there"))
