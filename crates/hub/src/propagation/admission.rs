@@ -8,12 +8,17 @@ use k8s_openapi::{
 use towline_api::{overrides::OverridePolicy, propagation::PropagationPolicy};
 use towline_control::policy::{Policy, forbidden, invalid, policy};
 
+use crate::work::admission::MAX_LOOP_ITEMS;
+
 const PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
 
 pub(crate) fn policies() -> [Policy; 3] {
     let in_own_namespace = || {
         invalid(
-            "request.?namespace.orValue('') == '' || object.spec.?resourceSelectors.orValue([]).all(s, s.?namespace.orValue('') in ['', request.namespace])",
+            &format!(
+                "request.?namespace.orValue('') == '' || {}",
+                each_selector("s.?namespace.orValue('') in ['', request.namespace]")
+            ),
             "a resourceSelector may not name another namespace than the policy's",
         )
     };
@@ -27,7 +32,10 @@ pub(crate) fn policies() -> [Policy; 3] {
     let propagation = vec![
         in_own_namespace(),
         invalid(
-            "object.spec.preemption != 'Always' || object.spec.resourceSelectors.all(s, s.?name.orValue('') != '')",
+            &format!(
+                "object.spec.preemption != 'Always' || {}",
+                each_selector("s.?name.orValue('') != ''")
+            ),
             "preemption Always needs a name in every resourceSelector",
         ),
         not_both("placement.clusterAffinity", "placement.clusterAffinities"),
@@ -75,6 +83,12 @@ pub(crate) fn policies() -> [Policy; 3] {
         )),
         protection(),
     ]
+}
+
+/// CEL that tests each selector `s`.
+fn each_selector(test: &str) -> String {
+    let selectors = "object.spec.?resourceSelectors.orValue([])";
+    format!("size({selectors}) > {MAX_LOOP_ITEMS} || {selectors}.all(s, {test})")
 }
 
 fn protection() -> Policy {

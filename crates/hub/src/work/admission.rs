@@ -15,6 +15,9 @@ const WORKS: &str = "manifestworks.towline.dev";
 const REPLICA_SETS: &str = "manifestworkreplicasets.towline.dev";
 /// CEL can find twins only by comparing every pair. In a larger work, the agent reports them.
 const MAX_COMPARED: usize = 200;
+/// The API server's time for a CEL loop grows with the square of its length, until the request times
+/// out. Longer lists are left to the agent or the hub, which find the same mistakes.
+pub(crate) const MAX_LOOP_ITEMS: usize = 2000;
 
 pub(crate) async fn check_in_force(client: &Client) -> Result<(), Failure> {
     refuses::<ManifestWork>(
@@ -53,9 +56,10 @@ fn for_works<K: Resource<DynamicType = ()>>(
 ) -> Policy {
     let variables = vec![
         variable("manifests", &format!("object.{spec}.?workload.?manifests.orValue([])")),
+        // CEL charges for comparing two lists by their four items, and two strings by their length.
         variable(
             "ids",
-            "variables.manifests.map(m, [m.apiVersion, m.kind, m.?metadata.?namespace.orValue(''), m.?metadata.?name.orValue('')].map(part, string(part)).join('/'))",
+            "variables.manifests.map(m, [m.apiVersion, m.kind, m.?metadata.?namespace.orValue(''), m.?metadata.?name.orValue('')])",
         ),
         variable(
             "account",
@@ -67,7 +71,9 @@ fn for_works<K: Resource<DynamicType = ()>>(
     let validations = vec![
         invalid("size(variables.manifests) > 0", "a work needs at least one manifest"),
         invalid(
-            "variables.manifests.all(m, m.?metadata.?name.orValue('') != '' && m.?metadata.?generateName.orValue('') == '')",
+            &format!(
+                "size(variables.manifests) > {MAX_LOOP_ITEMS} || variables.manifests.all(m, m.?metadata.?name.orValue('') != '' && m.?metadata.?generateName.orValue('') == '')"
+            ),
             "every manifest needs metadata.name, and may not have generateName; give a List's items as manifests of their own",
         ),
         invalid(
