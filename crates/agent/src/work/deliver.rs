@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use towline_api::{
+    Condition,
     work::{ManifestWork, ResourceIdentifier, WORK_FINALIZER},
-    work_status::AppliedManifestWork,
+    work_status::{APPLIED, AppliedManifestWork, ManifestWorkStatus},
 };
 use towline_control::{Failure, Next, Step};
 use towline_expression::Budget;
@@ -16,6 +17,7 @@ use super::{
     live::Source,
     record::{self, Entries, Notes},
     status::{self, Earlier},
+    status_size,
     target::{Problem, Target},
     visit::{Pass, Visit},
 };
@@ -33,11 +35,51 @@ impl Delivery<'_> {
     ) -> Result<Next, Failure> {
         let work =
             self.works.set_finalizer(work, WORK_FINALIZER, true).await.step("add its finalizer")?;
-        let targets = self.resolve(&work).await;
+        match self.apply_and_report(id, &work, record, trackers).await {
+            Err(failure) if failure.cause.is_too_large() => self.report_unrecorded(&work).await,
+            outcome => outcome,
+        }
+    }
+
+    /// Ownership that cannot be recorded stays a failure until the work is edited.
+    async fn report_unrecorded(&self, work: &Arc<ManifestWork>) -> Result<Next, Failure> {
+        let message = "The list of its objects is over the size limit of the cluster's API server, so the agent cannot record them. Split the work.";
+        let failed = Condition::new(APPLIED, false, "AppliedManifestWorkFailed", message);
+        let mut status = work.status.clone().unwrap_or_default();
+        status.conditions.set(failed.at_generation(work.metadata.generation), Timestamp::now());
+        self.write_status(work, &status).await?;
+        Ok(Next::Idle)
+    }
+
+    /// Writes as much of the status as the hub's API server stores.
+    pub(super) async fn write_status(
+        &self,
+        work: &Arc<ManifestWork>,
+        whole: &ManifestWorkStatus,
+    ) -> Result<(), Failure> {
+        let step = "update its status";
+        for length in status_size::lengths(work, whole) {
+            let status = status_size::shorten(work, whole, *length, Timestamp::now());
+            match self.works.patch_status(work, work.status.as_ref(), &*status).await {
+                Err(error) if error.is_too_large() => {}
+                written => return written.map(drop).step(step),
+            }
+        }
+        Err(Failure::new(step, "the work leaves no room for one on the hub; split the work"))
+    }
+
+    async fn apply_and_report(
+        &self,
+        id: &WorkId,
+        work: &Arc<ManifestWork>,
+        record: Option<Arc<AppliedManifestWork>>,
+        trackers: &mut Trackers,
+    ) -> Result<Next, Failure> {
+        let targets = self.resolve(work).await;
         let sound = || targets.iter().filter(|target| target.problem.is_none());
         let intended =
             sound().filter(|target| !target.is_read_only()).map(|target| target.entry(""));
-        let record = self.record_intent(id, &work, record, intended.collect()).await?;
+        let record = self.record_intent(id, work, record, intended.collect()).await?;
 
         let wanted: BTreeSet<_> = sound().map(Target::id).collect();
         let (recorded, unlisted): (Entries, Entries) =
@@ -55,7 +97,7 @@ impl Delivery<'_> {
         let pass = Pass {
             delivery: self,
             id,
-            work: &work,
+            work,
             targets: &targets,
             owner: &owner,
             recorded: &recorded,
@@ -80,7 +122,7 @@ impl Delivery<'_> {
         entries.append(&mut doubted);
         let advice =
             advice::unused_options(&work.spec, &targets, entries.keys().chain(dropped.keys()));
-        let mut left = self.release_all(id, &owner, Some(&work), dropped, trackers).await;
+        let mut left = self.release_all(id, &owner, Some(work), dropped, trackers).await;
         trackers
             .retain(|object, _| left.entries.contains_key(object) || entries.contains_key(object));
 
@@ -104,7 +146,7 @@ impl Delivery<'_> {
             let mut status =
                 status::build(&old, &reports, &advice, work.metadata.generation, Timestamp::now());
             left.report_failures(&old.conditions, &mut status.conditions, work.metadata.generation);
-            self.works.patch_status(&work, Some(&old), &status).await.step("update its status")?;
+            self.write_status(work, &status).await?;
         }
         Ok(next)
     }

@@ -33,6 +33,7 @@ mod release;
 mod rules;
 mod schema;
 mod status;
+mod status_size;
 mod target;
 mod tracker;
 mod visit;

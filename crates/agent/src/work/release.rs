@@ -126,10 +126,7 @@ impl Delivery<'_> {
                 let deleting = Condition::new(DELETING, true, "WorkDeleting", message)
                     .at_generation(work.metadata.generation);
                 status.conditions.set(deleting, Timestamp::now());
-                self.works
-                    .patch_status(work, work.status.as_ref(), &status)
-                    .await
-                    .step("update its status")?;
+                self.write_status(work, &status).await?;
             }
         }
         Ok(left.next())

@@ -107,6 +107,10 @@ struct Verdict<'a> {
 
 impl Verdict<'_> {
     fn sentence(&self) -> String {
+        // A verdict on the work itself names its object.
+        if self.manifest.is_null() {
+            return abridge(&self.health.reason, MAX_CAUSE_CHARS);
+        }
         abridge(&format!("{}: {}", title(self.manifest), self.health.reason), MAX_CAUSE_CHARS)
     }
 }
@@ -145,7 +149,14 @@ fn unhealthy(work: &Value) -> Vec<Verdict<'_>> {
         let since = since(current(work, manifest, health::CONDITION));
         (!has_own(PROGRESSING)).then_some(Verdict { manifest, health, since })
     };
-    manifests(work).iter().filter_map(verdict).collect()
+    manifests(work).iter().filter_map(verdict).chain(worst_left_out(work)).collect()
+}
+
+/// A status that is too large states the worst verdict of the entries that it leaves out.
+fn worst_left_out(work: &Value) -> Option<Verdict<'_>> {
+    let verdict = current(work, &work["status"], health::CONDITION);
+    let health = Health::from_condition(verdict["reason"].as_str()?, verdict["message"].as_str()?);
+    Some(Verdict { manifest: &Value::Null, health, since: since(verdict) })
 }
 
 fn is_done_by_rules(work: &Value) -> bool {
@@ -246,6 +257,17 @@ mod tests {
         assert_eq!(
             reported(true, &[(APPLIED, "False", 2), available, (PROGRESSING, "False", 2)]),
             "NotApplied"
+        );
+    }
+
+    #[test]
+    fn a_failure_that_a_shortened_status_has_no_entry_for_fails_the_work() {
+        let mut work = judged("Healthy", None);
+        let verdict = json!({"type": health::CONDITION, "reason": "Failed", "message": "Pod n/p: Why.", "observedGeneration": 1});
+        work["status"]["conditions"].as_array_mut().unwrap().push(verdict);
+        assert_eq!(
+            work_report(&work),
+            Report::Degraded { since: None, why: "Pod n/p: Why.".into() }
         );
     }
 
