@@ -13,6 +13,8 @@ use towline_schedule::propagation::{Member, claim::Subject, failover, find, over
 
 use super::{draft::Draft, works::Work};
 
+pub(super) const NOT_ACCEPTED: &str = "The cluster is not accepted.";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Wish {
     Write,
@@ -177,6 +179,7 @@ pub(super) fn of<'a>(draft: &Draft<'a>) -> Vec<Copy<'a>> {
             _ if member.is_none_or(|member| member.is_leaving) => {
                 Wish::Keep("The cluster is being removed.")
             }
+            _ if member.is_some_and(|member| !member.is_accepted()) => Wish::Keep(NOT_ACCEPTED),
             _ if work.is_some_and(|work| work.is_terminating) => {
                 Wish::Keep("An earlier copy is being deleted.")
             }

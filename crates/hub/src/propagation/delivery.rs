@@ -6,7 +6,8 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use towline_api::{
     binding::ResourceBinding,
-    work::{UpdateStrategy, UpdateStrategyType},
+    json_limits::stored_size,
+    work::{ManifestWorkSpec, UpdateStrategy, UpdateStrategyType},
 };
 use towline_connect::RequestError;
 use towline_control::{Failure, Key, Step, json};
@@ -22,6 +23,7 @@ use super::{
     templates::{Template, Watched},
     works::{Note, Work},
 };
+use crate::work::ownership::WriteError;
 
 const CONCURRENT_WRITES: usize = 32;
 
@@ -137,7 +139,10 @@ impl Propagator<'_> {
         let is_as_noted = |is_suspended| {
             held.is_some_and(|work| work.note.is_suspended == is_suspended && !work.is_edited())
         };
-        let (note, spec, size) = match (copy.wish, held) {
+        let as_patch = |spec: ManifestWorkSpec| {
+            spec.try_as_patch().map_err(|error| Unwritten::Invalid(error.to_string()))
+        };
+        let (note, spec) = match (copy.wish, held) {
             (Wish::Write, _)
                 if !is_as_noted(false)
                     || held.is_some_and(|work| work.note.input != copy.input) =>
@@ -154,22 +159,22 @@ impl Propagator<'_> {
                         replicas,
                         ..Note::default()
                     },
-                    spec.as_patch(),
-                    render::stored_size(&spec),
+                    as_patch(spec)?,
                 )
             }
             (Wish::Suspend, Some(work)) if !is_as_noted(true) => {
                 let strategy =
                     UpdateStrategy { type_: UpdateStrategyType::ReadOnly, server_side_apply: None };
-                let mut options = render::options(draft, plural, Some(strategy)).as_patch();
+                let mut options = as_patch(render::options(draft, plural, Some(strategy)))?;
                 json::map_at(&mut options, &[]).remove("workload");
-                (Note { is_suspended: true, ..work.note.clone() }, options, 0)
+                (Note { is_suspended: true, ..work.note.clone() }, options)
             }
             _ => return Ok(()),
         };
         let key = Key::new(&copy.cluster, &id.work_name());
+        let size = stored_size(&spec);
         match self.works.write(&key, held, note, spec).await {
-            Err(error) if error.is_too_large() => Err(Unwritten::Invalid(format!(
+            Err(WriteError::TooLarge) => Err(Unwritten::Invalid(format!(
                 "The work for {id} takes {size} bytes, which is over the limit of the hub's API server."
             ))),
             written => {

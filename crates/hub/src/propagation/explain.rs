@@ -27,7 +27,7 @@ use super::{
     images, marks, render,
     scene::{Scene, title},
     scoped::global_kind,
-    works::Work,
+    works::{Work, is_ours},
 };
 
 #[derive(Serialize)]
@@ -94,6 +94,7 @@ pub async fn explain_template(client: &Client, template: &Value) -> Result<Propa
         works.extend(
             [(Key::of_json(&work).namespace, work)]
                 .into_iter()
+                .filter(|(_, work)| is_ours(work))
                 .filter_map(|(cluster, work)| Some((cluster, Arc::new(Work::read(work)?)))),
         )
     };
@@ -197,6 +198,9 @@ fn destinations(draft: &Draft<'_>) -> Vec<Destination> {
     let moving = &draft.memory.moving;
     let is_moving = moving.surplus(&shares).next().is_some();
     let reason = |member: &Member, copy: Option<&Copy<'_>>| {
+        if !member.is_accepted() && !member.is_leaving {
+            return "not accepted".into();
+        }
         let task =
             spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == member.name);
         let Some(request) =

@@ -1,7 +1,7 @@
 //! A namespace is made on a cluster when something in it goes there, by a work that never changes
 //! or deletes it.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Resource;
@@ -14,6 +14,8 @@ use super::{Propagator, WHILE_UNSURE, WORKERS, marks, works::Work};
 
 const LABEL: &str = "towline.dev/namespace";
 const PREFIX: &str = "towline-namespace-";
+/// A cluster's acceptance is no event to this queue.
+const WHILE_UNACCEPTED: Duration = Duration::from_secs(10);
 
 struct Namespaces<'a> {
     hub: &'a Propagator<'a>,
@@ -68,6 +70,7 @@ impl Namespaces<'_> {
                     .await
                     .step(format_args!("delete ManifestWork {key}"))?,
             ),
+            (true, true) if !member.is_accepted() => return Ok(Next::After(WHILE_UNACCEPTED)),
             (true, true) => {
                 let stored = Objects::of::<Namespace>(&self.hub.fleet.client)
                     .get(&Key::global(name))

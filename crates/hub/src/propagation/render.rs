@@ -1,8 +1,9 @@
 //! From a template to one cluster's work.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use towline_api::{
     binding::{ANNOTATION_KEYS_ANNOTATION, LABEL_KEYS_ANNOTATION, PROPAGATED_LABEL},
+    json_limits,
     overrides::OverridePolicy,
     propagation::ConflictResolution,
     work::{
@@ -110,12 +111,8 @@ pub(super) fn work(
 ) -> Result<ManifestWorkSpec, String> {
     let strategy =
         (draft.conflict_resolution() == ConflictResolution::Abort).then(UpdateStrategy::guarded);
+    json_limits::check_manifest(object)
+        .map_err(|problem| format!("{} {problem}.", draft.scene.id))?;
     let manifests = vec![Manifest::new(object).map_err(|error| error.to_string())?];
     Ok(ManifestWorkSpec { workload: Workload { manifests }, ..options(draft, plural, strategy) })
-}
-
-/// As the API server stores it: Go writes each `<`, `>` and `&` in six bytes.
-pub(super) fn stored_size(spec: &ManifestWorkSpec) -> usize {
-    let text = json!(spec).to_string();
-    text.len() + 5 * text.matches(['<', '>', '&']).count()
 }

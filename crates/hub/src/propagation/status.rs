@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use towline_api::{
-    Condition, Freeform,
-    binding::{BindingStatus, CopyStatus, FULLY_APPLIED, SCHEDULED},
+    Condition, Freeform, abridge,
+    binding::{BindingStatus, CopyStatus, FULLY_APPLIED, NOT_SENT, SCHEDULED},
+    json_limits::stored_size,
     propagation::DEFAULT_SCHEDULER,
 };
 use towline_control::json;
@@ -16,7 +17,7 @@ use towline_schedule::propagation::{
 };
 
 use super::{
-    copies::{Copy, Wish},
+    copies::{Copy, NOT_ACCEPTED, Wish},
     draft::Draft,
     scene::title,
 };
@@ -27,6 +28,10 @@ pub(super) const EVICTION_HELD: &str = "towline.dev/EvictionHeld";
 const IDENTITIES: &str = "towline.dev/ReplicaIdentities";
 const MOVING: &str = "towline.dev/Moving";
 const NOT_SUMMED: &str = "towline.dev/StatusNotSummed";
+const SHORTENED: &str = "towline.dev/StatusShortened";
+/// The rest of what the API server stores is left to the spec, which also lists every cluster.
+const MAX_COPIES_BYTES: usize = 1 << 20;
+const MAX_TROUBLE_CHARS: usize = 1024;
 
 /// What went wrong in this pass.
 #[derive(Default)]
@@ -123,7 +128,32 @@ pub(super) fn of_binding(
     let (reason, identities) = draft.describe_identities().unzip();
     status.conditions.flag(IDENTITIES, reason.unwrap_or_default(), identities.map(Into::into), now);
     status.conditions.flag(NOT_SUMMED, "NotWritten", troubles.with_status.clone(), now);
+    let unsent = troubles.by_cluster.first_key_value().map(|(cluster, why)| {
+        format!("It cannot be sent to {} cluster(s). {cluster}: {why}", troubles.by_cluster.len())
+    });
+    status.conditions.flag(NOT_SENT, "WorkNotWritten", unsent, now);
+    let shortened = shorten(&mut status.aggregated_status, MAX_COPIES_BYTES);
+    status.conditions.flag(SHORTENED, "TooLarge", shortened, now);
     status
+}
+
+/// Leaves out the details of the later copies, if all of them don't fit. Returns a sentence on that.
+fn shorten(copies: &mut Vec<CopyStatus>, most_bytes: usize) -> Option<String> {
+    let mut excess = stored_size(copies).checked_sub(most_bytes).filter(|excess| *excess > 0)?;
+    let mut count = 0;
+    for copy in copies.iter_mut().rev() {
+        let before = stored_size(copy);
+        copy.status = None;
+        copy.applied_message.clear();
+        count += 1;
+        excess = excess.saturating_sub(before - stored_size(copy));
+        if excess == 0 {
+            break;
+        }
+    }
+    Some(format!(
+        "The last {count} cluster(s) are listed without status and message, for lack of room."
+    ))
 }
 
 fn capital(text: &str) -> String {
@@ -135,7 +165,7 @@ fn of_copy(copy: &Copy<'_>, trouble: Option<&String>) -> CopyStatus {
     let why_not = match (trouble, verdict, copy.wish) {
         (Some(trouble), ..) | (_, Some(Err(trouble)), _) => Some(&**trouble),
         _ if copy.is_current => None,
-        (_, Some(Ok(())), Wish::Keep(_)) => None,
+        (_, Some(Ok(())), Wish::Keep(why)) if why != NOT_ACCEPTED => None,
         (.., Wish::Keep(why)) => Some(why),
         (.., Wish::Suspend) => Some("Dispatching is suspended."),
         _ if copy.is_down() => Some("The cluster is down, and gets it when it returns."),
@@ -150,7 +180,7 @@ fn of_copy(copy: &Copy<'_>, trouble: Option<&String>) -> CopyStatus {
     CopyStatus {
         cluster_name: copy.cluster.clone(),
         applied: why_not.is_none(),
-        applied_message: why_not.unwrap_or_default().to_owned(),
+        applied_message: abridge(why_not.unwrap_or_default(), MAX_TROUBLE_CHARS),
         health: copy.health,
         status: stated.cloned().map(Freeform),
     }
@@ -181,4 +211,22 @@ pub(super) fn of_template(draft: &Draft<'_>, copies: &[Copy<'_>]) -> Option<Valu
         stored => !value.is_null() && json::covers(stored, value),
     };
     Some(if total.iter().all(is_stored) { Value::Null } else { total.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_status_that_is_too_large_keeps_every_cluster_and_the_first_details() {
+        let copy = json!({"clusterName": "c", "appliedMessage": "x".repeat(500), "status": {"a": "y".repeat(500)}});
+        let mut copies: Vec<CopyStatus> = vec![from_value(copy).unwrap(); 10];
+        assert_eq!(shorten(&mut copies, 20_000), None);
+        assert!(shorten(&mut copies, 4000).unwrap().contains("last 7 cluster(s)"));
+        assert!(stored_size(&copies) <= 4000);
+        let whole: Vec<_> = copies.iter().map(|copy| copy.status.is_some()).collect();
+        assert_eq!(whole, [[true; 3].as_slice(), &[false; 7]].concat());
+    }
 }

@@ -16,7 +16,11 @@ use towline_control::{Cache, Indexed, Key, Objects, Quiet, Scope, json};
 use towline_kinds::health::Health;
 
 use super::{id::TemplateId, render::TEMPLATE_UID};
-use crate::work::{feedback::answers, report::object_health};
+use crate::work::{
+    feedback::answers,
+    ownership::{self, Creation, WriteError},
+    report::object_health,
+};
 
 pub(crate) const LABEL: &str = "towline.dev/propagated";
 const NOTE: &str = "towline.dev/propagation";
@@ -71,15 +75,16 @@ impl Work {
         let is_reported = applied["observedGeneration"] == generation;
         let is_unguarded = is_reported
             && strategy.is_ok_and(|strategy| strategy.is_guarded())
-            && manifest["resourceMeta"]["resource"] != ""
+            && manifest["resourceMeta"]["resource"].as_str().is_some_and(|name| !name.is_empty())
             && condition(manifest, GUARDED).is_null();
         let verdict = match applied["status"].as_str().filter(|_| is_reported) {
             _ if is_unguarded => Some(Err(UNGUARDED.into())),
             Some("True") => Some(Ok(())),
-            Some(_) => Some(Err(abridge(
-                condition(manifest, APPLIED)["message"].as_str().unwrap_or_default(),
-                MAX_CAUSE_CHARS,
-            ))),
+            Some(_) => {
+                // A status that was too large has no entry for the manifest.
+                let cause = if manifest.is_null() { applied } else { condition(manifest, APPLIED) };
+                Some(Err(abridge(cause["message"].as_str().unwrap_or_default(), MAX_CAUSE_CHARS)))
+            }
             None => None,
         };
         let exists = condition(manifest, AVAILABLE)["status"] == "True" && !is_unguarded;
@@ -103,6 +108,11 @@ impl Work {
     pub(super) fn is_edited(&self) -> bool {
         self.generation != self.note.generation
     }
+}
+
+/// One that has only lost its label still has its note.
+pub(super) fn is_ours(work: &Value) -> bool {
+    json::label(work, LABEL).is_some() || json::annotation(work, NOTE).is_some()
 }
 
 fn condition<'a>(holder: &'a Value, type_: &str) -> &'a Value {
@@ -134,7 +144,7 @@ impl Works {
         held: Option<&Work>,
         note: Note,
         spec: Value,
-    ) -> Result<(), RequestError> {
+    ) -> Result<(), WriteError> {
         let (cache, expected) = (&self.0.cache, held.map_or(1, |held| held.generation + 1));
         let noted =
             |generation| json!({ NOTE: json!(Note { generation, ..note.clone() }).to_string() });
@@ -146,10 +156,15 @@ impl Works {
                     (uid.clone(), version.clone());
                 cache.objects().merge(key, &work).await?
             }
-            None => match cache.objects().create(&work).await {
-                // One of that name that we don't see has lost its label.
-                Err(error) if error.is_conflict() => cache.objects().merge(key, &work).await?,
-                created => created?,
+            None => match ownership::create(cache.objects(), &work).await? {
+                Creation::Created(created) => created,
+                Creation::Exists(existing) if is_ours(&existing) => {
+                    for field in ["uid", "resourceVersion"] {
+                        work["metadata"][field] = existing["metadata"][field].clone();
+                    }
+                    cache.objects().merge(key, &work).await?
+                }
+                Creation::Exists(_) => return Err(WriteError::NameTaken(format!("{LABEL}=true"))),
             },
         };
         // A write that leaves the spec as it was makes no new generation.

@@ -3,4 +3,5 @@
 pub(crate) mod admission;
 pub(crate) mod expiry;
 pub(crate) mod feedback;
+pub(crate) mod ownership;
 pub(crate) mod report;

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use towline_api::{
     Condition,
-    binding::{ResourceBinding, SCHEDULED},
+    binding::{NOT_SENT, ResourceBinding, SCHEDULED},
     cluster::ManagedCluster,
     placement::{Placement, PlacementDecision},
     replica_set::ManifestWorkReplicaSet,
@@ -208,7 +208,9 @@ fn gap<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Option<String>
 fn refusal(binding: Value) -> Option<Condition> {
     let mut conditions = json::items(&binding["status"]["conditions"]).iter();
     serde_json::from_value(
-        conditions.find(|c| c["type"] == SCHEDULED && c["status"] == "False")?.clone(),
+        conditions
+            .find(|c| (c["type"] == SCHEDULED && c["status"] == "False") || c["type"] == NOT_SENT)?
+            .clone(),
     )
     .ok()
 }

@@ -7,6 +7,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
+use towline_api::binding::NOT_SENT;
 
 use super::{Cluster, ClusterState, Facts, Overview, Rollout, Tone, Work, WorkState};
 use crate::words::{count, relative, some_of};
@@ -47,7 +48,7 @@ pub(super) fn of(overview: &Overview, facts: &Facts) -> Vec<Trouble> {
     all.extend(strays(overview, facts));
     for rollout in overview.rollouts.iter().filter(|rollout| is_halted(rollout)) {
         all.push(Trouble {
-            severity: rollout.tone(),
+            severity: rollout.tone().min(Tone::Warning),
             since: rollout.since,
             text: format!("Rollout {}: {}", rollout.key(), rollout.causes.join(" ")),
             advice: format!("towline rollout status {} -n {}", rollout.name, rollout.namespace),
@@ -75,7 +76,10 @@ pub(super) fn of(overview: &Overview, facts: &Facts) -> Vec<Trouble> {
     all.extend(facts.unscheduled.iter().map(|(key, refusal)| Trouble {
         severity: Tone::Warning,
         since: refusal.last_transition_time.timestamp(),
-        text: format!("Binding {key} is not scheduled: {}", refusal.message),
+        text: match &*refusal.type_ {
+            NOT_SENT => format!("Binding {key}: {}", refusal.message),
+            _ => format!("Binding {key} is not scheduled: {}", refusal.message),
+        },
         advice: "towline explain KIND/NAME, for the object that it binds".into(),
         subject: Subject::Binding(key.to_string()),
     }));
@@ -91,7 +95,9 @@ pub(super) fn of(overview: &Overview, facts: &Facts) -> Vec<Trouble> {
 }
 
 fn is_halted(rollout: &Rollout) -> bool {
-    rollout.tone() <= Tone::Warning && !rollout.causes.is_empty()
+    // A rollout whose writes keep failing still reads as progressing.
+    let has_failed_write = rollout.causes.iter().any(|cause| cause.starts_with("The hub cannot"));
+    (rollout.tone() <= Tone::Warning && !rollout.causes.is_empty()) || has_failed_write
 }
 
 /// `text` is given the clusters' names.

@@ -42,6 +42,8 @@ pub struct Member {
     pub is_leaving: bool,
     /// Nothing until its agent has reported it.
     pub free: Option<Room>,
+    /// It is pending or denied.
+    is_unaccepted: bool,
     /// In the order of `FIELDS`.
     fields: [Vec<String>; 3],
     taints: Vec<Taint>,
@@ -95,6 +97,7 @@ impl Member {
             labels: labels(cluster).clone(),
             is_leaving: cluster.metadata.deletion_timestamp.is_some(),
             free: cluster.claim(FREE_CLAIM).map(Room::from_claim),
+            is_unaccepted: !cluster.spec.hub_accepts_client,
             fields: FIELDS.map(values),
             taints,
         }
@@ -104,8 +107,12 @@ impl Member {
         Self { free: None, ..self }
     }
 
+    pub fn is_accepted(&self) -> bool {
+        !self.is_unaccepted
+    }
+
     pub fn is_down(&self) -> bool {
-        self.taints.iter().any(|taint| taint.alias.is_some())
+        self.is_unaccepted || self.taints.iter().any(|taint| taint.alias.is_some())
     }
 
     /// For an affinity that has been checked.

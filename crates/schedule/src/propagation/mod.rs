@@ -75,6 +75,7 @@ pub struct Refusal {
 /// Why a cluster cannot have the object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exclusion<'a> {
+    /// It is being removed, or is not accepted.
     Removed,
     Affinity,
     Evicted,
@@ -86,7 +87,7 @@ pub enum Exclusion<'a> {
 impl fmt::Display for Exclusion<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Removed => write!(f, "being removed"),
+            Self::Removed => write!(f, "not accepted or being removed"),
             Self::Affinity => write!(f, "outside the affinity"),
             Self::Evicted => write!(f, "under eviction"),
             Self::Taint(key) => write!(f, "tainted with {key}"),
@@ -182,6 +183,8 @@ impl<'a> Request<'a> {
         let (placement, held) = (self.placement, self.present.get(&member.name));
         let unless = |is_out: bool, why| if is_out { Err(why) } else { Ok(()) };
         unless(member.is_leaving, Exclusion::Removed)?;
+        // A denial takes nothing away, and no toleration outweighs it.
+        unless(!member.is_accepted() && held.is_none(), Exclusion::Removed)?;
         let tier = self.tier(term, member).ok_or(Exclusion::Affinity)?;
         unless(self.leaving.contains(&&*member.name), Exclusion::Evicted)?;
         let taints = || member.untolerated(&placement.cluster_tolerations, self.now);
@@ -204,7 +207,7 @@ impl<'a> Request<'a> {
             }
             _ => 1,
         };
-        let is_down = taints().any(|taint| taint.says_down());
+        let is_down = !member.is_accepted() || taints().any(|taint| taint.says_down());
         let free =
             member.free.as_ref().filter(|_| !is_down).map_or(0, |free| free.fits(self.per_replica));
         Ok(Candidate {
