@@ -7,6 +7,7 @@
 
 pub(crate) mod health;
 mod history;
+mod obstacles;
 mod plan;
 mod status;
 mod targets;
@@ -16,10 +17,10 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::Value;
 use towline_api::{
     cluster::{AVAILABLE, ManagedCluster},
-    names,
+    json_limits, names,
     replica_set::{CascadePolicy, ManifestWorkReplicaSet, Phase, ReplicaSetStatus},
 };
 use towline_control::{Cache, Failure, Key, Next, Queue, Scope, Step, json, persist};
@@ -27,11 +28,17 @@ use towline_schedule::placement::labels;
 
 use self::{
     history::History,
+    obstacles::{Obstacles, Sorted},
     plan::{Member, Plan, Planner, Standing, owner_label},
     status::Writer,
+    targets::Standstill,
     works::{Work, Works},
 };
-use crate::{fleet::Fleet, placement::decisions, work::admission};
+use crate::{
+    fleet::Fleet,
+    placement::decisions,
+    work::{admission, ownership::WriteError},
+};
 
 const FINALIZER: &str = "work.open-cluster-management.io/manifest-work-cleanup";
 const WORKERS: usize = 16;
@@ -45,6 +52,7 @@ struct Rollouts<'a> {
     replica_sets: Cache<ManifestWorkReplicaSet>,
     works: Works,
     history: History,
+    obstacles: Obstacles,
 }
 
 pub(crate) async fn run(fleet: &Fleet) -> Infallible {
@@ -55,6 +63,7 @@ pub(crate) async fn run(fleet: &Fleet) -> Infallible {
         replica_sets: Cache::of(client, Scope::default()),
         works: Works::watch(client),
         history: History::watch(client),
+        obstacles: Obstacles::default(),
     };
     tokio::join!(
         fleet.placements_synced(),
@@ -102,6 +111,15 @@ impl Rollouts<'_> {
                 .flatten()
                 .for_each(|page| wake_users(&decisions::placement_of(key, page)))
         });
+        let waker = queue.clone();
+        let replica_sets = self.replica_sets.clone();
+        self.fleet.clusters().on_change(move |_, old, new| {
+            if let Some((old, new)) = old.zip(new)
+                && old.spec.hub_accepts_client != new.spec.hub_accepts_client
+            {
+                replica_sets.each(|key, _| waker.add(key.clone()));
+            }
+        });
         let (waker, works) = (queue.clone(), self.works.0.cache.clone());
         self.fleet.clusters().on_change(move |key, old, new| {
             let reach = |cluster: &ManagedCluster| {
@@ -117,7 +135,10 @@ impl Rollouts<'_> {
     }
 
     async fn reconcile(&self, key: &Key) -> Result<Next, Failure> {
-        let Some(replica_set) = self.replica_sets.get(key) else { return Ok(Next::Idle) };
+        let Some(replica_set) = self.replica_sets.get(key) else {
+            self.obstacles.forget(key);
+            return Ok(Next::Idle);
+        };
         let since = [
             self.replica_sets.live_since(),
             self.works.0.cache.live_since(),
@@ -167,8 +188,19 @@ impl Rollouts<'_> {
             );
             return Ok(None);
         }
-        let template = template_digest(replica_set);
-        let revision = self.history.record(replica_set, &template).await?;
+        let template = match checked_digest(replica_set) {
+            Ok(digest) => digest,
+            Err(standstill) => {
+                writer.standstill(&standstill);
+                return Ok(None);
+            }
+        };
+        let revision =
+            self.history.record(replica_set, &template).await.inspect_err(|failure| {
+                if !failure.cause.is_conflict() {
+                    writer.standstill(&Standstill::unrecorded(failure));
+                }
+            })?;
         let is_proven = self.history.is_proven(&revision);
         let targets = match targets::of(self.fleet, replica_set) {
             Ok(targets) => targets,
@@ -188,15 +220,20 @@ impl Rollouts<'_> {
                 cluster,
             }
         };
+        let known = self.obstacles.of(&key, &template);
         let plan = Planner {
             replica_set,
             template: &template,
             is_proven,
+            unwritable: &known,
             member: &member,
             now: Timestamp::now(),
         }
         .plan(&targets, works);
-        let mut failures = self.carry_out(replica_set, &plan).await;
+        let errors = self.write(replica_set, &plan).await?;
+        let Sorted { unwritable, counted, mut failures } = obstacles::sort(known, &plan, errors);
+        self.obstacles.remember(&key, &template, unwritable);
+        failures.extend(self.delete(&plan.deletions).await);
         let refuse = |cluster| {
             Failure::new(
                 &format!("deliver to {cluster}"),
@@ -216,32 +253,30 @@ impl Rollouts<'_> {
             .map(|failure| format!("The hub {failure}"))
             .collect();
         writer.progress(&plan.standings, &troubles);
-        failures.into_iter().next().map_or(Ok(plan.wake), Err)
+        failures.into_iter().chain(counted).next().map_or(Ok(plan.wake), Err)
     }
 
-    /// One cluster's failure holds up no other's work.
-    async fn carry_out(
+    /// One cluster's failure holds up no other's work. Returns those that failed.
+    async fn write(
         &self,
         replica_set: &ManifestWorkReplicaSet,
         plan: &Plan<'_>,
-    ) -> Vec<Failure> {
-        let spec = plan
-            .writes
-            .iter()
-            .any(|write| write.with_spec)
-            .then(|| health::with_rules(&replica_set.spec.manifest_work_template));
+    ) -> Result<Vec<(Key, WriteError)>, Failure> {
+        let template = &replica_set.spec.manifest_work_template;
+        let is_needed = plan.writes.iter().any(|write| write.with_spec);
+        let spec = is_needed.then(|| health::with_rules(template).try_as_patch());
+        let spec = spec.transpose().step("read its template")?;
         let write = async |write: &plan::Write| {
             let spec = spec.as_ref().filter(|_| write.with_spec);
             let written = self
                 .works
                 .write(&write.key, write.held.as_deref(), &write.labels, &write.note, spec)
                 .await;
-            written.step(format_args!("write ManifestWork {}", write.key)).err()
+            written.err().map(|error| (write.key.clone(), error))
         };
-        let mut failures: Vec<_> =
+        let failures: Vec<_> =
             stream::iter(&plan.writes).map(write).buffered(CONCURRENT_WRITES).collect().await;
-        failures.extend(self.delete(&plan.deletions).await.into_iter().map(Some));
-        failures.into_iter().flatten().collect()
+        Ok(failures.into_iter().flatten().collect())
     }
 
     async fn delete(&self, works: &[(Key, Arc<Work>)]) -> Vec<Failure> {
@@ -278,5 +313,22 @@ impl Rollouts<'_> {
 
 /// What a work's note says once it has the present template.
 pub fn template_digest(replica_set: &ManifestWorkReplicaSet) -> String {
-    json::digest(&json!(replica_set.spec.manifest_work_template))
+    json::digest(&template_as_json(replica_set).unwrap_or_default())
+}
+
+fn template_as_json(replica_set: &ManifestWorkReplicaSet) -> serde_json::Result<Value> {
+    serde_json::to_value(&replica_set.spec.manifest_work_template)
+}
+
+/// The same digest, unless the template's works or its revision could not be read back.
+fn checked_digest(replica_set: &ManifestWorkReplicaSet) -> Result<String, Standstill> {
+    let template = template_as_json(replica_set)
+        .map_err(|error| Standstill::invalid(format!("Its template cannot be read: {error}.")))?;
+    for manifest in json::items(&template["workload"]["manifests"]) {
+        json_limits::check_manifest(manifest).map_err(|problem| {
+            let kind = manifest["kind"].as_str().unwrap_or_default();
+            Standstill::invalid(format!("{kind} {} {problem}.", Key::of_json(manifest)))
+        })?;
+    }
+    Ok(json::digest(&template))
 }

@@ -17,6 +17,7 @@ use towline_control::{Key, json, shorten};
 use towline_schedule::rollout::{self, Attempt, Report, Setting, Stage, State};
 
 use super::{
+    obstacles::Unwritable,
     targets::Target,
     works::{Note, Work},
 };
@@ -34,6 +35,11 @@ impl Member {
     /// The hub's removal of a cluster decides what becomes of its works, and may be orphaning them.
     pub(super) fn is_leaving(&self) -> bool {
         self.cluster.as_ref().is_some_and(|cluster| cluster.metadata.deletion_timestamp.is_some())
+    }
+
+    /// It is pending or denied, and so gets no work and no new template.
+    fn is_unaccepted(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| !cluster.spec.hub_accepts_client)
     }
 
     fn unreachable_since(&self) -> Option<Timestamp> {
@@ -61,6 +67,8 @@ pub(super) struct Standing<'a> {
     pub(super) reason: String,
     /// Those with the present template, by cluster.
     pub(super) current: BTreeMap<&'a str, Arc<Work>>,
+    /// A line on each cluster that cannot be given it.
+    pub(super) hindered: BTreeMap<&'a str, String>,
 }
 
 #[derive(Default)]
@@ -79,6 +87,7 @@ pub(super) struct Planner<'a> {
     /// The digest of its template.
     pub(super) template: &'a str,
     pub(super) is_proven: bool,
+    pub(super) unwritable: &'a Unwritable,
     pub(super) member: &'a dyn Fn(&str) -> Member,
     pub(super) now: Timestamp,
 }
@@ -122,7 +131,11 @@ impl Planner<'_> {
         plan.deletions.retain(|(key, work)| {
             !work.is_terminating && !(self.member)(&key.namespace).is_leaving()
         });
-        plan.writes.retain(|write| !(self.member)(&write.key.namespace).is_leaving());
+        plan.writes.retain(|write| {
+            let member = (self.member)(&write.key.namespace);
+            let is_withheld = write.with_spec && member.is_unaccepted();
+            !member.is_leaving() && !is_withheld
+        });
         plan
     }
 
@@ -151,6 +164,8 @@ impl Planner<'_> {
         let labels: Arc<BTreeMap<_, _>> =
             Arc::new(self.replica_set.labels().clone().into_iter().chain(own).collect());
         let (mut stages, mut current, mut outdated) = (Vec::new(), BTreeMap::new(), HashMap::new());
+        let mut hindered = BTreeMap::new();
+        let mut retries = Vec::new();
         for ((index, name), clusters) in &target.groups {
             let mut stage = Stage { index: *index, name, clusters: Vec::new() };
             for cluster in clusters {
@@ -163,7 +178,10 @@ impl Planner<'_> {
                     }
                     held => {
                         outdated.extend(held.map(|held| (&**cluster, held)));
-                        State::Waiting
+                        let (state, line) = self.hindrance(cluster).unzip();
+                        hindered.extend(line.map(|line| (&**cluster, line)));
+                        retries.extend(state.is_some_and(State::is_failure).then_some(&**cluster));
+                        state.unwrap_or(State::Waiting)
                     }
                 };
                 stage.clusters.push((cluster, state));
@@ -179,14 +197,12 @@ impl Planner<'_> {
             .iter()
             .flat_map(|stage| &stage.clusters)
             .any(|(_, state)| *state == State::Waiting);
-        if self
-            .replica_set
-            .annotations()
-            .get(PAUSED_ANNOTATION)
-            .is_some_and(|value| value == "true")
-            && has_waiting
-        {
-            (step.start, step.phase) = (Vec::new(), step.phase.max(Phase::Paused));
+        // Their turn has come, so they are tried again even while their failure stops the others.
+        step.start.extend(retries);
+        let paused = self.replica_set.annotations().get(PAUSED_ANNOTATION);
+        if paused.is_some_and(|value| value == "true") && (has_waiting || !step.start.is_empty()) {
+            step.start.clear();
+            step.phase = step.phase.max(Phase::Paused);
         }
         let own_name = self.work_name();
         for cluster in step.start {
@@ -213,7 +229,18 @@ impl Planner<'_> {
             phase: step.phase,
             reason: step.reason,
             current,
+            hindered,
         });
+    }
+
+    /// How a cluster counts that cannot be given the template, and a line that says why.
+    fn hindrance(&self, cluster: &str) -> Option<(State, String)> {
+        if (self.member)(cluster).is_unaccepted() {
+            let line = format!("{cluster} is not accepted: it gets the update when it is.");
+            return Some((State::Offline { was_known: true }, line));
+        }
+        let why = self.unwritable.get(cluster)?;
+        Some((State::Failed { is_overdue: true }, format!("{cluster} failed: {why}")))
     }
 
     /// Judges a work that has the present template, and keeps it and its note right.

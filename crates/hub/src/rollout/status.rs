@@ -181,7 +181,10 @@ fn words(standings: &[Standing<'_>], troubles: &[String]) -> String {
             Some((state == State::Progressing, cause(cluster, state, work)?))
         })
         .collect();
-    causes.sort_by_key(|(is_under_way, _)| *is_under_way);
+    let hindered = standings.iter().flat_map(|standing| standing.hindered.values());
+    causes.extend(hindered.map(|line| (false, line.replace('\n', " "))));
+    // Failures come first, so that offline clusters don't crowd them out.
+    causes.sort_by_key(|(is_under_way, line)| (*is_under_way, !line.contains(" failed: ")));
     lines.extend(
         troubles
             .iter()

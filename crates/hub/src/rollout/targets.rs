@@ -6,7 +6,7 @@ use towline_api::{
     placement::{MISCONFIGURED, Placement},
     replica_set::{ManifestWorkReplicaSet, Phase},
 };
-use towline_control::Key;
+use towline_control::{Failure, Key};
 use towline_schedule::{placement::group_size, rollout::Pace};
 
 use crate::{fleet::Fleet, placement::decisions::Page};
@@ -32,6 +32,12 @@ pub(super) struct Standstill {
 impl Standstill {
     pub(super) fn invalid(message: String) -> Self {
         Self { phase: Phase::Invalid, is_placement_missing: false, message }
+    }
+
+    /// For a template whose revision could not be written.
+    pub(super) fn unrecorded(failure: &Failure) -> Self {
+        let phase = if failure.cause.is_too_large() { Phase::Invalid } else { Phase::Waiting };
+        Self { phase, is_placement_missing: false, message: format!("The hub {failure}") }
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use towline_api::{
     replica_set::REPLICA_SET_LABEL,
-    work::{ManifestWork, ManifestWorkSpec},
+    work::ManifestWork,
     work_status::{APPLIED, AVAILABLE},
 };
 use towline_connect::RequestError;
@@ -17,7 +17,10 @@ use towline_control::{Cache, Indexed, Key, Objects, Quiet, Scope, json};
 use towline_schedule::rollout::Report;
 
 use super::health::{DEGRADED, PROGRESSING};
-use crate::work::report::{ignored, work_report, work_waits_for};
+use crate::work::{
+    ownership::{self, Creation, WriteError},
+    report::{ignored, work_report, work_waits_for},
+};
 
 const NOTE: &str = "towline.dev/rollout";
 
@@ -120,6 +123,14 @@ pub(super) fn replica_set_of(_: &Key, work: &Work) -> Key {
     Key::new(namespace, name)
 }
 
+/// One that has only lost its label still has its note.
+fn belongs_to(work: &Value, owner: &str) -> bool {
+    match json::label(work, REPLICA_SET_LABEL) {
+        Some(label) => label == owner,
+        None => json::annotation(work, NOTE).is_some(),
+    }
+}
+
 pub(super) struct Works(pub(super) Indexed<Key, Work>);
 
 impl Works {
@@ -134,53 +145,50 @@ impl Works {
         ))
     }
 
-    /// Creates the work, or changes its labels and its note, and with a `spec`, that too.
+    /// Creates the work, or changes its labels and its note. With `spec`, a merge patch, that too.
     pub(super) async fn write(
         &self,
         key: &Key,
         held: Option<&Work>,
         labels: &BTreeMap<String, String>,
         note: &Note,
-        spec: Option<&ManifestWorkSpec>,
-    ) -> Result<(), RequestError> {
+        spec: Option<&Value>,
+    ) -> Result<(), WriteError> {
         let cache = &self.0.cache;
-        let generation = held.map_or(1, |held| held.generation + i64::from(spec.is_some()));
-        let note = if spec.is_some() { &Note { generation, ..note.clone() } } else { note };
-        let metadata = json!({ "namespace": key.namespace, "name": key.name, "labels": labels, "annotations": { NOTE: json!(note).to_string() } });
-        let mut work = json!({ "apiVersion": ManifestWork::api_version(&()), "kind": "ManifestWork", "metadata": metadata });
+        let after = |generation: i64| {
+            let note = match spec {
+                Some(_) => &Note { generation: generation + 1, ..note.clone() },
+                None => note,
+            };
+            let metadata = json!({ "namespace": key.namespace, "name": key.name, "labels": labels, "annotations": { NOTE: json!(note).to_string() } });
+            let mut work = json!({ "apiVersion": ManifestWork::api_version(&()), "kind": "ManifestWork", "metadata": metadata });
+            json::map_at(&mut work, &[]).extend(spec.map(|spec| ("spec".into(), spec.clone())));
+            work
+        };
+        let patch = async |mut patch: Value, uid: &Value, version: &Value| {
+            patch["metadata"]["uid"] = uid.clone();
+            patch["metadata"]["resourceVersion"] = version.clone();
+            cache.objects().merge(key, &patch).await
+        };
         let written = match held {
-            None => {
-                work["spec"] = json!(spec);
-                self.create(key, work).await?
+            Some(Work { version: Quiet((uid, version)), generation, .. }) => {
+                patch(after(*generation), uid, version).await?
             }
-            Some(Work { version: Quiet((uid, version)), .. }) => {
-                (work["metadata"]["uid"], work["metadata"]["resourceVersion"]) =
-                    (uid.clone(), version.clone());
-                json::map_at(&mut work, &[])
-                    .extend(spec.map(|spec| ("spec".into(), spec.as_patch())));
-                cache.objects().merge(key, &work).await?
-            }
+            None => match ownership::create(cache.objects(), &after(0)).await? {
+                Creation::Created(created) => created,
+                Creation::Exists(existing) => {
+                    let owner = labels.get(REPLICA_SET_LABEL).map_or("", String::as_str);
+                    if !belongs_to(&existing, owner) {
+                        return Err(WriteError::NameTaken(format!("{REPLICA_SET_LABEL}={owner}")));
+                    }
+                    let metadata = &existing["metadata"];
+                    let work = after(metadata["generation"].as_i64().unwrap_or(0));
+                    patch(work, &metadata["uid"], &metadata["resourceVersion"]).await?
+                }
+            },
         };
         cache.absorb(written);
         Ok(())
-    }
-
-    /// One of that name that we don't see has lost its label, which gives it back.
-    async fn create(&self, key: &Key, work: Value) -> Result<Value, RequestError> {
-        let objects = self.0.cache.objects();
-        match objects.create(&work).await {
-            Err(error) if error.is_conflict() => {
-                let is_stray = |live: &Value| {
-                    json::label(live, REPLICA_SET_LABEL).is_none()
-                        && json::annotation(live, NOTE).is_some()
-                };
-                objects.get(key).await?.filter(is_stray).ok_or(error)?;
-                objects
-                    .merge(key, &json!({ "metadata": { "labels": work["metadata"]["labels"] } }))
-                    .await
-            }
-            created => created,
-        }
     }
 
     pub(super) async fn delete(&self, key: &Key, held: &Work) -> Result<(), RequestError> {
