@@ -48,7 +48,10 @@ fn search(
                 }
             }
         }
-        (Value::Array(list), Value::Array(wanted), Value::Array(live)) => {
+        // A list that repeats a key is replaced whole, so nothing in it is someone else's.
+        (Value::Array(list), Value::Array(wanted), Value::Array(live))
+            if node.keys_of(wanted).is_some() =>
+        {
             let ours = by_key(node, wanted);
             let theirs = by_key(node, live);
             let has_a_new_item = ours.keys().any(|key| !theirs.contains_key(key));

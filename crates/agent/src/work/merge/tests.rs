@@ -111,6 +111,13 @@ fn only_neighbours_of_an_added_field_or_changed_text_are_suspected() {
 }
 
 #[test]
+fn no_field_of_a_list_that_repeats_a_key_is_suspected() {
+    let wanted = json!({"keyed": [{"id": "a"}, {"id": "a", "value": "v"}]});
+    let merged = merge(&schema(), &keyed("a"), &wanted, &Value::Null);
+    assert_eq!(foreign_neighbours(&schema(), &keyed("a"), &merged, &wanted), [""; 0]);
+}
+
+#[test]
 fn a_huge_manifest_has_a_small_shape() {
     let labels: Value = (0..5000).map(|n| (format!("key-{n}"), 1)).collect();
     assert_eq!(shape_of(&json!({"labels": labels})), json!({"labels": 0}));
