@@ -36,7 +36,10 @@ pub(super) fn read<'a>(text: &'a str, cost: &mut usize) -> Result<File<'a>, Prob
 }
 
 fn is_header(line: &str) -> bool {
-    line.trim().is_empty() || line.trim_start().starts_with('#') || line.starts_with('%')
+    // A lone carriage return ends a comment too, and content may follow it.
+    let is_one_line = !line.trim_end().contains('\r');
+    line.trim().is_empty()
+        || (is_one_line && (line.trim_start().starts_with('#') || line.starts_with('%')))
 }
 
 /// Such a line ends a document wherever it stands, even inside a string.
@@ -53,7 +56,7 @@ struct Open {
 }
 
 fn parse(text: &str, cost: &mut usize) -> Result<Node, Problem> {
-    let spelled = |tag: Option<&Tag>| tag.map(Tag::original).unwrap_or_default();
+    let spelled = |tag: Option<&Tag>| tag.map(spell).unwrap_or_default();
     let mut open: Vec<Open> = Vec::new();
     let mut anchors = HashMap::new();
     let mut root = None;
@@ -78,7 +81,9 @@ fn parse(text: &str, cost: &mut usize) -> Result<Node, Problem> {
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let content = match style {
-                    ScalarStyle::Plain => Content::Verbatim(text.into_owned()),
+                    ScalarStyle::Plain if !text.contains('\n') => {
+                        Content::Verbatim(text.into_owned())
+                    }
                     _ => Content::Text(text.into_owned()),
                 };
                 (anchor, Node { tag: spelled(tag.as_deref()), content })
@@ -101,6 +106,23 @@ fn parse(text: &str, cost: &mut usize) -> Result<Node, Problem> {
         }
     }
     Ok(root.unwrap_or_else(|| Content::Verbatim("null".into()).into()))
+}
+
+/// The parser decodes a tag's percent escapes, and a bare space would end the tag.
+fn spell(tag: &Tag) -> String {
+    let (handle, suffix) = tag.original_parts();
+    let is_verbatim = handle.is_empty();
+    if is_verbatim && suffix == "!" {
+        return suffix.into();
+    }
+    let escape = |byte: u8| {
+        let is_plain = byte.is_ascii_alphanumeric()
+            || b"-#;/?:@&=+$_.~*'()".contains(&byte)
+            || (is_verbatim && b"!,[]".contains(&byte));
+        if is_plain { char::from(byte).to_string() } else { format!("%{byte:02X}") }
+    };
+    let suffix: String = suffix.bytes().map(escape).collect();
+    if is_verbatim { format!("!<{suffix}>") } else { format!("{handle}{suffix}") }
 }
 
 /// Counts a copy of the node. A few aliases can otherwise stand for gigabytes.

@@ -79,6 +79,16 @@ fn yaml_that_karmada_accepts_is_accepted() {
 }
 
 #[test]
+fn rare_forms_of_yaml_keep_their_meaning() {
+    let long_key = format!("b:\n  ? {}\n  : 1\n", "k".repeat(1100));
+    for rest in [&*long_key, "b: !x%20y 1\n", "b: !%21x 1\n", "b: !<tag:a,b> 1\n", "b: ! 1\n"] {
+        let changed = replaced("yaml", &format!("a: 1\n{rest}"), "/a", json!(2));
+        assert_eq!(changed, Ok(format!("a: 2\n{rest}")));
+    }
+    assert_eq!(replaced("yaml", "# Comment\ra: 1\r", "/a", json!(2)), Ok("a: 2\n".into()));
+}
+
+#[test]
 fn a_new_string_stays_a_string() {
     let changed = replaced("yaml", "a: 1", "/a", json!(["0644", "No", "", "a: b", "web", true]));
     let expected = "a:\n  - \"0644\"\n  - \"No\"\n  - \"\"\n  - \"a: b\"\n  - web\n  - true\n";

@@ -10,6 +10,8 @@ use super::{
 
 /// Some version of YAML reads each of these as other than a string.
 const KEYWORDS: [&str; 9] = ["null", "true", "false", "yes", "no", "y", "n", "on", "off"];
+/// YAML reads a key of over 1,024 characters only after a `?`.
+const MAX_SIMPLE_KEY_BYTES: usize = 1000;
 
 pub(super) fn write(file: &File<'_>) -> Result<String, Problem> {
     let mut out: String = file.header.iter().map(|line| format!("{}\n", line.trim_end())).collect();
@@ -51,7 +53,12 @@ fn value(out: &mut String, node: &Node, indent: usize) -> Result<(), Problem> {
             for (key, item) in entries {
                 begin_line(out)?;
                 let gap = if key.tag.is_empty() { "" } else { " " };
-                _ = write!(out, "{}{gap}{}:", key.tag, scalar(key));
+                let key = format!("{}{gap}{}", key.tag, scalar(key));
+                if key.len() > MAX_SIMPLE_KEY_BYTES {
+                    _ = write!(out, "? {key}\n{:indent$}:", "");
+                } else {
+                    _ = write!(out, "{key}:");
+                }
                 value(out, item, indent + 2)?;
             }
         }
