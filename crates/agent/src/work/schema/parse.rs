@@ -89,7 +89,7 @@ pub(super) fn from_openapi(
 }
 
 /// Each version of a CustomResourceDefinition.
-pub(super) fn from_definition(crd: Value) -> Option<BTreeMap<String, Arc<Schema>>> {
+pub(in crate::work) fn from_definition(crd: Value) -> Option<BTreeMap<String, Arc<Schema>>> {
     let one = |version: &Value| {
         let schema = &version["schema"]["openAPIV3Schema"];
         let subresources = &version["subresources"];
