@@ -15,8 +15,8 @@ pub const MAX_MANIFEST_DEPTH: usize = 120;
 /// The most that etcd stores of one object, unless it is told otherwise.
 pub const DEFAULT_MAX_OBJECT_BYTES: usize = 1536 * 1024;
 
-/// serde_json takes the text under this key for JSON, and parses it with a new limit on depth.
-/// Texts within such texts would overflow the stack.
+/// serde_json reads an object with this key as the JSON in its text, with a new limit on depth. It
+/// also refuses to skip such an object or to keep it as text.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// Why a value could not be read back. It follows the value's name in a sentence.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Result, Value, value::RawValue};
+use towline_api::json_limits;
 
 use crate::{Key, Partial, Unreadable, json, nesting};
 
@@ -17,7 +18,7 @@ type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 /// Without `managedFields` if that is what it takes: any client can write anything there.
 pub(crate) fn object(text: &str) -> Result<Value> {
-    serde_json::from_str(text).or_else(|_| without_managers(text))
+    json_limits::parse(text).or_else(|_| without_managers(text))
 }
 
 /// `managedFields` are often half of an object, and cost more than that to make a tree of.
@@ -32,7 +33,7 @@ fn without_managers(text: &str) -> Result<Value> {
 pub(crate) fn object_or_outline(text: &str, with_managers: bool) -> Result<Value> {
     let whole = if with_managers { object(text) } else { without_managers(text) };
     whole.or_else(|_| {
-        let mut outline = nesting::parse_to(LEVELS_KEPT, text)?;
+        let mut outline = nesting::parse_to(LEVELS_KEPT, &nesting::make_skippable(text))?;
         json::map_at(&mut outline, &["metadata"]).remove("managedFields");
         outline[TOO_DEEP] = true.into();
         Ok(outline)
@@ -85,7 +86,10 @@ fn metadata(object: &Fields<'_>) -> Result<Value> {
 
 fn parse<'a>(fields: impl Iterator<Item = (&'a String, &'a &'a RawValue)>) -> Result<Value> {
     fields
-        .map(|(name, raw)| Ok((name.clone(), serde_json::from_str::<Value>(raw.get())?)))
+        .map(|(name, raw)| {
+            json_limits::check_key(name).map_err(serde::de::Error::custom)?;
+            Ok((name.clone(), json_limits::parse(raw.get())?))
+        })
         .collect()
 }
 

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 use towline_connect::RequestError;
 
-use crate::{Backoff, Health, cache::Shared, decode, lock, relist::Lister, vitals};
+use crate::{Backoff, Health, cache::Shared, decode, lock, nesting, relist::Lister, vitals};
 
 /// A watch that lasts this long has worked, and the next one may follow at once.
 const STEADY: Duration = Duration::from_secs(1);
@@ -134,7 +134,7 @@ async fn watch<T: PartialEq>(
     }
     while let Some(line) = lines.next().await {
         let line = line.map_err(|error| Interruption::Cut(error.into()))?;
-        match serde_json::from_str(&line) {
+        match serde_json::from_str(&nesting::make_skippable(&line)) {
             Ok(event) => *version = observe(cache, &event).map_err(Interruption::Lost)?,
             // The stream ended within an event, which the next watch sends again.
             Err(error) if error.is_eof() => break,

@@ -1,16 +1,18 @@
 //! The limit on nesting. The API server stores 10,000 levels, and our parser stops at 127.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use serde::{
     Deserializer,
     de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
+use towline_api::json_limits::check_key;
 
 pub(crate) const MAX_LEVELS: usize = 127;
 
-/// Looks no further than the limit, so that no value can use up the stack.
+/// Looks no further than the limit, so that no value can use up the stack. The reserved key counts
+/// as too deep, since it cannot be read back either.
 pub(crate) fn is_too_deep(value: &Value) -> bool {
     exceeds(value, MAX_LEVELS)
 }
@@ -19,8 +21,22 @@ fn exceeds(value: &Value, levels: usize) -> bool {
     match value {
         Value::Array(_) | Value::Object(_) if levels == 0 => true,
         Value::Array(items) => items.iter().any(|item| exceeds(item, levels - 1)),
-        Value::Object(fields) => fields.values().any(|field| exceeds(field, levels - 1)),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(name, field)| check_key(name).is_err() || exceeds(field, levels - 1)),
         _ => false,
+    }
+}
+
+/// serde_json cannot even skip an object that begins with its reserved key, so one such object would
+/// fail a whole list or watch. With another key before it, only that object is unreadable.
+pub(crate) fn make_skippable(text: &str) -> Cow<'_, str> {
+    // An API server writes no spaces, and within a string the quotes would be escaped.
+    const OPENING: &str = r#"{"$serde_json::private::RawValue":"#;
+    if text.contains(OPENING) {
+        text.replace(OPENING, r#"{"":null,"$serde_json::private::RawValue":"#).into()
+    } else {
+        text.into()
     }
 }
 
@@ -61,8 +77,11 @@ impl<'de> Visitor<'de> for Levels {
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
         let mut fields = Map::new();
-        while let Some(name) = source.next_key()? {
-            fields.insert(name, source.next_value_seed(Self(self.0 - 1))?);
+        while let Some(name) = source.next_key::<String>()? {
+            let field = source.next_value_seed(Self(self.0 - 1))?;
+            if check_key(&name).is_ok() {
+                fields.insert(name, field);
+            }
         }
         Ok(fields.into())
     }

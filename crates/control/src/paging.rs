@@ -10,7 +10,7 @@ use serde_json::{Value, value::RawValue};
 use tokio::time::Instant;
 use towline_connect::{LinkError, RequestError};
 
-use crate::{Objects, Scope};
+use crate::{Objects, Scope, nesting};
 
 const MAX_LIMIT: u32 = 500;
 const MAX_GROWTH: u32 = 4;
@@ -61,7 +61,7 @@ impl Pager {
                 }
                 answer => answer?,
             };
-            let page: Page = serde_json::from_str(&text)?;
+            let page: Page = serde_json::from_str(&nesting::make_skippable(&text))?;
             drop(text);
             for item in page.items.into_iter().flatten() {
                 found.push(read(item)?);

@@ -16,7 +16,7 @@ const MAX_ATTEMPTS: usize = 24;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unreadable {
-    #[error("it is nested over 127 levels deep")]
+    #[error("it is nested over 127 levels deep, or has a key that serde_json reserves")]
     TooDeep,
     #[error("its field {0} holds a value that cannot be read")]
     Field(String),
