@@ -147,6 +147,7 @@ impl Propagator<'_> {
                 if !is_as_noted(false)
                     || held.is_some_and(|work| work.note.input != copy.input) =>
             {
+                self.check_readable(&copy.overrides).map_err(Unwritten::Invalid)?;
                 let spec = render::object(draft, copy)
                     .and_then(|(object, _)| render::work(draft, plural, &object))
                     .map_err(Unwritten::Invalid)?;

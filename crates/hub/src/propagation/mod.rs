@@ -37,6 +37,7 @@ use towline_api::{
     binding::ResourceBinding, overrides::OverridePolicy, propagation::PropagationPolicy,
 };
 use towline_control::{Indexed, Queue};
+use towline_schedule::propagation::overrides;
 
 pub(crate) use self::works::LABEL as PROPAGATED_WORK_LABEL;
 use self::{id::TemplateId, members::Members, scoped::Scoped, templates::Templates, works::Works};
@@ -86,7 +87,7 @@ pub(crate) async fn run(fleet: &Fleet) -> Infallible {
     let hub = Propagator {
         templates: Templates::new(&queue),
         policies: Scoped::watch(client),
-        overrides: Scoped::watch(client),
+        overrides: Scoped::watch_partial(client),
         by_template: bindings
             .both()
             .map(|cache| Indexed::new(cache.clone(), TemplateId::of_binding)),
@@ -116,6 +117,16 @@ pub(crate) async fn run(fleet: &Fleet) -> Infallible {
 }
 
 impl Propagator<'_> {
+    /// A copy must not go out without its override, or with half of it.
+    fn check_readable(&self, policies: &[&OverridePolicy]) -> Result<(), String> {
+        match self.overrides.first_unreadable(policies) {
+            Some((policy, why)) => {
+                Err(format!("{} cannot be used: {why}", overrides::title(policy)))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// After an outage the caches return one by one, and old policies would meet new templates.
     fn is_live(&self) -> bool {
         self.policies.is_live()

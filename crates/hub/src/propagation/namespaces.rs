@@ -8,7 +8,7 @@ use kube::Resource;
 use serde_json::json;
 use towline_api::{binding::PROPAGATED_LABEL, work::ManifestWork};
 use towline_control::{Cache, Failure, Indexed, Key, Next, Objects, Queue, Scope, Step, json};
-use towline_schedule::propagation::{find, overrides};
+use towline_schedule::propagation::{claim::Subject, find, overrides};
 
 use super::{Propagator, WHILE_UNSURE, WORKERS, marks, works::Work};
 
@@ -78,14 +78,16 @@ impl Namespaces<'_> {
                     .step(format_args!("read namespace {name}"))?;
                 let mut namespace = marks::contents(&stored.unwrap_or_else(|| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } })));
                 let policies = self.hub.overrides.global.values();
-                overrides::apply(
-                    &mut namespace,
-                    &policies.iter().map(|policy| &**policy).collect::<Vec<_>>(),
-                    member,
-                )
-                .map_err(|problem| {
-                    Failure::new(&format!("make namespace {name} on {}", member.name), problem)
-                })?;
+                let subject = Subject::of(&namespace);
+                let policies: Vec<_> = (policies.iter().map(|policy| &**policy))
+                    .filter(|policy| overrides::may_apply(policy, &subject, Some(member)))
+                    .collect();
+                self.hub
+                    .check_readable(&policies)
+                    .and_then(|()| overrides::apply(&mut namespace, &policies, member))
+                    .map_err(|problem| {
+                        Failure::new(&format!("make namespace {name} on {}", member.name), problem)
+                    })?;
                 // So that a policy for the namespace itself may take it over.
                 json::map_at(&mut namespace, &["metadata", "labels"])
                     .insert(PROPAGATED_LABEL.into(), "true".into());

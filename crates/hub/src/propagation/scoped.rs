@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
-use towline_control::{Cache, Key, Kind, Scope};
+use towline_control::{Cache, Key, Kind, Scope, Unreadable};
 
 pub(super) struct Scoped<K> {
     pub(super) namespaced: Cache<K>,
@@ -26,6 +26,20 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync 
     pub(super) fn watch(client: &Client) -> Self {
         let global = Cache::typed(global_kind::<K>().objects(client), Scope::default());
         Self { namespaced: Cache::of(client, Scope::default()), global }
+    }
+
+    /// Also holds those with a value that cannot be read, without that value.
+    pub(super) fn watch_partial(client: &Client) -> Self {
+        let watch = |kind: Kind| Cache::typed_partial(kind.objects(client), Scope::default());
+        Self { namespaced: watch(Kind::of::<K>()), global: watch(global_kind::<K>()) }
+    }
+
+    /// The first of these that is not read in full, and why.
+    pub(super) fn first_unreadable<'a>(&self, objects: &[&'a K]) -> Option<(&'a K, Unreadable)> {
+        objects.first()?;
+        self.both().into_iter().flat_map(Cache::unreadable).find_map(|(key, why)| {
+            Some((*objects.iter().find(|object| Key::of(**object) == key)?, why))
+        })
     }
 
     pub(super) fn both(&self) -> [&Cache<K>; 2] {

@@ -127,7 +127,12 @@ pub(super) struct Works(pub(super) Indexed<String, Work>);
 impl Works {
     pub(super) fn watch(client: &Client) -> Self {
         Self(Indexed::new(
-            Cache::start(Objects::of::<ManifestWork>(client), Scope::labels(LABEL), Work::read),
+            // One that is too deep to read in full must still be replaced or deleted.
+            Cache::start_partial(
+                Objects::of::<ManifestWork>(client),
+                Scope::labels(LABEL),
+                Work::read,
+            ),
             |key, _| key.name.clone(),
         ))
     }

@@ -136,7 +136,8 @@ pub(super) struct Works(pub(super) Indexed<Key, Work>);
 impl Works {
     pub(super) fn watch(client: &Client) -> Self {
         Self(Indexed::new(
-            Cache::start(
+            // One that is too deep to read in full must still be replaced or deleted.
+            Cache::start_partial(
                 Objects::of::<ManifestWork>(client),
                 Scope::labels(REPLICA_SET_LABEL),
                 Work::read,

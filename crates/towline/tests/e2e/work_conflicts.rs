@@ -107,6 +107,14 @@ async fn an_override_that_could_not_be_read_back_fails_on_its_binding() {
     let told = paper_hub().towline(&["explain", "configmap/c", "-n=deep-override"]).await.ok();
     assert_says(told, "nested over the limit of 120 levels");
 
+    // serde_json cannot even skip over this, which must not fail the watch or a list.
+    let reserved = r#"{"$serde_json::private::RawValue": "1"}"#;
+    let pointer = "/spec/overrideRules/0/overriders/plaintext/0/value";
+    team.api.put_text(OVERRIDE, "deep-override/deep", pointer, reserved).await.unwrap();
+    until_unsent(&team, "c-configmap", "OverridePolicy deep cannot be used").await;
+    assert_eq!(team.api.list(OVERRIDE, Scope::namespace("deep-override")).await, [Value::Null; 0]);
+    assert_eq!(works(&team, "a").await, before);
+
     team.api.delete(OVERRIDE, "deep-override/deep").await;
     put(&team.api, CONFIG_MAP, &config_map("deep-override/c", "2")).await;
     until_values(&team, "a", &["2"]).await;
@@ -137,6 +145,13 @@ async fn a_deep_object_is_sent_up_to_the_limit_and_leaves_no_work_behind() {
         let listed = kubectl(&paper_hub().plane.kubeconfig, &["get", kind, "-A", "-o=json"]).await;
         serde_json::from_str::<Value>(&listed.ok()).unwrap();
     }
+    // A cluster can edit its works, and an earlier hub may have written one like this.
+    let too_deep = format!("{}{}", "[".repeat(300), "]".repeat(300));
+    for work in works(&team, "a").await {
+        let path = Key::of_json(&work).to_string();
+        team.api.put_text(WORK, &path, "/spec/workload/manifests/0/spec", &too_deep).await.unwrap();
+    }
+    has_works(2).await;
     team.api.delete(WELL, "deep-object/w").await;
     team.api.delete(REPLICA_SET, "deep-object/r").await;
     until("no work", async || team.api.list(WORK, all.clone()).await, Vec::is_empty).await;

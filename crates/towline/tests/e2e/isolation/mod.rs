@@ -35,7 +35,7 @@ impl Api {
     }
 
     /// Sets the value at a JSON Pointer.
-    async fn put_text(
+    pub(crate) async fn put_text(
         &self,
         kind: Kind,
         path: &str,
