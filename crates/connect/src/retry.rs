@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_thousand_clients_that_are_cut_off_and_refused_never_dial_in_one_second() {
+    fn under_half_of_a_fleet_that_is_cut_off_and_refused_dials_in_any_second() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut dials_by_second = [0; 60];
         for _ in 0..1000 {

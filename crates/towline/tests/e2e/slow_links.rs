@@ -20,11 +20,13 @@ async fn restarts(cluster: &mut Cluster<'_>, contents: &[String]) -> restart::Ou
     let restart::Outcome { stored_bytes, bytes, time, was_unreachable } = outcome;
     report(format_args!("a restart with {stored_bytes} bytes of works: {bytes} bytes, {time:.1?}"));
     assert!(!was_unreachable);
-    // The hub is shared, and others list its works.
-    for number in 0..contents.len() {
-        let emptied =
-            json!({"spec": {"workload": {"manifests": [config_map(&cluster.here("x"), "")]}}});
-        cluster.hub.patch(WORK, &cluster.there(&format!("w{number}")), emptied).await;
+    // The control planes are shared, and other tests would have to list all this.
+    cluster.agent = None;
+    for name in (0..contents.len()).map(|number| format!("w{number}")) {
+        let work = cluster.there(&name);
+        cluster.hub.patch(WORK, &work, json!({"metadata": {"finalizers": null}})).await;
+        cluster.hub.delete(WORK, &work).await;
+        cluster.local.delete(CONFIG_MAP, &cluster.here(&name)).await;
     }
     outcome
 }

@@ -7,7 +7,7 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::task::AbortOnDropHandle;
-use towline_connect::{Credentials, Hop, Link, Route, Settings};
+use towline_connect::{Credentials, Hop, Link, Route, Settings, with_deadline};
 use towline_control::{Cache, Scope};
 use towline_pki::Authority;
 use towline_sandbox::Proxy;
@@ -165,7 +165,10 @@ async fn a_request_into_silence_ends_at_its_deadline() {
             .client());
     api.whoami().await.unwrap();
     way.proxy.silence();
-    let error = api.whoami().await.unwrap_err();
+    let hasty = Api(with_deadline(&api.0, Duration::from_secs(1)));
+    let (error, sooner) = tokio::join!(api.whoami(), hasty.whoami());
+    assert_says(sooner.unwrap_err().to_string(), "within 1 s");
+    let error = error.unwrap_err();
     assert_eq!(error.hop(), Hop::Server);
     assert_says(error.to_string(), "(through proxy http://127.0.0.1");
     assert_says(error.to_string(), "within 4 s");

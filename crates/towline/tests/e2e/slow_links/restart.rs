@@ -11,7 +11,7 @@ use towline_sandbox::Proxy;
 
 use crate::support::*;
 
-/// The hub gives up on a cluster after five of these, which is less than the list takes.
+/// The hub gives up on a cluster after five of these. A list of 1 MB takes longer.
 const LEASE_SECONDS: u32 = 6;
 const WORK_BYTES: usize = 100_000;
 
@@ -45,6 +45,8 @@ pub(crate) async fn schemas(api: &Api, bytes: usize) -> Vec<String> {
 
 /// Delivers each of `contents` in a work of its own, at full speed, and then restarts the agent.
 pub(crate) async fn run(cluster: &mut Cluster<'_>, contents: &[String]) -> Outcome {
+    // This comes first, since the hub judges even the last heartbeat by the new lease.
+    cluster.set_lease_seconds(LEASE_SECONDS).await;
     for (number, content) in contents.iter().enumerate() {
         let name = format!("w{number}");
         cluster.send(&name, &[config_map(&cluster.here(&name), content)], json!({})).await;
@@ -55,10 +57,7 @@ pub(crate) async fn run(cluster: &mut Cluster<'_>, contents: &[String]) -> Outco
     let applied = async || works.values().iter().filter(|is_applied| ***is_applied).count();
     until("the works", applied, |count| *count == contents.len()).await;
 
-    let lease = cluster.there("managed-cluster-lease");
-    let before = cluster.hub.get(LEASE, &lease).await;
-    cluster.set_lease_seconds(LEASE_SECONDS).await;
-    cluster.hub.until(LEASE, &lease, |now| now["spec"] != before["spec"]).await;
+    cluster.hub.until_condition(CLUSTER, &cluster.name, AVAILABLE, "True").await;
     let is_available =
         |cluster: Value| Some(condition(&cluster["status"], AVAILABLE)["status"] == "True");
     let clusters =
