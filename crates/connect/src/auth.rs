@@ -37,9 +37,11 @@ impl Authenticator {
     }
 
     pub(crate) async fn presented(&self, route: &Route) -> Result<Arc<Presented>, LinkError> {
-        // As in client-go, credentials never travel in the clear.
+        // As in client-go, credentials never travel in the clear. Impersonation does: `kubectl proxy`
+        // adds its own credentials, and without it we would get all their rights.
         if !route.server.tls {
-            return Ok(Arc::default());
+            let headers = self.credentials.impersonation.clone();
+            return Ok(Arc::new(Presented { headers, identity: None }));
         }
         let mut current = self.current.lock().await;
         let fresh = |current: &&Current| current.stale_at.is_none_or(|at| Instant::now() < at);
@@ -112,7 +114,7 @@ pub(crate) fn present(credentials: &Credentials) -> Result<Presented, String> {
 }
 
 pub(crate) fn identity(pair: &ClientCertificate) -> Result<Arc<CertifiedKey>, String> {
-    tls::identity(&pair.certificate.read()?, &pair.key.read()?)
+    tls::identity(&pair.certificate.read()?, &pair.key.read()?).map_err(|error| error.to_string())
 }
 
 pub(crate) fn bearer(token: &Material) -> Result<HeaderValue, String> {
