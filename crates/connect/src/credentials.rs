@@ -11,6 +11,8 @@ pub struct Credentials {
     pub(crate) token: Option<Material>,
     pub(crate) basic: Option<(String, String)>,
     pub(crate) exec: Option<ExecPlugin>,
+    /// Its token lasts only while kubectl renews it.
+    pub(crate) has_auth_provider: bool,
     pub(crate) impersonation: HeaderMap,
 }
 
@@ -39,6 +41,13 @@ impl Credentials {
 
     pub fn token(token: &str) -> Self {
         Self { token: Some(Material::Inline(token.into())), ..Self::default() }
+    }
+
+    pub(crate) fn has_secret(&self) -> bool {
+        self.certificate.is_some()
+            || self.token.is_some()
+            || self.basic.is_some()
+            || self.exec.is_some()
     }
 }
 

@@ -156,14 +156,24 @@ impl RequestError {
         })
     }
 
+    /// The server refused a request that reached it with no credentials at all.
+    pub fn is_anonymous(&self) -> bool {
+        self.status().is_some_and(is_anonymous)
+    }
+
     pub fn hop(&self) -> Hop {
         match (self, self.code()) {
             (Self::Link(error), _) => error.hop(),
             (_, Some(401)) => Hop::Authentication,
+            _ if self.is_anonymous() => Hop::Authentication,
             (_, Some(403)) => Hop::Authorization,
             _ => Hop::Server,
         }
     }
+}
+
+fn is_anonymous(status: &kube::core::Status) -> bool {
+    status.code == 403 && status.message.contains("User \"system:anonymous\" cannot")
 }
 
 fn describe(status: &kube::core::Status) -> String {
@@ -173,6 +183,10 @@ fn describe(status: &kube::core::Status) -> String {
         without_patched_object(status.message.trim()).chars().take(limit).collect();
     match status.code {
         401 => "the server rejected our credentials (401 Unauthorized)".to_owned(),
+        403 if is_anonymous(status) => "the server takes us for system:anonymous (403 Forbidden): \
+            either the kubeconfig has no credentials, or a gateway ends TLS and drops our certificate, \
+            so use the API server's own address"
+            .to_owned(),
         403 => format!("the server denied access (403 Forbidden): {message}"),
         code => format!("the server answered {code}: {message}"),
     }

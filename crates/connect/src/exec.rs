@@ -50,6 +50,15 @@ pub(crate) struct Issued {
     pub(crate) expiration_timestamp: Option<String>,
 }
 
+impl Issued {
+    /// kubectl takes YAML too. The parsers' errors are dropped, since they can quote the token.
+    fn parse(output: &[u8]) -> Option<Self> {
+        let as_yaml = || crate::yaml::lenient_documents(output).0.into_iter().next();
+        let credential: Value = serde_json::from_slice(output).ok().or_else(as_yaml)?;
+        Output::deserialize(credential).ok().map(|output| output.status)
+    }
+}
+
 impl ExecPlugin {
     pub(crate) async fn run(&self, route: &Route) -> Result<Issued, String> {
         let outcome = tokio::time::timeout(TIME_LIMIT, self.issue(route)).await;
@@ -88,9 +97,9 @@ impl ExecPlugin {
         if !status.success() {
             return Err(format!("failed ({status})"));
         }
-        // The parser's error is dropped: it can quote the token.
-        let Output { status: mut issued } =
-            serde_json::from_slice(&output).map_err(|_| "printed no valid ExecCredential")?;
+        let mut issued = Issued::parse(&output).ok_or(
+            "printed no valid ExecCredential; it must print that alone, and all else to stderr",
+        )?;
         for field in [&mut issued.token, &mut issued.client_certificate_data] {
             field.take_if(|text| text.is_empty());
         }

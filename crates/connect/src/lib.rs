@@ -30,6 +30,7 @@ mod tunnel;
 mod upload;
 mod wire;
 mod yaml;
+mod yaml_order;
 
 pub use credentials::{ClientCertificate, Credentials, Material};
 pub use deadline::with_deadline;
@@ -42,7 +43,7 @@ pub use proxy_url::ProxyUrl;
 pub use route::{Route, ServerUrl};
 pub use tls::{crypto_provider, only_certificates};
 pub use trace::{Passed, Peer, Trace};
-pub use yaml::{from_yaml, to_yaml};
+pub use yaml::{from_yaml, from_yaml_with_lines, to_yaml};
 
 /// A poisoned lock holds nothing half-made here, so it is used as it is.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -52,6 +52,11 @@ pub struct Peer {
 }
 
 impl Trace {
+    /// Whether a gateway ends TLS before the API server, so that no client certificate gets there.
+    pub fn drops_certificates(&self) -> bool {
+        self.peer.as_ref().is_some_and(|peer| !peer.asks_for_certificate)
+    }
+
     pub(crate) async fn make(
         route: &Route,
         environment: &ProxyEnvironment,
@@ -93,7 +98,8 @@ impl Trace {
     }
 }
 
-fn token_expiry(header: &str) -> Option<Timestamp> {
+/// Of a JWT, alone or in its header.
+pub(crate) fn token_expiry(header: &str) -> Option<Timestamp> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(header.split('.').nth(1)?).ok()?;
     Timestamp::from_second(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()?).ok()
 }

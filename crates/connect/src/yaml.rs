@@ -1,6 +1,10 @@
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use serde_saphyr::{Error, budget::BudgetBreach};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Error, MergeKeyPolicy, Options, Spanned, budget::BudgetBreach,
+};
+
+use crate::yaml_order::InOrder;
 
 const TOO_DEEP: &str = "is nested over the limit of 64 levels";
 const TOO_MUCH_TEXT: &str = "is over the limit of 64 MiB of text, with its aliases spelled out";
@@ -16,21 +20,44 @@ pub fn to_yaml(value: &impl Serialize) -> Result<String, serde_saphyr::Serialize
 }
 
 /// Every document of a file as people save it, in YAML or JSON.
-pub fn from_yaml(mut bytes: &[u8]) -> Result<Vec<Value>, String> {
-    let mut options = serde_saphyr::Options::default();
+pub fn from_yaml(bytes: &[u8]) -> Result<Vec<Value>, String> {
+    Ok(from_yaml_with_lines(bytes)?.into_iter().map(|(_, document)| document).collect())
+}
+
+/// The same, each with the line on which it starts.
+pub fn from_yaml_with_lines(bytes: &[u8]) -> Result<Vec<(u64, Value)>, String> {
+    let (documents, problem) = read::<Value>(bytes, Options::default());
+    problem.map_or(Ok(documents), Err)
+}
+
+/// As kubectl reads a kubeconfig, the last of a repeated key wins. Gives the documents up to the
+/// first that cannot be read, and what is wrong with that one.
+pub(crate) fn lenient_documents(bytes: &[u8]) -> (Vec<Value>, Option<String>) {
+    let mut options = Options::default();
+    options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
+    options.merge_keys = MergeKeyPolicy::AsOrdinary;
+    let (documents, problem) = read::<InOrder>(bytes, options);
+    (documents.into_iter().map(|(_, document)| document).collect(), problem)
+}
+
+fn read<T: DeserializeOwned + Into<Value>>(
+    mut bytes: &[u8],
+    mut options: Options,
+) -> (Vec<(u64, Value)>, Option<String>) {
     // A snippet would quote the lines around an error, and a token with them.
     options.with_snippet = false;
     // As kubectl reads `defaultMode: 0644`.
     options.legacy_octal_numbers = true;
-    let documents = serde_saphyr::read_with_options(&mut bytes, options);
     let mut size = Size::default();
-    documents
-        .map(|document| {
-            let document = document.map_err(|error| describe(&error))?;
-            size.add(&document);
-            size.check().map(|()| document)
-        })
-        .collect()
+    let mut documents = Vec::new();
+    let outcome = serde_saphyr::read_with_options(&mut bytes, options).try_for_each(|document| {
+        let document: Spanned<T> = document.map_err(|error| describe(&error))?;
+        let line = document.referenced.line();
+        let value = document.value.into();
+        size.add(&value);
+        size.check().map(|()| documents.push((line, value)))
+    });
+    (documents, outcome.err())
 }
 
 /// Of a whole file. The parser's own count starts again with each document.
@@ -70,6 +97,11 @@ impl Size {
 fn describe(error: &Error) -> String {
     match error {
         Error::AliasError { error, .. } => describe(error),
+        Error::DuplicateMappingKey { key, location } => format!(
+            "has {} twice in one mapping, the second time on line {}; remove one, or put --- between two objects",
+            key.as_ref().map_or("a key".into(), |key| format!("the key {key:?}")),
+            location.line()
+        ),
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => TOO_DEEP.into(),
         Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
             "is over the limit of 250000 values".into()

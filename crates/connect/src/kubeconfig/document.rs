@@ -18,17 +18,30 @@ pub(super) struct Document {
 #[serde(default, rename_all = "kebab-case", expecting = "a mapping")]
 struct Written {
     current_context: String,
-    clusters: Vec<Named<Cluster>>,
-    users: Vec<Named<User>>,
-    contexts: Vec<Named<Context>>,
+    clusters: Vec<NamedCluster>,
+    users: Vec<NamedUser>,
+    contexts: Vec<NamedContext>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a mapping")]
-struct Named<T: Default> {
+struct NamedCluster {
     name: String,
-    #[serde(rename = "cluster", alias = "user", alias = "context")]
-    entry: T,
+    cluster: Cluster,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "a mapping")]
+struct NamedUser {
+    name: String,
+    user: User,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "a mapping")]
+struct NamedContext {
+    name: String,
+    context: Context,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -62,7 +75,14 @@ pub(super) struct User {
     pub(super) as_groups: Vec<String>,
     pub(super) as_user_extra: BTreeMap<String, Vec<String>>,
     pub(super) exec: Option<Exec>,
-    pub(super) auth_provider: Option<Value>,
+    pub(super) auth_provider: Option<AuthProvider>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, expecting = "a mapping")]
+pub(super) struct AuthProvider {
+    pub(super) name: String,
+    pub(super) config: BTreeMap<String, String>,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -93,42 +113,64 @@ pub(super) struct Context {
 }
 
 impl Document {
-    /// Several YAML documents in one file are merged, unless they disagree.
+    /// kubectl reads only a file's first YAML document. So the others can add names, but can
+    /// neither change nor spoil what the first says.
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let (documents, problem) = crate::yaml::lenient_documents(bytes);
         let mut merged = Self::default();
-        for mut value in crate::from_yaml(bytes)? {
-            drop_nulls(&mut value);
-            merged.add(typed(value)?)?;
+        for document in documents.into_iter().map(Ok).chain(problem.map(Err)) {
+            match document.and_then(Self::of) {
+                Ok(document) => merged.add(document),
+                Err(_) if merged.is_whole() => break,
+                Err(problem) => return Err(problem),
+            }
         }
         Ok(merged)
     }
 
-    fn add(&mut self, written: Written) -> Result<(), String> {
-        let current = written.current_context;
-        if !current.is_empty() && *self.current_context.get_or_insert(current.clone()) != current {
-            return Err("current-context: differs between the file's documents".into());
-        }
-        add_all(&mut self.clusters, written.clusters, "clusters")?;
-        add_all(&mut self.users, written.users, "users")?;
-        add_all(&mut self.contexts, written.contexts, "contexts")
+    fn of(mut value: Value) -> Result<Self, String> {
+        drop_nulls(&mut value);
+        let Written { current_context, clusters, users, contexts } = typed(value)?;
+        Ok(Self {
+            current_context: Some(current_context).filter(|name| !name.is_empty()),
+            clusters: by_name("clusters", clusters.into_iter().map(|it| (it.name, it.cluster)))?,
+            users: by_name("users", users.into_iter().map(|it| (it.name, it.user)))?,
+            contexts: by_name("contexts", contexts.into_iter().map(|it| (it.name, it.context)))?,
+        })
+    }
+
+    fn is_whole(&self) -> bool {
+        !self.clusters.is_empty() && !self.users.is_empty() && !self.contexts.is_empty()
+    }
+
+    fn add(&mut self, mut later: Self) {
+        // Of two entries with one name, `append` keeps the one that it is given.
+        later.clusters.append(&mut self.clusters);
+        later.users.append(&mut self.users);
+        later.contexts.append(&mut self.contexts);
+        later.current_context = self.current_context.take().or(later.current_context);
+        *self = later;
     }
 }
 
-fn add_all<T: Default + PartialEq>(
-    known: &mut BTreeMap<String, T>,
-    entries: Vec<Named<T>>,
+fn by_name<T: PartialEq>(
     list: &str,
-) -> Result<(), String> {
-    for Named { name, entry } in entries {
+    entries: impl Iterator<Item = (String, T)>,
+) -> Result<BTreeMap<String, T>, String> {
+    let mut known = BTreeMap::new();
+    for (name, entry) in entries {
         match known.entry(name) {
             Entry::Vacant(vacant) => drop(vacant.insert(entry)),
             Entry::Occupied(first) if *first.get() == entry => {}
             Entry::Occupied(first) => {
-                return Err(format!("{list}: two different entries are named {:?}", first.key()));
+                let name = first.key();
+                return Err(format!(
+                    "{list}: two different entries are named {name:?}; remove or rename one"
+                ));
             }
         }
     }
-    Ok(())
+    Ok(known)
 }
 
 fn typed(value: Value) -> Result<Written, String> {

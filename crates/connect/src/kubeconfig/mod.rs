@@ -1,10 +1,12 @@
 //! Reading kubeconfigs as kubectl does, and writing derived ones.
 
 mod document;
+mod files;
 mod in_cluster;
 mod resolve;
 #[cfg(test)]
 mod tests;
+mod user;
 mod write;
 
 use std::{
@@ -17,7 +19,7 @@ use std::{
 
 pub use write::StoredUser;
 
-use self::document::Document;
+use self::{document::Document, files::Files};
 use crate::{Credentials, Link, Route};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -86,13 +88,6 @@ struct Source {
     origin: String,
     files: Files,
     document: Document,
-}
-
-/// Where the files that a kubeconfig names are found.
-enum Files {
-    Beside(PathBuf),
-    /// Whoever can write a Secret must not get to read our disk or run our programs.
-    SecretKeys(Arc<BTreeMap<String, Vec<u8>>>),
 }
 
 impl Kubeconfig {

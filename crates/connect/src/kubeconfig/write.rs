@@ -24,13 +24,17 @@ pub enum StoredUser<'a> {
 impl Access {
     /// A kubeconfig for use elsewhere, with the contents of every file that this one names.
     pub fn self_contained_kubeconfig(&self) -> Result<String, String> {
-        let Credentials { certificate, token, basic, exec, impersonation } = &self.credentials;
+        let Credentials { certificate, token, basic, exec, has_auth_provider, impersonation } =
+            &self.credentials;
         let text = |material: &Material| {
             String::from_utf8(material.read()?)
                 .map_err(|_| "its credentials are not text".to_owned())
         };
         if basic.is_some() || !impersonation.is_empty() {
             return Err("it may not use a password or impersonation; give it a token or a client certificate".into());
+        }
+        if *has_auth_provider {
+            return Err("nothing in a pod renews its auth-provider's token; give it a token or a client certificate".into());
         }
         match (certificate, token) {
             (Some(pair), _) => {
