@@ -38,7 +38,7 @@ impl Args {
         let objects = self
             .filename
             .iter()
-            .map(|path| documents::read(path))
+            .map(|path| documents::read_complete(path))
             .collect::<Result<Vec<_>>>()?
             .concat();
         ensure!(!objects.is_empty(), "there are no objects to compare");

@@ -160,7 +160,7 @@ async fn of_a_work_and_of_mistakes() {
         (vec![mistyped], "unknown field"),
         (vec![PLACEMENT.object("p", json!({"spec": {"numberOfCluster": 1}}))], "unknown field"),
         (vec![Kind(WORK.0, "ManifestWrk", "").object("w", json!({}))], "serves no such kind"),
-        (vec![json!(["not an object"])], "it needs an apiVersion"),
+        (vec![json!(["not an object"])], "the object needs apiVersion"),
         (vec![edited[0].clone(), edited[0].clone()], "given twice"),
         (vec![], "no objects"),
     ] {
