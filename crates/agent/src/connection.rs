@@ -9,6 +9,7 @@ use tokio::{sync::watch, time::sleep};
 use towline_api::{
     abridge,
     connection::{BootstrapState, HubConnection, IdentityState},
+    signing,
 };
 use towline_connect::{Hop, LinkError, RequestError, Route};
 use towline_control::{Backoff, Cache, Health, Key, Objects, Scope, Step, install::FIELD_MANAGER};
@@ -55,6 +56,16 @@ impl Outlook {
                 "The agent has asked {route} to join. On the hub, run: towline accept {cluster}"
             ),
         );
+    }
+
+    pub(crate) fn unsigned(&self, route: &Route, problem: &str) {
+        self.0.send_replace(Some(HubConnection {
+            bootstrap: BootstrapState::BootstrapSecretFunctional,
+            identity: IdentityState::HubKubeConfigSecretMissing,
+            route: route.to_string(),
+            hop: signing::HOP.into(),
+            message: format!("The agent cannot join: its {problem}"),
+        }));
     }
 
     pub(crate) fn cannot_join(&self, route: Option<&Route>, cause: &RequestError, problem: &str) {

@@ -101,6 +101,12 @@ pub(crate) fn answer(
     }
 }
 
+pub(crate) fn is_approved(request: &CertificateSigningRequest) -> bool {
+    let mut conditions =
+        request.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Approved")
+}
+
 /// With 20 to 25 % of the lifetime left. The key picks the point, so a fleet that joined together
 /// doesn't renew together, and a restart doesn't move it.
 pub(crate) fn renewal_time(certificate: &Certificate, key: &PrivateKey) -> Timestamp {

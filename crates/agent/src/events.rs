@@ -9,6 +9,7 @@ use kube::{Client, Resource};
 use serde_json::json;
 use tokio::time::Instant;
 use towline_api::{abridge, cluster::ManagedCluster, work::ManifestWork};
+use towline_connect::Route;
 use towline_control::{Objects, lock};
 
 /// The server takes 1,024 bytes.
@@ -69,6 +70,25 @@ impl Events {
     }
 }
 
+/// What differs between two routes. It holds nothing of a proxy's login.
+pub(crate) fn route_change(old: &Route, new: &Route) -> String {
+    if old.to_string() != new.to_string() {
+        return format!("The agent now uses {new}, and no longer {old}.");
+    }
+    let parts = [
+        ("CA bundle", old.ca != new.ca || old.proxy_ca != new.proxy_ca),
+        ("proxy login", old.proxy != new.proxy),
+        ("tls-server-name", old.tls_server_name != new.tls_server_name),
+        ("insecure-skip-tls-verify", old.insecure_skip_tls_verify != new.insecure_skip_tls_verify),
+        ("disable-compression", old.disable_compression != new.disable_compression),
+        ("list of extensions", old.extensions != new.extensions),
+        ("cluster name in its kubeconfig", old.name != new.name),
+    ];
+    let changed: Vec<_> =
+        parts.iter().filter(|(_, differs)| *differs).map(|(part, _)| *part).collect();
+    format!("The agent has a new {} for {new}.", changed.join(" and "))
+}
+
 struct Allowance {
     spent_until: Instant,
 }
@@ -87,6 +107,23 @@ impl Allowance {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_route_change_names_what_changed() {
+        let through = |proxy: &str, ca: &str| Route {
+            proxy: proxy.parse().ok(),
+            ..Route::new("hub", "https://hub".parse().unwrap(), Some(ca.into()))
+        };
+        let from_old = |new| route_change(&through("http://ada:old@p", "one"), &new);
+        assert_eq!(
+            from_old(through("http://ada:new@p", "two")),
+            "The agent has a new CA bundle and proxy login for https://hub through http://p:80."
+        );
+        assert_eq!(
+            from_old(through("http://q", "one")),
+            "The agent now uses https://hub through http://q:80, and no longer https://hub through http://p:80."
+        );
+    }
 
     #[test]
     fn after_a_burst_one_repair_a_minute_is_recorded() {

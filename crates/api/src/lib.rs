@@ -29,6 +29,7 @@ pub mod replica_set;
 pub mod rollout;
 pub mod room;
 pub mod selector;
+pub mod signing;
 mod time;
 pub mod work;
 pub mod work_status;

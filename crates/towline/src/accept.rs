@@ -45,7 +45,9 @@ impl Args {
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
         let deadline = Instant::now() + self.timeout;
         let names = [&*self.names, &*self.clusters].concat();
-        let accept = async |name: &String| self.accept(hub, name, deadline).await;
+        let accept = async |name: &String| {
+            crate::unsigned::explain_during(hub, name, self.accept(hub, name, deadline)).await
+        };
         conclude(&names, futures::future::join_all(names.iter().map(accept)).await)
     }
 

@@ -23,6 +23,7 @@ mod service;
 mod signals;
 mod status;
 mod ui;
+mod unsigned;
 
 use std::{io::Write, process::ExitCode};
 

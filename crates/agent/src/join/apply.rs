@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use kube::{Client, ResourceExt};
-use tokio::time::timeout;
+use tokio::{sync::watch, time::timeout};
 use towline_api::{
     cluster::ManagedCluster,
     names::{self, HOLDER_ANNOTATION, RETURNING_ANNOTATION},
@@ -61,13 +61,23 @@ impl Membership<'_> {
         let attempt = async || {
             let name = self.cluster_name(stored).await?;
             let cluster = self.register(&client, &name, None).await?;
+            if stored.route.is_some() {
+                check_for_gateway(hub).await?;
+            }
             let agent = self.agent_name(stored, &cluster).await?;
             let reused_agent = self.is_reused(stored, &agent).then_some(&*agent);
             let clusters = Cache::of(&client, Scope::named(&Key::global(&name)));
+            let (sender, unsigned) = watch::channel(None);
+            let report = |problem: Option<String>| {
+                if let Some(problem) = &problem {
+                    tracing::warn!("{problem}");
+                }
+                sender.send_replace(problem);
+            };
             let (certificate, key) = tokio::select! {
-                issued = self.certificate(Purpose::Join, &client, (&name, &agent)) => issued?,
+                issued = self.certificate(Purpose::Join, &client, (&name, &agent), report) => issued?,
                 failure = until_unregistered(&clusters, &name, reused_agent) => return Err(failure),
-                never = self.report_waiting(&clusters, hub, &name) => match never {},
+                never = self.report_waiting(&clusters, hub, &name, unsigned) => match never {},
             };
             let (hub_hash, former_hubs) = stored.history_after_joining(&hub.route);
             Ok(Identity {
@@ -101,17 +111,24 @@ impl Membership<'_> {
         clusters: &Cache<ManagedCluster>,
         hub: &Access,
         name: &str,
+        mut unsigned: watch::Receiver<Option<String>>,
     ) -> Infallible {
         let mut health = clusters.health();
         loop {
             match &*health.borrow_and_update() {
                 Health::Starting => {}
-                Health::Live { .. } => self.outlook.awaiting_approval(&hub.route, name),
+                Health::Live { .. } => match &*unsigned.borrow_and_update() {
+                    Some(problem) => self.outlook.unsigned(&hub.route, problem),
+                    None => self.outlook.awaiting_approval(&hub.route, name),
+                },
                 Health::Failing(error) => {
                     self.outlook.cannot_join(Some(&hub.route), error, &error.to_string())
                 }
             }
-            let _ = health.changed().await;
+            tokio::select! {
+                _ = health.changed() => {}
+                Ok(()) = unsigned.changed() => {}
+            }
         }
     }
 
@@ -195,6 +212,17 @@ impl Membership<'_> {
         });
         self.notes.write(&Change::data([("agent-name", Some(name.clone().into()))])).await?;
         Ok(name)
+    }
+}
+
+/// An agent whose certificate was turned down asks for another, which would fare no better there.
+async fn check_for_gateway(hub: &Access) -> Result<(), Failure> {
+    match hub.link().trace().await.drops_certificates() {
+        true => Err(Failure::new(
+            "use a certificate",
+            "a gateway ends TLS before the hub's API server, and asks for none; give the agent the API server's own address",
+        )),
+        false => Ok(()),
     }
 }
 

@@ -11,24 +11,28 @@ mod renew;
 mod request;
 mod standing;
 
-use std::convert::Infallible;
+use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use tokio::sync::watch;
-use towline_api::names;
-use towline_connect::{Access, KubeconfigError, Route};
-use towline_control::{Key, Objects, persist, vitals};
+use towline_api::{cluster::ManagedCluster, names, work::ManifestWork};
+use towline_connect::{Access, KubeconfigError, RequestError, Route};
+use towline_control::{Backoff, Key, Objects, Scope, persist, vitals};
 
 pub(crate) use self::identity::{Identity, certificate_kubeconfig};
 use self::{bootstrap::Unreadable, identity::Stored, request::Purpose};
 use crate::{
     Options,
     connection::Outlook,
+    events,
     secret::{Contents, Watched},
     session::Session,
 };
+
+/// How long after a certificate its rights may arrive before their lack is worth a warning.
+const RIGHTS_DUE_WITHIN: Duration = Duration::from_secs(15);
 
 struct Membership<'a> {
     options: &'a Options,
@@ -79,12 +83,19 @@ impl Membership<'_> {
     async fn run(&self) -> Infallible {
         let (mut identity, mut former_route) = (self.first_identity().await, None);
         loop {
+            let is_newly_issued =
+                self.store.contents().bytes("tls.crt") != identity.certificate.pem();
             self.save(&identity).await;
             let expires = identity.certificate.not_after;
             tracing::info!(user = identity.user(), %expires, "using the hub at {}", identity.route);
             let moved_from =
                 former_route.replace(identity.route.clone()).filter(|old| *old != identity.route);
             let session = Session::new(self.options, self.local, &self.notes, identity);
+            if is_newly_issued {
+                session.clusters.suspend(true);
+                let _ = tokio::time::timeout(RIGHTS_DUE_WITHIN, until_granted(&session)).await;
+                session.clusters.suspend(false);
+            }
             identity = tokio::select! {
                 never = session.run() => return never,
                 never = self.outlook.follow(&session) => return never,
@@ -121,11 +132,25 @@ impl Membership<'_> {
     }
 }
 
+/// The hub signs and grants in separate steps. Any other failure is for the watches to report.
+async fn until_granted(session: &Session<'_>) {
+    let cluster = Key::global(&session.name);
+    let no_work = Scope::named(&Key::new(&session.name, "-")).metadata_only();
+    let read = async || {
+        Objects::of::<ManagedCluster>(&session.hub).get(&cluster).await?;
+        Objects::of::<ManifestWork>(&session.hub).list(&no_work, drop).await
+    };
+    let is_early = |error: RequestError| error.code() == Some(403) && !error.is_anonymous();
+    let mut backoff = Backoff::up_to(Duration::from_secs(1));
+    while read().await.is_err_and(is_early) {
+        tokio::time::sleep(backoff.next_wait()).await;
+    }
+}
+
 async fn announce_move(session: &Session<'_>, from: Option<Route>) -> Infallible {
     if let Some(old) = from {
         session.until(|cluster| session.is_member(cluster)).await;
-        let note =
-            format!("The agent now uses {}, and no longer {old}.", session.identity.borrow().route);
+        let note = events::route_change(&old, &session.identity.borrow().route);
         session.cluster().iter().for_each(|cluster| session.events.route_changed(cluster, &note));
     }
     std::future::pending().await

@@ -16,9 +16,19 @@ impl Membership<'_> {
         tokio::time::sleep(LEAST_INTERVAL).await;
         enrol::sleep_until(enrol::renewal_time(&identity.certificate, &identity.key)).await;
         let mut backoff = Backoff::default();
+        let report = |unsigned: Option<String>| {
+            if let Some(cause) = unsigned {
+                announce(session, Err(&Failure::new("renew the certificate", cause)));
+            }
+        };
         loop {
             match self
-                .certificate(Purpose::Renewal, &session.hub, (&identity.cluster, &identity.agent))
+                .certificate(
+                    Purpose::Renewal,
+                    &session.hub,
+                    (&identity.cluster, &identity.agent),
+                    report,
+                )
                 .await
             {
                 Ok((certificate, key))

@@ -1,14 +1,15 @@
 //! The cluster's certificate requests. A request's key is stored before the request is sent.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1::Namespace};
 use kube::Client;
-use towline_api::names::{
-    self, ALL_CLUSTERS_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL, CLUSTER_UID_ANNOTATION,
+use towline_api::{
+    names::{self, ALL_CLUSTERS_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL, CLUSTER_UID_ANNOTATION},
+    signing::{self, UNSIGNED, WAY_OUT},
 };
-use towline_control::{Cache, Failure, Key, Objects, Scope, Step, json};
+use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step, json};
 use towline_pki::{Certificate, PrivateKey, Subject};
 
 use super::Membership;
@@ -37,12 +38,14 @@ impl Purpose {
 }
 
 impl Membership<'_> {
-    /// Asks for a certificate and waits for it, for as long as that takes.
+    /// Asks for a certificate and waits for it, for as long as that takes. `report` is given
+    /// the problem when an approved request stays unsigned, and `None` with each new request.
     pub(super) async fn certificate(
         &self,
         purpose: Purpose,
         hub: &Client,
         (cluster, agent): (&str, &str),
+        report: impl Fn(Option<String>),
     ) -> Result<(Certificate, PrivateKey), Failure> {
         let order = self.order(cluster, agent).await?;
         loop {
@@ -52,11 +55,10 @@ impl Membership<'_> {
                 .request(&key)
                 .map_err(|error| Failure::new("make a certificate request", error))?;
             let objects = Objects::of::<CertificateSigningRequest>(hub);
-            let mut was_pending =
+            let is_new =
                 objects.create_if_absent(&request).await.step("ask the hub for a certificate")?;
-            if let Purpose::Join = purpose {
-                tracing::info!(request = %name, "waiting for approval; on the hub, run: towline accept {cluster}");
-            }
+            let mut was_pending = is_new;
+            report(None);
             let requests = Cache::<CertificateSigningRequest>::of(hub, Scope::named(&name));
 
             let settled = |request: Option<Arc<_>>| match request
@@ -68,7 +70,21 @@ impl Membership<'_> {
                 }
                 other => Some(other),
             };
-            match requests.until(&name, settled).await {
+            let explain_wait = async {
+                let approval = |request: Option<Arc<CertificateSigningRequest>>| {
+                    request.map(|request| enrol::is_approved(&request))
+                };
+                let is_approved = !is_new && requests.until(&name, approval).await;
+                if !is_approved && matches!(purpose, Purpose::Join) {
+                    tracing::info!(request = %name, "waiting for approval; on the hub, run: towline accept {cluster}");
+                }
+                report_if_unsigned(&requests, &name, &report).await
+            };
+            let answer = tokio::select! {
+                answer = requests.until(&name, settled) => answer,
+                never = explain_wait => match never {},
+            };
+            match answer {
                 Some(Answer::Issued(certificate)) => return Ok((certificate, key)),
                 Some(Answer::Dead(reason)) => {
                     tracing::warn!("certificate request {name} {reason}");
@@ -128,4 +144,18 @@ impl Membership<'_> {
             false => Ok(()),
         }
     }
+}
+
+async fn report_if_unsigned(
+    requests: &Cache<CertificateSigningRequest>,
+    name: &Key,
+    report: impl Fn(Option<String>),
+) -> Infallible {
+    requests.until(name, |request| request.filter(|it| enrol::is_approved(it))).await;
+    // The approval's own time is by the hub's clock.
+    tokio::time::sleep(signing::PATIENCE).await;
+    // While the hub is out of reach, we would not see the certificate.
+    let _ = requests.health().wait_for(|health| matches!(health, Health::Live { .. })).await;
+    report(Some(format!("certificate request {name} is {UNSIGNED}. {WAY_OUT}")));
+    std::future::pending().await
 }

@@ -49,7 +49,8 @@ impl Membership<'_> {
                 return;
             }
             let is_shut_out = match &*session.clusters.health().borrow() {
-                Health::Failing(error) => error.code() == Some(403),
+                // A certificate that never arrives needs no acceptance. The watch names the cause.
+                Health::Failing(error) => error.code() == Some(403) && !error.is_anonymous(),
                 _ => session.cluster().is_none(),
             };
             let Some(access) = access.as_ref().filter(|_| is_shut_out) else {

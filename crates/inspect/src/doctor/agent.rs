@@ -12,6 +12,7 @@ use towline_api::{
     cluster::ManagedCluster,
     connection::HubConnection,
     names::{self, BOOTSTRAP_SECRET, IDENTITY_SECRET},
+    signing,
 };
 use towline_connect::{Kubeconfig, RequestError};
 use towline_control::{Key, Objects, json};
@@ -89,6 +90,9 @@ async fn last_sight(client: &Client, namespace: &str) -> Option<Check> {
             Check::ok(name, detail)
         }
         (false, _) | (_, "") => Check::warning(name, detail, ""),
+        (true, signing::HOP) => {
+            Check::failed(name, detail, "The route works. The fault is at the hub.")
+        }
         (true, hop) => Check::failed(
             name,
             detail,

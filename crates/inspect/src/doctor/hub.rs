@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::Client;
 use serde_json::Value;
-use towline_api::{cluster_set::ManagedClusterSet, names::BOOTSTRAP_GROUP};
+use towline_api::{cluster_set::ManagedClusterSet, names::BOOTSTRAP_GROUP, signing};
 use towline_connect::RequestError;
 use towline_control::{Key, Manifest, Objects, Scope, json};
 use towline_hub::{NAMESPACE, Options, admin, installation};
@@ -167,8 +167,8 @@ async fn joins(client: &Client, overview: &Overview) -> Result<Vec<Check>, Reque
         ),
     }];
     checks.extend((!unsigned.is_empty()).then(|| {
-        let fix = "Check that kube-controller-manager runs, and signs for kubernetes.io/kube-apiserver-client.";
-        Check::warning("joins", format!("approved, and no certificate is issued: {}", some_of(&unsigned, 10)), fix)
+        let detail = format!("{}: {}", signing::UNSIGNED, some_of(&unsigned, 10));
+        Check::warning("joins", detail, signing::WAY_OUT)
     }));
     Ok(checks)
 }

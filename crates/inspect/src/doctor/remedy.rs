@@ -46,7 +46,7 @@ fn untrusted(error: &LinkError, cause: &str, trace: &Trace) -> Check {
     let name = "TLS to the server";
     let leaf = trace.peer.as_ref().and_then(|peer| read(&peer.certificate));
     let issuer = leaf.as_ref().map_or("an unknown authority", |leaf| &leaf.issuer);
-    let is_stand_in = trace.peer.as_ref().is_some_and(|peer| !peer.asks_for_certificate);
+    let is_stand_in = trace.drops_certificates();
     let (is_unknown, now) = (cause.contains("unknown authority"), Timestamp::now());
     match (&trace.proxy, &leaf) {
         (_, Some(leaf)) if !(leaf.not_before..leaf.not_after).contains(&now) => Check::failed(

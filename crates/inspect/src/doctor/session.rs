@@ -13,6 +13,7 @@ use super::{Check, Verdict, route::read};
 use crate::words::{count, relative, span};
 
 const MAX_SKEW: Duration = Duration::from_secs(60);
+const AVOID_GATEWAY: &str = "Have that proxy or load balancer pass TLS through, or give the agent the API server's own address: towline token --hub-apiserver URL";
 const WORK: &str = "work.open-cluster-management.io";
 const CLUSTER: &str = "cluster.open-cluster-management.io";
 
@@ -32,6 +33,11 @@ pub(super) async fn examine(client: &Client, trace: &Trace, purpose: &Purpose<'_
     let goes_on = |checks: &[Check]| checks.iter().all(|check| check.verdict != Verdict::Failed);
     if goes_on(&checks) {
         checks.push(timed(authentication(client, trace, purpose)).await);
+    }
+    if goes_on(&checks) && matches!(purpose, Purpose::Joining) && trace.drops_certificates() {
+        let cause =
+            "the token works, but a certificate will not: a gateway ends TLS, and asks for none";
+        checks.push(Check::failed("authentication", cause, AVOID_GATEWAY));
     }
     if goes_on(&checks) {
         checks.push(timed(rights(client, purpose)).await);
@@ -104,15 +110,11 @@ async fn authentication(client: &Client, trace: &Trace, purpose: &Purpose<'_>) -
                 review["status"]["userInfo"]["username"].as_str().unwrap_or_default()
             ),
         ),
-        Err(error)
-            if error.code() == Some(401)
-                || (error.code() == Some(403)
-                    && error.to_string().contains("system:anonymous")) =>
-        {
+        Err(error) if error.code() == Some(401) || error.is_anonymous() => {
             let (cause, fix) = rejection(trace, Timestamp::now());
             let fix = match purpose {
                 Purpose::Any(_) => fix,
-                _ if is_ended_early(trace) => fix,
+                _ if trace.drops_certificates() => AVOID_GATEWAY,
                 _ => "On the hub, run towline token, and here the join command that it prints.",
             };
             Check::failed(name, cause, fix)
@@ -125,9 +127,7 @@ async fn authentication(client: &Client, trace: &Trace, purpose: &Purpose<'_>) -
 }
 
 fn is_ended_early(trace: &Trace) -> bool {
-    trace.client_certificate.is_some()
-        && !trace.sends_token
-        && trace.peer.as_ref().is_some_and(|peer| !peer.asks_for_certificate)
+    trace.client_certificate.is_some() && !trace.sends_token && trace.drops_certificates()
 }
 
 fn rejection(trace: &Trace, now: Timestamp) -> (String, &'static str) {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use towline_api::{
     Condition,
     cluster::{self, AgentFacts, ClusterPhase, ManagedCluster},
+    signing,
     work_status::DELETING,
 };
 
@@ -107,7 +108,11 @@ impl Cluster {
             ClusterState::Available | ClusterState::Joining => conditions.iter().find(is_amiss),
             _ => telling,
         };
+        let is_unsigned = facts.is_unsigned(&name, now);
         let note = match (cause, state) {
+            (None, ClusterState::Joining) if is_unsigned => {
+                format!("Its certificate request is {}.", signing::UNSIGNED)
+            }
             (Some(condition), _) => towline_api::abridge(&condition.message, 400),
             (None, ClusterState::Silent) => "Its heartbeat is overdue.".into(),
             (None, ClusterState::Pending) => "It waits to be accepted.".into(),

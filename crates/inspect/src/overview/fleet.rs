@@ -8,7 +8,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, coordination::v1::Lease};
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -16,8 +16,10 @@ use towline_api::{
     Condition,
     binding::{NOT_SENT, ResourceBinding, SCHEDULED},
     cluster::ManagedCluster,
+    names::{ADDON_NAME_LABEL, CLUSTER_NAME_LABEL},
     placement::{Placement, PlacementDecision},
     replica_set::ManifestWorkReplicaSet,
+    signing,
     work::ManifestWork,
 };
 use towline_connect::RequestError;
@@ -38,7 +40,9 @@ pub struct Fleet {
     placements: Cache<Placement>,
     pages: Cache<Page>,
     bindings: [Cache<Option<Condition>>; 2],
-    /// Each watch but the clusters'.
+    /// For each certificate request that waits for the signer, its cluster and its approval's time.
+    unsigned: Cache<Option<(String, Timestamp)>>,
+    /// Each watch but the clusters' and the requests', which only add to a cluster's note.
     sources: Vec<Source>,
     lost_at: Cell<Option<Timestamp>>,
 }
@@ -85,6 +89,8 @@ impl Source {
 pub(super) struct Facts {
     pub(super) clusters: Vec<Arc<ManagedCluster>>,
     pub(super) heartbeats: HashMap<String, Timestamp>,
+    /// When each cluster's oldest unsigned request was approved.
+    pub(super) unsigned: HashMap<String, Timestamp>,
     /// By cluster.
     pub(super) works: HashMap<String, Vec<Arc<Reported>>>,
     pub(super) rollouts: Vec<Arc<ManifestWorkReplicaSet>>,
@@ -93,6 +99,12 @@ pub(super) struct Facts {
     pub(super) pages: BTreeMap<Key, Vec<Arc<Page>>>,
     pub(super) unscheduled: Vec<(Key, Condition)>,
     pub(super) unread: Vec<String>,
+}
+
+impl Facts {
+    pub(super) fn is_unsigned(&self, cluster: &str, now: Timestamp) -> bool {
+        self.unsigned.get(cluster).is_some_and(|approved| signing::is_overdue(*approved, now))
+    }
 }
 
 impl Fleet {
@@ -115,6 +127,11 @@ impl Fleet {
             pages: Cache::start(Objects::of::<PlacementDecision>(client), all(), Page::read),
             bindings: bindings
                 .map(|objects| Cache::start(objects, all(), |binding| Some(refusal(binding)))),
+            unsigned: Cache::start(
+                Objects::of::<CertificateSigningRequest>(client),
+                Scope::labels(format!("{CLUSTER_NAME_LABEL},!{ADDON_NAME_LABEL}")),
+                |request| Some(unsigned(&request)),
+            ),
             sources: Vec::new(),
             lost_at: Cell::new(None),
         };
@@ -133,6 +150,7 @@ impl Fleet {
             Source::of(&fleet.bindings[1]),
         );
         fleet.sources = <[_; 7]>::from(sources).into();
+        Source::of(&fleet.unsigned).await;
         Ok(fleet)
     }
 
@@ -179,6 +197,12 @@ impl Fleet {
                 facts.heartbeats.extend(time.map(|time| (key.namespace.clone(), time)))
             });
         }
+        self.unsigned.each(|_, request| {
+            if let Some((cluster, approved)) = request {
+                let oldest = facts.unsigned.entry(cluster.clone()).or_insert(*approved);
+                *oldest = (*oldest).min(*approved);
+            }
+        });
         for (key, work) in self.works.all() {
             facts.works.entry(key.namespace).or_default().push(work);
         }
@@ -203,6 +227,11 @@ fn gap<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Option<String>
         0 => first,
         others => format!("{first} Nor can {others} more."),
     })
+}
+
+fn unsigned(request: &Value) -> Option<(String, Timestamp)> {
+    let approved = signing::unsigned_since(request)?;
+    Some((json::label(request, CLUSTER_NAME_LABEL)?.to_owned(), approved))
 }
 
 fn refusal(binding: Value) -> Option<Condition> {

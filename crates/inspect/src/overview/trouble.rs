@@ -7,7 +7,10 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
-use towline_api::binding::NOT_SENT;
+use towline_api::{
+    binding::NOT_SENT,
+    signing::{UNSIGNED, WAY_OUT},
+};
 
 use super::{Cluster, ClusterState, Facts, Overview, Rollout, Tone, Work, WorkState};
 use crate::words::{count, relative, some_of};
@@ -43,7 +46,8 @@ pub enum Subject {
 pub(super) fn of(overview: &Overview, facts: &Facts) -> Vec<Trouble> {
     let mut all = silences(overview);
     all.extend(idle_hub(overview));
-    all.extend(of_clusters(overview));
+    all.extend(unsigned(overview, facts));
+    all.extend(of_clusters(overview, facts));
     all.extend(of_works(overview));
     all.extend(strays(overview, facts));
     for rollout in overview.rollouts.iter().filter(|rollout| is_halted(rollout)) {
@@ -183,12 +187,24 @@ pub(crate) fn idle_hub(overview: &Overview) -> Option<Trouble> {
     })
 }
 
-fn of_clusters(overview: &Overview) -> Vec<Trouble> {
+fn unsigned(overview: &Overview, facts: &Facts) -> Option<Trouble> {
+    let clusters = overview.clusters.iter();
+    let waiting: Vec<_> =
+        clusters.filter(|it| facts.is_unsigned(&it.name, overview.time)).collect();
+    let since = waiting.iter().filter_map(|cluster| facts.unsigned.get(&cluster.name)).min()?;
+    let trouble = about(&waiting, Tone::Bad, WAY_OUT.into(), |names| {
+        format!("{names}: The certificate request is {UNSIGNED}.")
+    });
+    Some(Trouble { since: Some(*since), ..trouble })
+}
+
+fn of_clusters(overview: &Overview, facts: &Facts) -> Vec<Trouble> {
     let now = overview.time;
     let is_worth_a_word = |cluster: &&Cluster| match cluster.state {
         ClusterState::Available | ClusterState::Unhealthy | ClusterState::Pending => {
             !cluster.note.is_empty()
         }
+        ClusterState::Joining if facts.is_unsigned(&cluster.name, now) => false,
         ClusterState::Joining | ClusterState::Leaving => {
             cluster.since.is_some_and(|since| now.duration_since(since) > OVERDUE)
         }

@@ -299,6 +299,7 @@ async fn connection(client: &Client, layout: &Layout) -> Result<Option<HubConnec
 fn pending(said: Option<HubConnection>, route: Option<&str>) -> waiting::Pending {
     let Some(said) = said else { return Some("Waiting for the agent to report".into()) };
     let is_heard = said.bootstrap == BootstrapState::BootstrapSecretFunctional
+        && said.hop.is_empty()
         && matches!(
             said.identity,
             IdentityState::HubConnectionFunctional | IdentityState::HubKubeConfigSecretMissing

@@ -1,5 +1,6 @@
 //! The commands that put Towline into a cluster and take it out. Each can be run again.
 
+mod gateway;
 pub(crate) mod init;
 pub(crate) mod join;
 mod operator;

@@ -159,10 +159,16 @@ impl Args {
             return Ok(());
         }
         let client = with_deadline(&access.link().client(), PATIENCE);
-        let Err(error) = Objects::of::<ManagedCluster>(&client).get(&Key::global(cluster)).await
-        else {
-            return Ok(());
-        };
+        let answer = Objects::of::<ManagedCluster>(&client).get(&Key::global(cluster)).await;
+        let was_answered = answer.as_ref().err().is_none_or(|error| error.code().is_some());
+        if was_answered && access.link().trace().await.drops_certificates() {
+            bail!(
+                "cannot join {}: a gateway ends TLS there, so the agent's certificate would never reach the hub.\n\
+                 Get a command for the API server's own address with `towline token --hub-apiserver URL`. If only this machine sees it so, add --skip-hub-check.",
+                access.route
+            );
+        }
+        let Err(error) = answer else { return Ok(()) };
         let link = if let RequestError::Link(error) = &error { Some(&**error) } else { None };
         let advice = match (error.code(), link) {
             (Some(401), _) if is_old_token => return Ok(()),

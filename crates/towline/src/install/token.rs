@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::ValueEnum;
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
@@ -11,11 +11,11 @@ use towline_api::{
     cluster_manager::ClusterManager,
     names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE},
 };
-use towline_connect::{Access, Route, ServerUrl};
+use towline_connect::{Access, Route, ServerUrl, only_certificates};
 use towline_control::{Key, Objects, Step};
 use towline_operator::klusterlet::request_token;
 
-use super::{list, operator, waiting};
+use super::{gateway, list, operator, waiting};
 use crate::{
     flags,
     output::{note, say},
@@ -54,12 +54,18 @@ impl Args {
         ensure!(server.is_https(), "agents need an https URL for the hub; pass --hub-apiserver");
         let account = until_account(client).await?;
         let (token, expires) = request_token(client, &account, self.duration).await?;
+        let gateway = gateway::evidence(route, &account, &token).await;
+        let ca = match &gateway {
+            Some(evidence) => self.authorities_past_gateway(client, route, evidence).await?,
+            None => authorities(client, route).await?,
+        };
+        let is_same_server = gateway.is_none() && *server == route.server;
         let running = operator::deployment(client).await.ok().flatten();
         let flags = [
             ("hub-token", Some(token)),
             ("hub-apiserver", Some(server.to_string())),
-            ("tls-server-name", route.tls_server_name.clone().filter(|_| *server == route.server)),
-            ("ca-data", authorities(client, route).await?.map(|pem| BASE64_STANDARD.encode(pem))),
+            ("tls-server-name", route.tls_server_name.clone().filter(|_| is_same_server)),
+            ("ca-data", ca.map(|pem| BASE64_STANDARD.encode(pem))),
             ("default-image", running.as_ref().and_then(operator::image_of).map(str::to_owned)),
             ("cluster-name", self.cluster_name.clone()),
         ];
@@ -91,6 +97,32 @@ impl Args {
         ));
         say!("towline join {}{name}", words.collect::<Result<Vec<_>>>()?.join(" "))
     }
+
+    /// The kubeconfig's own vouch for the gateway, and agents must go past it.
+    async fn authorities_past_gateway(
+        &self,
+        client: &Client,
+        route: &Route,
+        evidence: &str,
+    ) -> Result<Option<Vec<u8>>> {
+        let finding =
+            format!("{} is a gateway before the hub's API server: {evidence}", route.server);
+        ensure!(
+            self.hub_apiserver.is_some(),
+            "{finding}. An agent's certificate cannot pass a gateway that ends TLS. Pass --hub-apiserver with the API server's own address"
+        );
+        warn_if_unverified(route);
+        let published = published_authorities(client).await;
+        note(&match &published {
+            Ok(_) => format!(
+                "{finding}. So this command has the CA that the hub publishes, and --hub-apiserver must lead past the gateway."
+            ),
+            Err(error) => {
+                format!("warning: {finding}. This command has no CA, so add --ca-file: {error:#}")
+            }
+        });
+        Ok(published.ok())
+    }
 }
 
 /// After an `init` that did not wait, the operator may not have made it yet.
@@ -117,22 +149,31 @@ async fn until_account(client: &Client) -> Result<Key> {
 
 /// Nothing for a hub whose certificate the system's authorities vouch for.
 async fn authorities(client: &Client, route: &Route) -> Result<Option<Vec<u8>>> {
-    let mut bundle = route.ca.clone();
+    warn_if_unverified(route);
+    match route.insecure_skip_tls_verify {
+        true => published_authorities(client).await.map(Some),
+        false => route.ca.as_deref().map(cleaned).transpose(),
+    }
+}
+
+fn warn_if_unverified(route: &Route) {
     if route.insecure_skip_tls_verify {
         note(
             "warning: the kubeconfig skips TLS verification, so the CA in this command comes from a server that was not verified.",
         );
-        let published = Objects::of::<ConfigMap>(client)
-            .get(&Key::new("kube-public", "kube-root-ca.crt"))
-            .await
-            .step("read the hub's CA")?;
-        let pem = published.and_then(|map| Some(map["data"]["ca.crt"].as_str()?.into()));
-        bundle = Some(pem.context("the hub publishes no CA in kube-public/kube-root-ca.crt")?);
     }
-    bundle
-        .map(|pem| {
-            towline_connect::only_certificates(&pem)
-                .map_err(|problem| anyhow::anyhow!("the hub's CA {problem}"))
-        })
-        .transpose()
+}
+
+/// Those with which the hub's own pods verify its API server.
+async fn published_authorities(client: &Client) -> Result<Vec<u8>> {
+    let published = Objects::of::<ConfigMap>(client)
+        .get(&Key::new("kube-public", "kube-root-ca.crt"))
+        .await
+        .step("read the hub's CA")?;
+    let pem = published.as_ref().and_then(|map| map["data"]["ca.crt"].as_str());
+    cleaned(pem.context("the hub publishes no CA in kube-public/kube-root-ca.crt")?.as_bytes())
+}
+
+fn cleaned(bundle: &[u8]) -> Result<Vec<u8>> {
+    only_certificates(bundle).map_err(|problem| anyhow!("the hub's CA {problem}"))
 }

@@ -1,6 +1,12 @@
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rustls::version::TLS13;
+use towline_connect::{Route, StoredUser};
 use towline_pki::Authority;
 
-use crate::support::*;
+use crate::{
+    kubeconfigs::gateway::{Gateway, admin_of, serving},
+    support::*,
+};
 
 #[tokio::test]
 async fn the_commands_install_join_and_leave_only_crds_and_workloads() {
@@ -39,6 +45,9 @@ async fn the_commands_install_join_and_leave_only_crds_and_workloads() {
     );
     assert_says(joined.ok(), "towline accept self");
     plane.towline(&["accept", "self", "--wait"]).await.ok();
+    for log in [agent.process.log(), hub.process.log()] {
+        assert!(log.contains("INFO") && !log.contains("WARN"), "a first join warns: {log}");
+    }
     assert_eq!(
         api.get(CLUSTER, "self").await["metadata"]["annotations"]["agent.open-cluster-management.io/site"],
         "a,b"
@@ -190,4 +199,136 @@ async fn join_sends_no_token_to_a_server_that_it_cannot_verify() {
         join(&server, &token, &[&saved, "--dry-run"]).await.ok(),
         join(&server, &token, &[&right, "--dry-run"]).await.ok()
     );
+}
+
+#[tokio::test]
+async fn a_gateway_that_ends_tls_is_named_and_its_ca_is_never_given_to_agents() {
+    let mut cluster = Cluster::new("gated").await;
+    let authority = Authority::generate("gateway").unwrap();
+    let served = authority.issue_server("gateway", &["127.0.0.1"]).unwrap();
+    let gateway = Gateway::ending_tls(&hub().plane, &served.certificate, &served.key).await;
+    let gateway_ca = &authority.own().certificate;
+    let route = Route::new("hub", gateway.url.parse().unwrap(), Some(gateway_ca.clone().into()));
+    let token = hub().api().account("default/gated").await;
+    let anything = json!([rule(&["*"], &["*"], &["*"])]);
+    hub().api().grant("gated", account_subject("default/gated"), anything).await;
+    hub().api().until_present(CONFIG_MAP, "kube-public/kube-root-ca.crt").await;
+    let kubeconfig =
+        write(cluster.folder.join("gateway"), route.kubeconfig(&StoredUser::Token(&token)));
+
+    let refusal = until(
+        "its rights",
+        async || towline(&kubeconfig, &["token"]).await,
+        |ran| !ran.err.contains("403"),
+    )
+    .await;
+    assert_says(refusal.fails_with("is a gateway"), "Pass --hub-apiserver");
+    let direct = hub().plane.access.route.server.as_str();
+    let printed = towline(&kubeconfig, &["token", "--hub-apiserver", direct, "-o=json"]).await.ok();
+    let printed: Value = serde_json::from_str(&printed).unwrap();
+    let ca = BASE64_STANDARD.decode(text(&printed["ca-data"])).unwrap();
+    assert_eq!(Some(ca), hub().plane.access.route.ca);
+
+    let gateway_ca = BASE64_STANDARD.encode(gateway_ca);
+    let token = text(&printed["hub-token"]);
+    let join = ["join", IMAGE, "--cluster-name=gated", "--hub-token", token];
+    let way = ["--hub-apiserver", &gateway.url, "--ca-data", &gateway_ca];
+    member().towline(&[&join[..], &way[..]].concat()).await.fails_with("a gateway ends TLS there");
+
+    // An agent that is sent there all the same gets its certificate, and then cannot use it.
+    cluster.offer(&route, &hub().trusted_token.expose());
+    cluster.start(&[]);
+    cluster.until_logged("a gateway ends TLS and drops our certificate").await;
+    let says_so = |map: &Value| text(&map["data"]["message"]).contains("a gateway ends TLS");
+    cluster.local.until(CONFIG_MAP, &cluster.here("hub-kubeconfig-secret-status"), says_so).await;
+    let doctor = member().towline(&["doctor", "-n", "gated"]).await;
+    assert_says(doctor.out, "our certificate never reaches the API server");
+    cluster.offer(&cluster.way.route, &hub().trusted_token.expose());
+    cluster.prove_delivery("past the gateway").await;
+    assert_eq!(cluster.requests().await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_gateway_with_a_login_of_its_own_is_named_too() {
+    let mut cluster = Cluster::new("gated-login").await;
+    let plane = &hub().plane;
+    let authority = Authority::generate("gateway").unwrap();
+    let ca = &authority.own().certificate;
+    let served = authority.issue_server("gateway", &["127.0.0.1"]).unwrap();
+    let own = authority.issue_client("ada", "staff").unwrap();
+    let route_to = |gateway: &Gateway| {
+        Route::new("hub", gateway.url.parse().unwrap(), Some(ca.clone().into()))
+    };
+
+    // This one wants a certificate from its own CA, as Teleport does.
+    let front = serving(&served.certificate, &served.key, &TLS13, Some(ca));
+    let gateway = Gateway::start(plane, Some(front), Some(&admin_of(plane))).await;
+    let user = StoredUser::Certificate { certificate: &own.certificate, key: &own.key };
+    let kubeconfig = write(cluster.folder.join("gateway"), route_to(&gateway).kubeconfig(&user));
+    towline(&kubeconfig, &["token"]).await.fails_with("the hub's token does not work there");
+
+    // The hub doesn't know this one's certificate, so a request with no token gets a 401.
+    let front = serving(&served.certificate, &served.key, &TLS13, None);
+    let gateway = Gateway::start(plane, Some(front), Some(&own)).await;
+    cluster.offer(&route_to(&gateway), &hub().trusted_token.expose());
+    cluster.start(&[]);
+    cluster.until_logged("give the agent the API server's own address").await;
+    cluster.offer(&cluster.way.route, &hub().trusted_token.expose());
+    cluster.prove_delivery("past the gateway").await;
+    assert_eq!(cluster.requests().await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_hub_that_approves_and_never_signs_is_named_everywhere() {
+    let plane = Plane::podless("signerless").await;
+    plane.towline(&["init", IMAGE]).await.ok();
+    let _operator = plane.run_pod(OPERATOR).await;
+    let _hub = plane.run_pod(HUB_PODS).await;
+    let printed = plane.towline(&["token", "--cluster-name=unsigned"]).await.ok();
+    let join = shlex::split(&printed).unwrap();
+    plane.towline(&join.iter().skip(1).map(String::as_str).collect::<Vec<_>>()).await.ok();
+    let agent = plane.run_pod(AGENT_PODS).await;
+    plane.towline(&["join", "--wait"]).await.ok();
+    plane.set_controller_manager(false);
+    let accept = async || plane.towline(&["accept", "unsigned"]).await;
+    until("the request", accept, |ran| ran.code == Some(0)).await;
+
+    let names_it = |said: &String| {
+        said.contains("approved, but not signed") && said.contains("kube-controller-manager")
+    };
+    until("the agent's log", async || agent.process.log(), names_it).await;
+    let degraded = async || {
+        let klusterlet = plane.api().get(KLUSTERLET, "klusterlet").await;
+        condition(&klusterlet["status"], "HubConnectionDegraded")["message"].to_string()
+    };
+    until("the Klusterlet's condition", degraded, names_it).await;
+    for command in [
+        &["join", "--wait", "--timeout=1s"][..],
+        &["accept", "unsigned", "--wait", "--timeout=1s"],
+        &["status"],
+        &["doctor"],
+    ] {
+        let ran = plane.towline(command).await;
+        let said = ran.out + &ran.err;
+        assert!(names_it(&said) && !said.contains("run: towline accept"), "{command:?}: {said}");
+        assert_eq!(ran.code, Some(i32::from(command != ["status"])), "{command:?}: {said}");
+    }
+
+    plane.set_controller_manager(true);
+    plane.towline(&["accept", "unsigned", "--wait"]).await.ok();
+    assert!(!plane.towline(&["status"]).await.ok().contains("not signed"));
+}
+
+#[tokio::test]
+async fn a_certificate_that_comes_before_its_rights_is_no_cause_for_a_warning() {
+    let mut cluster = Cluster::new("patient-join").await;
+    cluster.start(&[]);
+    cluster.hub.approve(&cluster.until_requests(1).await[0]).await;
+    cluster.until_logged("using the hub at").await;
+    // Long enough for a watch to fail several times.
+    pause(2).await;
+    cluster.hub.patch(CLUSTER, "patient-join", json!({"spec": {"hubAcceptsClient": true}})).await;
+    cluster.hub.until_condition(CLUSTER, "patient-join", AVAILABLE, "True").await;
+    cluster.prove_delivery("quiet").await;
+    assert!(!cluster.log().contains("WARN"), "{}", cluster.log());
 }

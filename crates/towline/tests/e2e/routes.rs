@@ -1,8 +1,12 @@
 //! The bootstrap kubeconfig changes under a running agent.
 
 use towline_connect::{Route, StoredUser};
+use towline_control::Scope;
+use towline_pki::Authority;
 
 use crate::support::*;
+
+const EVENT: Kind = Kind("events.k8s.io/v1", "Event", "events");
 
 async fn until_stored(cluster: &Cluster<'_>, route: &Route) {
     until(
@@ -55,6 +59,19 @@ async fn a_new_proxy_login_ca_name_or_url_needs_no_restart_and_no_approval() {
         (cluster.identity().await.text("tls.crt"), cluster.requests().await.len()),
         (identity.text("tls.crt"), 1)
     );
+}
+
+#[tokio::test]
+async fn the_event_for_a_new_ca_says_so() {
+    let cluster = Cluster::joined("new-ca", &[]).await;
+    let mut ca = cluster.way.route.ca.clone().unwrap();
+    ca.extend(Authority::generate("next").unwrap().own().certificate.bytes());
+    let route = Route { ca: Some(ca), ..cluster.way.route.clone() };
+    cluster.offer(&route, &hub().token.expose());
+    let note = format!("The agent has a new CA bundle for {route}.");
+    let events = async || cluster.hub.list(EVENT, Scope::namespace("new-ca")).await;
+    let is_it = |event: &Value| event["reason"] == "RouteChanged" && event["note"] == *note;
+    until("the Event", events, |events| events.iter().any(is_it)).await;
 }
 
 #[tokio::test]

@@ -141,6 +141,14 @@ impl Plane {
         self.launch(2);
     }
 
+    /// Nothing signs certificates without it.
+    pub(crate) fn set_controller_manager(&self, runs: bool) {
+        match runs {
+            true => self.launch(2),
+            false => drop(lock(&self.processes).remove(&2)),
+        }
+    }
+
     /// It is killed, and etcd runs on.
     pub(crate) async fn restart_api_server(&self) {
         lock(&self.processes).remove(&1);
