@@ -1,5 +1,7 @@
 //! One bad object harms only itself.
 
+mod generate;
+mod generated;
 mod panics;
 mod unreadable;
 
