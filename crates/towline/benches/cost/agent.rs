@@ -26,13 +26,10 @@ async fn measure(side: &str, name: &str, size: usize) -> Figures {
         Cluster::on(&hub, &plane, name).await
     };
     let mut agents: Vec<Process> = if side == "OCM" {
-        start_ocms_agents(
-            &cluster,
-            &[LIFTED, ["--hub-kube-api-qps=10000", "--hub-kube-api-burst=10000"]].concat(),
-            cluster.accept(),
-        )
-        .await
-        .into()
+        let lifted = [LIFTED, ["--hub-kube-api-qps=10000", "--hub-kube-api-burst=10000"]].concat();
+        let agent = start_ocms_single_agent(&cluster, &lifted);
+        cluster.accept().await;
+        vec![agent]
     } else {
         cluster.join(&[]).await;
         cluster.agent.take().into_iter().collect()

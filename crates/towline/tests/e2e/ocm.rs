@@ -32,7 +32,8 @@ async fn ocms_agent_joins_our_hub_renews_and_takes_work() {
     let (hub, plane) =
         tokio::join!(Hub::start("hub-for-ocm", "110s"), with_agent_crds("plane-for-ocm"));
     let cluster = in_ocms_namespace(&hub, &plane, "theirs").await;
-    let _agents = start_ocms_agents(&cluster, &[], cluster.accept()).await;
+    let _agent = start_ocms_single_agent(&cluster, &[]);
+    cluster.accept().await;
     cluster.prove_delivery("1").await;
     until_renewed(&cluster).await;
     cluster.prove_delivery("2").await;

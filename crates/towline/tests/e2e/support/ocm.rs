@@ -64,3 +64,20 @@ pub(crate) async fn start_ocms_agents(
             .unwrap(),
     ]
 }
+
+/// Starts both of them as one process, which is how OCM takes the least memory.
+pub(crate) fn start_ocms_single_agent(cluster: &Cluster<'_>, args: &[&str]) -> Process {
+    let files = cluster.folder.join("hub-kubeconfig");
+    std::fs::create_dir_all(&files).unwrap();
+    let kubeconfig = cluster.folder.join("local.kubeconfig");
+    let agent =
+        ocm("registration-operator", "agent", &cluster.folder, &kubeconfig, &cluster.namespace)
+            .args(args)
+            .flag("spoke-cluster-name", &cluster.name)
+            .flag("agent-id", "klusterlet")
+            .flag("bootstrap-kubeconfig", cluster.folder.join("bootstrap.kubeconfig"))
+            .flag("hub-kubeconfig-dir", &files)
+            .flag("hub-kubeconfig", files.join("kubeconfig"))
+            .flag("workload-source-config", files.join("kubeconfig"));
+    world().group.start(agent).unwrap()
+}
