@@ -60,6 +60,15 @@ impl<'a> Liveness<'a> {
                 lock(&record).insert(key.namespace.clone(), Beat { seen: Instant::now(), skew });
             }
         });
+        // The agent kept to the longer lease until now, so the shorter one counts from here.
+        let record = beats.clone();
+        clusters.on_change(move |key, old, new| {
+            if old.zip(new).is_some_and(|(old, new)| new.lease_duration() < old.lease_duration())
+                && let Some(beat) = lock(&record).get_mut(&key.name)
+            {
+                beat.seen = Instant::now();
+            }
+        });
         Self { clusters, leases, beats, last_stall: Mutex::new(Instant::now()) }
     }
 

@@ -116,3 +116,16 @@ async fn heartbeats_resume_when_an_administrator_replaces_the_managed_cluster() 
     cluster.prove_delivery("again").await;
     assert_eq!(cluster.requests().await.len(), 1);
 }
+
+#[tokio::test]
+async fn a_shorter_lease_counts_from_when_it_was_set() {
+    let team = Team::new(paper_hub(), "shortened").await;
+    team.add_plain(&["a"]).await;
+    team.api.until_present(LEASE, &format!("{}/managed-cluster-lease", team.cluster("a"))).await;
+    pause(6).await;
+    let changed = jiff::Timestamp::now();
+    team.change("a", json!({"spec": {"leaseDurationSeconds": 1}})).await;
+    let silent = team.api.until_condition(CLUSTER, &team.cluster("a"), AVAILABLE, "Unknown").await;
+    let marked: jiff::Timestamp = text(&silent["lastTransitionTime"]).parse().unwrap();
+    assert!(marked.duration_since(changed).as_secs() >= 3, "{changed} {marked}");
+}
