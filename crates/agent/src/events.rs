@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::Instant;
 use towline_api::{abridge, cluster::ManagedCluster, work::ManifestWork};
 use towline_connect::Route;
-use towline_control::{Objects, lock};
+use towline_control::{Allowance, Objects, lock};
 
 /// The server takes 1,024 bytes.
 const MAX_NOTE_CHARS: usize = 250;
@@ -28,7 +28,7 @@ impl Events {
         Self {
             objects: Objects::of::<Event>(hub),
             cluster: cluster.to_owned(),
-            repairs: Mutex::new(Allowance { spent_until: Instant::now() }),
+            repairs: Mutex::new(Allowance::new(REPAIR_BURST, BETWEEN_REPAIRS)),
         }
     }
 
@@ -89,21 +89,6 @@ pub(crate) fn route_change(old: &Route, new: &Route) -> String {
     format!("The agent has a new {} for {new}.", changed.join(" and "))
 }
 
-struct Allowance {
-    spent_until: Instant,
-}
-
-impl Allowance {
-    fn take(&mut self, now: Instant) -> bool {
-        let until = self.spent_until.max(now) + BETWEEN_REPAIRS;
-        let is_allowed = until <= now + BETWEEN_REPAIRS * REPAIR_BURST;
-        if is_allowed {
-            self.spent_until = until;
-        }
-        is_allowed
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -123,15 +108,5 @@ mod tests {
             from_old(through("http://q", "one")),
             "The agent now uses https://hub through http://q:80, and no longer https://hub through http://p:80."
         );
-    }
-
-    #[test]
-    fn after_a_burst_one_repair_a_minute_is_recorded() {
-        let now = Instant::now();
-        let mut allowance = Allowance { spent_until: now };
-        let mut taken = |at| (0..100).filter(|_| allowance.take(at)).count();
-        assert_eq!(taken(now), 25);
-        assert_eq!(taken(now + Duration::from_secs(130)), 2);
-        assert_eq!(taken(now + Duration::from_secs(86_400)), 25);
     }
 }
