@@ -13,6 +13,7 @@ const BYTES_FOR_EXTREMES: usize = 300_000;
 const ALMOST_WHOLE: &str = ".0000000001";
 /// Most are near the limit of 127, less what lies around the value.
 const DEPTHS: [usize; 12] = [50, 100, 115, 119, 120, 121, 122, 123, 124, 128, 200, 3000];
+const RESERVED_BY_OUR_PARSER: &str = r#"{"$serde_json::private::RawValue":"["}"#;
 const ODD_NUMBERS: [&str; 13] = [
     "0",
     "-1",
@@ -28,7 +29,8 @@ const ODD_NUMBERS: [&str; 13] = [
     "-9223372036854775808",
     "1e300",
 ];
-const ODD_TEXTS: [&str; 24] = [
+const ODD_TEXTS: [&str; 25] = [
+    "$serde_json::private::RawValue",
     "",
     " ",
     "\0",
@@ -211,7 +213,7 @@ impl Generator {
         match self.random.u8(..6) {
             0 | 1 if self.affords(20_000) => nested(self.pick(&DEPTHS)),
             2 => self.pick(&ODD_NUMBERS).into(),
-            3 => "[null,[],{}]".into(),
+            3 => self.pick(&["[null,[],{}]", RESERVED_BY_OUR_PARSER]).into(),
             _ => json!(self.text(&Value::Null, "")).to_string(),
         }
     }
