@@ -38,9 +38,15 @@ async fn a_control_plane_is_reached_through_its_hosts_https_proxy() {
         "secure-port": port.to_string(), "bind-address": "127.0.0.1", "advertise-address": "127.0.0.1",
         "endpoint-reconciler-type": "none", "--etcd-prefix": "/demo", "shutdown-delay-duration": "0s",
     });
+    // The tests' etcd cannot answer what this feature asks, and 1.30 lacks the gate.
+    let gates = if is_oldest_kubernetes() {
+        json!({})
+    } else {
+        json!({"SizeBasedListCostEstimate": false})
+    };
     let components = json!({
         "etcd": {"external": {"endpoints": [host.etcd.url()], "secretRef": {"name": "own-etcd"}}},
-        "karmadaAPIServer": {"serviceType": "LoadBalancer", "extraArgs": flags, "featureGates": {"SizeBasedListCostEstimate": false}},
+        "karmadaAPIServer": {"serviceType": "LoadBalancer", "extraArgs": flags, "featureGates": gates},
     });
     let host_cluster =
         json!({"secretRef": {"name": "host"}, "networking": {"dnsDomain": "corp.invalid"}});

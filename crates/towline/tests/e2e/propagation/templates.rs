@@ -105,7 +105,8 @@ async fn a_job_completes_on_a_hub_that_checks_its_status_as_kubernetes_1_30_does
         "--emulated-version=1.31",
         "--feature-gates=JobManagedBy=false,JobPodReplacementPolicy=false",
     ];
-    let hub = Hub::on(Plane::with_flags("old-hub", Role::Hub, YEAR, &flags).await).await;
+    let flags = if is_oldest_kubernetes() { &[][..] } else { &flags };
+    let hub = Hub::on(Plane::with_flags("old-hub", Role::Hub, YEAR, flags).await).await;
     hub.run_controller(&[]);
     hub.until_logged("the hub is running").await;
     let mut cluster = Cluster::on(&hub, member(), "of-old-hub").await;
