@@ -18,7 +18,7 @@ type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 /// Without `managedFields` if that is what it takes: any client can write anything there.
 pub(crate) fn object(text: &str) -> Result<Value> {
-    json_limits::parse(text).or_else(|_| without_managers(text))
+    json_limits::parse(text).or_else(|_| without_managers(&nesting::make_skippable(text)))
 }
 
 /// `managedFields` are often half of an object, and cost more than that to make a tree of.

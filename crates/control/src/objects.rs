@@ -72,7 +72,8 @@ impl Objects {
         Ok(partial.map_err(|why| self.unreadable(key, &why))?.map(|partial| partial.object))
     }
 
-    pub(crate) async fn get_partial(&self, key: &Key) -> Result<Option<Value>, RequestError> {
+    /// Without `managedFields`, and without the deepest parts of an object that is too deep.
+    pub async fn get_partial(&self, key: &Key) -> Result<Option<Value>, RequestError> {
         let request = build(Method::GET, &self.object(key)?, &[], JSON, Vec::new())?;
         let text = counted(self.client.request_text(request).await);
         unless_gone(text.and_then(|text| Ok(decode::object_or_outline(&text, false)?)), key)

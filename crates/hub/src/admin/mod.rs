@@ -18,7 +18,7 @@ use towline_api::{
     names::{self, REMOVAL_ANNOTATION},
 };
 use towline_connect::RequestError;
-use towline_control::{Cache, Failure, Key, Objects, Scope, Step, json};
+use towline_control::{Cache, Failure, Key, Objects, Scope, Step};
 
 pub use self::{
     applicant::{Applicant, Choice, Refusal},
@@ -80,10 +80,8 @@ pub struct Acceptance {
 impl Member {
     pub async fn read(client: &Client, name: &str) -> Result<Self, Error> {
         names::check_cluster_name(name)?;
-        let found = Objects::of::<ManagedCluster>(client).get(&Key::global(name)).await;
-        let found = found.step("read the cluster")?.ok_or(Error::NoSuchCluster)?;
-        let cluster = readable(found)
-            .ok_or_else(|| Failure::new("read the cluster", "its metadata is malformed"))?;
+        let found = Objects::of::<ManagedCluster>(client).get_partial_as(&Key::global(name)).await;
+        let cluster = found.step("read the cluster")?.ok_or(Error::NoSuchCluster)?;
         Ok(Self { client: client.clone(), cluster })
     }
 
@@ -208,8 +206,10 @@ impl Member {
         mut check: impl FnMut(Option<Arc<ManagedCluster>>) -> Option<R>,
     ) -> R {
         let key = Key::of(&self.cluster);
-        let cache =
-            Cache::start(Objects::of::<ManagedCluster>(&self.client), Scope::named(&key), readable);
+        let cache = Cache::<ManagedCluster>::typed_partial(
+            Objects::of::<ManagedCluster>(&self.client),
+            Scope::named(&key),
+        );
         cache
             .until(&key, |found| check(found.filter(|found| found.uid() == self.cluster.uid())))
             .await
@@ -219,15 +219,6 @@ impl Member {
         let objects = Objects::of::<ManagedCluster>(&self.client);
         objects.merge(&Key::of(&self.cluster), patch).await.step("update the cluster")
     }
-}
-
-/// A decision needs only the metadata and `hubAcceptsClient`, so the rest is left out if the
-/// cluster has written something there that does not decode.
-fn readable(mut cluster: Value) -> Option<ManagedCluster> {
-    json::map_at(&mut cluster, &["metadata"]).remove("managedFields");
-    let spec = json!({ "hubAcceptsClient": cluster["spec"]["hubAcceptsClient"] == true });
-    let least = json!({ "metadata": cluster["metadata"], "spec": spec });
-    serde_json::from_value(cluster).or_else(|_| serde_json::from_value(least)).ok()
 }
 
 /// The cluster of each request that has no certificate yet, and whether the request is approved.

@@ -8,7 +8,7 @@ use towline_api::{
     cluster_set::SET_LABEL,
     names::{AGENT_PREFIX, REMOVAL_ANNOTATION},
 };
-use towline_control::{Failure, Key, Objects, Step, json};
+use towline_control::{Failure, Key, Objects, Step};
 
 /// Kubernetes allows 256 KiB.
 const MAX_ANNOTATION_BYTES: usize = 250 * 1024;
@@ -30,8 +30,7 @@ pub(super) async fn annotations(client: &Client, cluster: &ManagedCluster) -> Re
 pub(super) async fn everything(client: &Client, key: &Key, is_new: bool) -> Result<(), Failure> {
     let objects = Objects::of::<ManagedCluster>(client);
     let step = "make room in the cluster";
-    let Some(mut cluster) = objects.get(key).await.step(step)? else { return Ok(()) };
-    json::map_at(&mut cluster, &["metadata"]).remove("managedFields");
+    let Some(cluster) = objects.get_partial(key).await.step(step)? else { return Ok(()) };
     // One empty entry is how a client clears `managedFields`.
     let mut patch = json!({ "metadata": {
         "uid": cluster["metadata"]["uid"],

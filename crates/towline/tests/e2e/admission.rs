@@ -124,7 +124,12 @@ async fn a_cluster_cannot_steer_its_own_standing() {
         .await;
     let deep = (0..200).fold(json!({}), |inner, _| json!({"f:a": inner}));
     let fields = json!([{"manager": "odd", "operation": "Apply", "apiVersion": CLUSTER.0, "fieldsType": "FieldsV1", "fieldsV1": deep, "time": "9999-12-31T23:59:59Z"}]);
-    update(&["metadata"], "managedFields", fields).await.unwrap();
+    let mut cluster = agent.get(CLUSTER, "bounded").await;
+    cluster["metadata"]["managedFields"] = fields;
+    agent
+        .send_text(http::Method::PUT, CLUSTER, ("", "/bounded"), cluster.to_string())
+        .await
+        .unwrap();
     hub().towline(&["deny", "bounded"]).await.ok();
     assert_says(hub().towline(&["get", "clusters", "bounded"]).await.ok(), "The hub denies");
 }

@@ -14,7 +14,7 @@ const EVENT: Kind = Kind("v1", "Event", "events");
 
 impl Api {
     /// Sends JSON as text, since our own client refuses what it could not read back.
-    async fn send_text(
+    pub(crate) async fn send_text(
         &self,
         method: Method,
         kind: Kind,

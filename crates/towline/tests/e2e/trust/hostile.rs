@@ -88,6 +88,8 @@ async fn a_cluster_that_cannot_be_decoded_is_listed_denied_accepted_and_removed(
         for (kind, path) in [(CLUSTER, "garbled"), (WORK, &work), (ADDON, "garbled/probe")] {
             agent.patch_status(kind, path, undecodable_status()).await;
         }
+        let reserved = r#"{"$serde_json::private::RawValue":"1"}"#;
+        agent.put_text(CLUSTER, "garbled", "/status/capacity", reserved).await.unwrap();
     };
     garble().await;
     let mut lease = agent.get(LEASE, "garbled/managed-cluster-lease").await;
