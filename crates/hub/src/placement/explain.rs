@@ -147,7 +147,11 @@ impl PlacementFacts {
             sheet.iter().map(move |(resource, scores)| ((&**cluster, &**resource), scores.clone()))
         });
         let inputs = Inputs {
-            held: clusters.iter().filter(|_| is_holding).map(|cluster| name(cluster)).collect(),
+            held: clusters
+                .iter()
+                .filter(|cluster| is_holding || super::outages::is_denied(cluster))
+                .map(|cluster| name(cluster))
+                .collect(),
             scores: scores.collect(),
             selected: &selected,
             usage,
@@ -212,7 +216,9 @@ fn reasons(outcome: &Outcome<'_>, before: &BTreeSet<String>, answers: &Answers) 
 
 fn reason(verdict: &Verdict<'_>, answers: &Answers) -> String {
     let fate = match verdict.fate {
-        Fate::Selected if verdict.is_held => "unreachable, and held with most of the fleet".into(),
+        Fate::Selected if verdict.is_held => {
+            "unreachable, and held with most of the fleet or during its denial".into()
+        }
         Fate::Selected => "qualifies".into(),
         Fate::Outranked => "outranked".into(),
         Fate::Skewed => "left out by spreadPolicy".into(),

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet},
     convert::Infallible,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -27,6 +27,8 @@ const SETTLE: Duration = Duration::from_secs(3);
 const WHILE_RECENT: Duration = Duration::from_secs(10);
 /// A healthy agent is silent for at most one and a quarter lease durations.
 const SILENT_LEASES: u32 = 2;
+/// The time that the agent of a cluster has to report, once its denial has ended.
+const AFTER_DENIAL: Duration = Duration::from_secs(600);
 
 pub(super) struct Outages<'a> {
     fleet: &'a Fleet,
@@ -34,6 +36,8 @@ pub(super) struct Outages<'a> {
     queue: Queue<&'static str>,
     /// For each cluster, whether it was Available when its agent last said.
     was_available: Arc<Mutex<HashMap<String, bool>>>,
+    /// When a cluster that was denied was accepted again.
+    readmissions: Arc<Mutex<HashMap<String, Instant>>>,
     verdicts: Mutex<Verdicts>,
 }
 
@@ -47,6 +51,13 @@ struct Verdicts {
 fn unreachable_since(cluster: &ManagedCluster) -> Option<Timestamp> {
     let taint = cluster.spec.taints.iter().find(|taint| taint.says_unreachable())?;
     Some(taint.time_added.as_ref().and_then(|time| time.timestamp()).unwrap_or(Timestamp::MIN))
+}
+
+/// The hub has silenced its agent, which says nothing about its workloads.
+pub(super) fn is_denied(cluster: &ManagedCluster) -> bool {
+    !cluster.spec.hub_accepts_client
+        && cluster.metadata.deletion_timestamp.is_none()
+        && cluster.status.as_ref().is_some_and(|status| status.conditions.is_true(JOINED))
 }
 
 impl<'a> Outages<'a> {
@@ -65,7 +76,16 @@ impl<'a> Outages<'a> {
                 waker.add("fleet");
             }
         });
-        Self { fleet, percent, queue, was_available, verdicts: Mutex::default() }
+        let readmissions = Arc::<Mutex<HashMap<_, _>>>::default();
+        let noted = readmissions.clone();
+        fleet.clusters().on_change(move |key, old, new| match new {
+            Some(new) if old.is_some_and(is_denied) && !is_denied(new) => {
+                lock(&noted).insert(key.name.clone(), Instant::now());
+            }
+            None => drop(lock(&noted).remove(&key.name)),
+            Some(_) => {}
+        });
+        Self { fleet, percent, queue, was_available, readmissions, verdicts: Mutex::default() }
     }
 
     /// A hub that has just started knows only whether the cluster has ever joined.
@@ -76,6 +96,10 @@ impl<'a> Outages<'a> {
     }
 
     pub(super) fn holds(&self, cluster: &ManagedCluster) -> bool {
+        let readmitted = lock(&self.readmissions).get(name(cluster)).copied();
+        if is_denied(cluster) || readmitted.is_some_and(|time| time.elapsed() < AFTER_DENIAL) {
+            return true;
+        }
         let is_released =
             |since| lock(&self.verdicts).released.contains(&(name(cluster).to_owned(), since));
         self.percent < 100

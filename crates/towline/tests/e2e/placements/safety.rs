@@ -158,3 +158,19 @@ async fn decisions_are_held_when_most_of_the_fleet_goes_at_once() {
         .until(PLACEMENT, "outage/old", |placement| condition(&placement["status"], HELD).is_null())
         .await;
 }
+
+#[tokio::test]
+async fn a_denied_cluster_keeps_its_place_while_one_that_falls_silent_leaves() {
+    let team = Team::new(paper_hub(), "denials").await;
+    team.add_plain(&["a", "b", "c", "d", "e", "f"]).await;
+    team.place("p", json!({}), "a b c d e f").await;
+    team.change("a", json!({"spec": {"hubAcceptsClient": false}})).await;
+    team.set_available("a", "Unknown").await;
+    team.set_available("b", "Unknown").await;
+    team.until_decided("p", "a c d e f").await;
+
+    // Its agent has yet to come back.
+    team.change("a", json!({"spec": {"hubAcceptsClient": true}})).await;
+    team.set_available("c", "False").await;
+    team.until_decided("p", "a d e f").await;
+}
