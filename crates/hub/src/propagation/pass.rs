@@ -22,6 +22,8 @@ use super::{
 /// Every work's report brings a pass over all of them, so a pass rests this long for each.
 const REST_PER_WORK: Duration = Duration::from_micros(250);
 
+const WHILE_UNREADABLE: Duration = Duration::from_secs(10);
+
 fn borrowed<T>(all: &[Arc<T>]) -> Vec<&T> {
     all.iter().map(|one| &**one).collect()
 }
@@ -186,6 +188,10 @@ impl Propagator<'_> {
             id,
             now,
         };
+        // Otherwise another policy would take the template, as if this one had been deleted.
+        if scene.holder().is_some_and(|policy| self.policies.is_unreadable(&policy)) {
+            return Ok(Next::After(WHILE_UNREADABLE));
+        }
         let claim = scene.claim();
         if let Some(patch) = scene.marking(claim) {
             // The next pass goes on from the marked template.

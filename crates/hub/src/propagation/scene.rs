@@ -66,16 +66,21 @@ impl<'a> Scene<'a> {
         self.id.is_reserved() || json::label(self.template, CLAIMED_BY).is_some()
     }
 
-    pub(super) fn claim(&self) -> Option<Claim<'a>> {
+    /// The policy that had the template last.
+    pub(super) fn holder(&self) -> Option<Key> {
         // `kubectl replace` takes the marks off a template, so its binding's count first.
         let on_binding =
             marks::holder(&self.id.namespace, |key| self.binding?.annotations().get(key).cloned());
-        let held = on_binding.or_else(|| {
+        on_binding.or_else(|| {
             marks::holder(&self.id.namespace, |key| {
                 json::annotation(self.template, key).map(str::to_owned)
             })
-        });
-        let holder = held
+        })
+    }
+
+    pub(super) fn claim(&self) -> Option<Claim<'a>> {
+        let holder = self
+            .holder()
             .and_then(|key| self.policies.iter().copied().find(|policy| Key::of(*policy) == key));
         let policy =
             claim::choose(&self.subject(), &self.policies, holder).filter(|_| !self.is_exempt())?;

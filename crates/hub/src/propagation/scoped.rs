@@ -42,6 +42,11 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync 
         })
     }
 
+    /// Whether it exists, and cannot be read.
+    pub(super) fn is_unreadable(&self, key: &Key) -> bool {
+        self.of(key).get(key).is_none() && !self.of(key).is_absent(key)
+    }
+
     pub(super) fn both(&self) -> [&Cache<K>; 2] {
         [&self.namespaced, &self.global]
     }

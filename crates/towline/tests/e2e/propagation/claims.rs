@@ -368,3 +368,20 @@ async fn the_hubs_pod_propagates_only_when_asked() {
     team.api.delete(DEPLOYMENT, "pod/web").await;
     team.until_shares("").await;
 }
+
+#[tokio::test]
+async fn a_policy_that_cannot_be_read_keeps_its_templates() {
+    let team = Team::new(paper_hub(), "misread").await;
+    team.add_plain(&["a", "b"]).await;
+    team.apply(POLICY, "main", team.naming_web("a", json!({"priority": 10}))).await;
+    team.deploy(1).await;
+    team.until_held_by(json!("main")).await;
+    team.apply(POLICY, "fallback", team.naming_web("b", json!({}))).await;
+    team.api.patch(POLICY, &team.path("main"), json!({"spec": {"priority": 10.0000000001}})).await;
+    paper_hub().until_logged("misread/main is left alone").await;
+    team.keeps_shares("a=1").await;
+
+    team.api.patch(POLICY, &team.path("main"), json!({"spec": {"priority": 10}})).await;
+    team.deploy(2).await;
+    team.until_shares("a=2").await;
+}
