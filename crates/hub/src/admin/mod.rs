@@ -90,7 +90,9 @@ impl Member {
         let name = self.cluster.name_any();
         let requests = Request::list(&self.client, &name).await?;
         let holder = record::read(&self.client, &name).await?;
-        let holder = holder.after(&requests).seeing(&self.cluster);
+        let mut holder = holder.after(&requests).seeing(&self.cluster);
+        holder.withdrawn_bindings =
+            addon_access::still_wanted(&self.client, &name, &holder.withdrawn_bindings).await?;
         Ok(applicant::choose(&self.cluster, &holder, &requests, choice, Timestamp::now())?)
     }
 

@@ -8,6 +8,7 @@ mod subjects;
 use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleBinding};
 use kube::Client;
 use serde_json::{Value, json};
+use towline_api::addon::ManagedClusterAddOn;
 use towline_control::{Cache, Failure, Indexed, Key, Objects, Queue, Scope, Step, json};
 
 use super::{record, wake};
@@ -84,9 +85,11 @@ pub(crate) async fn restore(client: &Client, cluster: &str) -> Result<(), Failur
     if holder.is_retired() {
         return Ok(());
     }
-    let mut restored = Vec::new();
+    let wanted = still_wanted(client, cluster, &holder.withdrawn_bindings).await?;
+    let mut restored: Vec<_> =
+        holder.withdrawn_bindings.iter().filter(|saved| !wanted.contains(saved)).collect();
     let mut outcome = Ok(());
-    for saved in &holder.withdrawn_bindings {
+    for saved in &wanted {
         let key = Key::of_json(saved);
         let mut binding = saved.clone();
         if let Some(user) = holder.sole_user() {
@@ -106,6 +109,29 @@ pub(crate) async fn restore(client: &Client, cluster: &str) -> Result<(), Failur
     })
     .await?;
     outcome
+}
+
+/// Without those of add-ons that have been removed since, whose certificates must stay out.
+pub(crate) async fn still_wanted(
+    client: &Client,
+    cluster: &str,
+    withdrawn: &[Value],
+) -> Result<Vec<Value>, Failure> {
+    let mut installed = Vec::new();
+    if withdrawn.iter().any(|binding| subjects::addon(binding).is_some()) {
+        let note = |addon| {
+            installed.extend((!json::is_terminating(&addon)).then(|| Key::of_json(&addon).name))
+        };
+        let scope = Scope::namespace(cluster).metadata_only();
+        Objects::of::<ManagedClusterAddOn>(client)
+            .list(&scope, note)
+            .await
+            .step("list its add-ons")?;
+    }
+    let is_wanted = |binding: &&Value| {
+        subjects::addon(binding).is_none_or(|addon| installed.iter().any(|name| name == addon))
+    };
+    Ok(withdrawn.iter().filter(is_wanted).cloned().collect())
 }
 
 /// Each binding by others that names one of these clusters' agents or add-ons, after its cluster.

@@ -85,6 +85,15 @@ pub(super) fn names_cluster(binding: &Value, cluster: &str) -> bool {
     subjects(binding).iter().any(|subject| subject.cluster() == Some(cluster))
 }
 
+/// The add-on whose certificates the binding serves, by its label or its subjects.
+pub(super) fn addon(binding: &Value) -> Option<&str> {
+    let named = json::items(&binding["subjects"]).iter().find_map(|subject| {
+        let rest = subject["name"].as_str()?.strip_prefix(PREFIX)?.strip_prefix("cluster:")?;
+        rest.split_once(":addon:")?.1.split(':').next()
+    });
+    json::label(binding, ADDON_NAME_LABEL).or(named)
+}
+
 /// Puts `user` in place of the cluster's groups and former agents.
 pub(super) fn narrow(binding: &mut Value, user: &str) {
     let namespace = json::metadata(binding, "namespace");

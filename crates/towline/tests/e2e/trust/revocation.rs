@@ -205,3 +205,20 @@ async fn a_denial_stops_addons_and_accept_brings_them_back() {
     hub().towline(&["remove", "assisted", "--yes"]).await.ok();
     until_reads(&addon, ADDON, path, false).await;
 }
+
+#[tokio::test]
+async fn an_addon_that_was_removed_during_a_denial_gets_no_rights_back() {
+    let admin = hub().api();
+    let agent = join_by_hand("unassisted").await;
+    install_addon(&agent, "unassisted").await;
+    let path = "unassisted/probe";
+    hub().towline(&["deny", "unassisted"]).await.ok();
+    admin.until_gone(ROLE_BINDING, path).await;
+    admin.delete(ADDON, path).await;
+
+    let said = hub().towline(&["accept", "unassisted"]).await.ok();
+    assert!(!said.contains(path), "{said}");
+    let record = "open-cluster-management-hub/cluster-name-unassisted";
+    admin.until(CONFIG_MAP, record, |record| record["data"]["withdrawn-bindings"].is_null()).await;
+    assert!(admin.get(ROLE_BINDING, path).await.is_null());
+}
