@@ -82,6 +82,13 @@ pub(super) fn choose(
         let says_so = holder.sole_user().is_none()
             && cluster.annotations().contains_key(RETURNING_ANNOTATION);
         let has_certificate = holder.has_unknown_agent() || !holder.user.is_empty() || says_so;
+        if holder.is_retired() && !holder.last_retired.is_empty() && passed_over.is_empty() {
+            passed_over.push(format!(
+                "the agent is retired, and asks again by itself only while its bootstrap token is \
+                 valid. Give it a new token, or run: towline deny {} --retire --allow-rejoin",
+                cluster.name_any()
+            ));
+        }
         if !has_certificate || choice.replace || !choice.requesters.is_empty() {
             return Err(Refusal::NoRequest { passed_over });
         }
@@ -134,6 +141,8 @@ pub(super) fn choose(
 enum Rival {
     OtherCluster,
     SecondKey,
+    /// The retired agent, if the request has its name.
+    RetiredUnknown,
 }
 
 /// Goes by the hub's record of the name. A cluster's status and lease are its own word.
@@ -143,6 +152,9 @@ fn rival(
     request: &Request,
     now: Timestamp,
 ) -> Option<Rival> {
+    if holder.is_retired() && holder.retired_unknown {
+        return Some(Rival::RetiredUnknown);
+    }
     let is_same_user = request.user.as_ref() == Ok(&holder.user);
     let is_same_cluster = match &holder.cluster_uid {
         Some(known) => request.cluster_uid.as_ref() == Some(known),
@@ -165,6 +177,13 @@ impl Rival {
     fn explain(self, request: &Request, holder: &Holder) -> String {
         let problem = match (self, holder.expiry) {
             (Self::OtherCluster, _) => "is not known to be the same cluster".into(),
+            (Self::RetiredUnknown, _) => {
+                return format!(
+                    "the hub has no record of the retired agent's user name. If {} has the same one, \
+                     the retired certificate works again. Make sure that the name is new, then pass --replace",
+                    describe(request)
+                );
+            }
             (Self::SecondKey, Some(expiry)) => {
                 format!(
                     "asks with a second key, while the present certificate lasts until {expiry}"
@@ -191,7 +210,9 @@ fn certificates(holder: &Holder, now: Timestamp) -> String {
     let whose = match holder.sole_user() {
         Some(user) => format!("every certificate of {user}"),
         None if holder.user.is_empty() => "every certificate ever issued for this name".into(),
-        None => format!("every certificate ever issued for this name, as to {}", holder.user),
+        None => {
+            format!("every certificate ever issued for this name, such as those of {}", holder.user)
+        }
     };
     match holder.expiry {
         Some(expiry) if now < expiry => format!("{whose} (valid until {expiry})"),
@@ -336,6 +357,18 @@ mod tests {
         let named = Choice { requesters: vec!["c-new".into()], ..Choice::default() };
         assert_eq!(decide(&cluster, &holder, &new, &named), Ok(Some("c-new".into())));
         assert_eq!(decide(&cluster, &holder.retired(false), &new, &named), Err("NoRequest".into()));
+    }
+
+    #[test]
+    fn a_retired_agent_of_unknown_name_is_followed_only_with_replace() {
+        let joined = towline_api::Condition::new(towline_api::cluster::JOINED, true, "Joined", "");
+        let mut cluster = ManagedCluster::default();
+        cluster.status.get_or_insert_default().conditions.set(joined, Timestamp::UNIX_EPOCH);
+        let holder = Holder::default().seeing(&cluster).retired(false);
+        let requests = [request("any", None, State::Pending)];
+        let replace = Choice { replace: true, ..Choice::default() };
+        assert_eq!(decide(&cluster, &holder, &requests, &Choice::default()), Err("Taken".into()));
+        assert_eq!(decide(&cluster, &holder, &requests, &replace), Ok(Some("c-any".into())));
     }
 
     #[test]

@@ -56,9 +56,10 @@ impl Member {
         self.deny().await?;
         let name = self.cluster.name_any();
         let requests = Request::list(&self.client, &name).await?;
-        let holder =
-            record::update(&self.client, &name, |old| old.after(&requests).retired(may_rejoin))
-                .await?;
+        let holder = record::update(&self.client, &name, |old| {
+            old.after(&requests).seeing(&self.cluster).retired(may_rejoin)
+        })
+        .await?;
         // The agent learns of its retirement from an annotation.
         trim::annotations(&self.client, &self.cluster).await?;
         Ok(Retirement {

@@ -33,7 +33,9 @@ pub(crate) struct Holder {
     unknown_agent: bool,
     /// The user that `deny --retire` ended last, or "".
     pub(crate) last_retired: String,
-    /// That user may ask for a certificate under a new agent name.
+    /// The agent that it ended had a user name that is not on record.
+    pub(crate) retired_unknown: bool,
+    /// The last retired user may ask for a certificate under a new agent name.
     pub(crate) may_rejoin: bool,
     /// Someone denies the cluster, and could not yet say so on its ManagedCluster.
     pub(crate) denial_pending: bool,
@@ -63,6 +65,7 @@ impl Holder {
             expiry: field("certificate-expiry").parse().ok(),
             unknown_agent: field("unknown-agent") == "true",
             last_retired: field("last-retired-agent"),
+            retired_unknown: field("retired-unknown-agent") == "true",
             may_rejoin: field("may-rejoin") == "true",
             denial_pending: field("denial-pending") == "true",
             withdrawn_bindings: serde_json::from_str(&field("withdrawn-bindings"))
@@ -88,6 +91,7 @@ impl Holder {
             ("certificate-expiry", self.expiry.map(|time| time.to_string())),
             ("unknown-agent", flag(self.unknown_agent)),
             ("last-retired-agent", Some(self.last_retired.clone()).filter(|u| !u.is_empty())),
+            ("retired-unknown-agent", flag(self.retired_unknown)),
             ("may-rejoin", flag(self.may_rejoin)),
             ("denial-pending", flag(self.denial_pending)),
             ("withdrawn-bindings", bindings.map(|all| json!(all).to_string())),
@@ -138,6 +142,7 @@ impl Holder {
         if !self.user.is_empty() {
             self.last_retired.clone_from(&self.user);
         }
+        self.retired_unknown |= self.unknown_agent;
         let cluster_uid = self.cluster_uid.take();
         self.retire_user();
         let may_rejoin = may_rejoin && !self.last_retired.is_empty();
