@@ -8,9 +8,10 @@ use serde_json::Value;
 use towline_api::{
     Conditions, abridge,
     replica_set::REPLICA_SET_LABEL,
+    work::ManifestWork,
     work_status::{AVAILABLE, COMPLETE, DELETING},
 };
-use towline_control::{Key, json};
+use towline_control::{Key, Unreadable, json};
 use towline_schedule::rollout::Report;
 
 use super::Tone;
@@ -89,6 +90,9 @@ impl Reported {
         let (state, since, note) = match towline_hub::work_report(&work) {
             _ if json::is_terminating(&work) => {
                 (WorkState::Deleting, time("deletionTimestamp"), message(DELETING))
+            }
+            Report::Silent if let Some(why) = Unreadable::of::<ManifestWork>(&work) => {
+                (WorkState::Failed, None, format!("The agent leaves it alone, since {why}."))
             }
             Report::Silent => {
                 let since =

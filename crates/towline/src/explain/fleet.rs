@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
-use towline_control::Key;
+use towline_api::replica_set::ManifestWorkReplicaSet;
+use towline_control::{Key, Objects};
 use towline_inspect::{
     overview::{Cluster, Fleet, Overview, Rollout, Subject, Trouble, Work, WorkState, in_words},
     words::{age, relative},
@@ -40,6 +41,10 @@ pub(super) async fn rollout(client: &Client, key: &Key, format: Format) -> Resul
     ensure!(!key.name.is_empty(), "name the rollout");
     let overview = explained(Fleet::watch(client).await)?.overview();
     let rollout = overview.rollouts.iter().find(|rollout| rollout.key() == *key);
+    if rollout.is_none() {
+        // One that cannot be read is not in the overview.
+        Objects::of::<ManifestWorkReplicaSet>(client).get_as::<ManifestWorkReplicaSet>(key).await?;
+    }
     let rollout = rollout.with_context(|| {
         format!("there is no rollout {:?} in namespace {}", key.name, key.namespace)
     })?;
@@ -93,7 +98,8 @@ fn describe_cluster(cluster: &Cluster, troubles: &[&Trouble], now: Timestamp) ->
         lines.push(format!("It has the taint {}, with the effect {:?}.", taint.key, taint.effect));
     }
     for trouble in troubles {
-        lines.push(format!("Problem: {}", trouble.text));
+        let label = if trouble.subject == Subject::Hub { "On the hub" } else { "Problem" };
+        lines.push(format!("{label}: {}", trouble.text));
         lines.extend((!trouble.advice.is_empty()).then(|| format!("-> {}", trouble.advice)));
     }
     lines.push(format!("Works: {}.", in_words(&cluster.work_counts)));

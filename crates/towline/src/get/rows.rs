@@ -13,7 +13,7 @@ use towline_api::{
     work::ManifestWork,
     work_status,
 };
-use towline_control::{Key, Partial};
+use towline_control::{Key, Partial, Unreadable};
 use towline_expression::{Budget, jsonpath};
 use towline_inspect::{overview::ClusterState, words};
 use towline_schedule::rollout::Report;
@@ -210,7 +210,10 @@ fn work_row(
     let remarks: Vec<_> = health(item).into_iter().chain(warning(&conditions)).collect();
     let note = (work.metadata.deletion_timestamp.as_ref().map(|_| format!("Deleting: {deleting}")))
         .or(doubt.cloned())
-        .or((!is_seen).then(|| "The agent has not reported on this version.".to_owned()))
+        .or((!is_seen).then(|| match Unreadable::of::<ManifestWork>(item) {
+            Some(why) => format!("The agent leaves it alone, since {why}."),
+            None => "The agent has not reported on this version.".to_owned(),
+        }))
         .or(first_unmet(&conditions, &[work_status::APPLIED, work_status::AVAILABLE]))
         .or(Some(remarks.join(" ")).filter(|_| !remarks.is_empty()))
         .or(broken_rule.map(|condition| shortened(&condition.message)));

@@ -25,7 +25,12 @@ async fn an_unreadable_work_is_named_and_left_alone_until_it_is_deleted() {
         let work = cluster.deliver(name, &[config_map(&object, "1")], options).await;
         cluster.hub.put_text(WORK, &path, pointer, &value).await.unwrap();
         assert_says(cluster.hub.until_event(uid(&work), "Unreadable").await, cause);
-        assert_says(hub().towline(&["get", "works", "-n", &cluster.name]).await.ok(), name);
+        for args in
+            [&["get", "works", "-n", &cluster.name][..], &["explain", "cluster", &cluster.name]]
+        {
+            let said = hub().towline(args).await.ok();
+            assert_says(said, "The agent leaves it alone");
+        }
         cluster.prove_delivery(name).await;
         assert!(!cluster.local.get(CONFIG_MAP, &object).await.is_null());
 
@@ -54,6 +59,10 @@ async fn an_unreadable_rollout_is_named_and_can_be_deleted() {
     team.api.put_text(REPLICA_SET, &team.path("r"), pointer, &nested(300)).await.unwrap();
     assert_says(team.api.until_event(uid(&rollout), "Unreadable").await, "nested over 127");
     assert_says(paper_hub().towline(&["status", "--all"]).await.ok(), "illegible/r cannot be used");
+    paper_hub()
+        .towline(&["explain", "rollout/r", "-n", &team.name])
+        .await
+        .fails_with("nested over");
     assert_eq!(works().await, 1);
 
     team.api.delete(REPLICA_SET, &team.path("r")).await;
