@@ -190,9 +190,11 @@ impl Transport {
         let deadline = Deadline { pool, limit };
         let started = Instant::now();
         let mut attempts = 0;
+        let mut latest: Option<Arc<Presented>> = None;
         loop {
             attempts += 1;
-            let request = self.request(target, head, body, presented)?;
+            let request =
+                self.request(target, head, body, latest.as_deref().unwrap_or(presented))?;
             let turn = if pool.is_distant() { pool.uploads.wait(body.len()).await } else { None };
             let mut slot = deadline.slot().await?;
             // The first dial may have shown that the server is near.
@@ -208,6 +210,8 @@ impl Transport {
                 Err(Broken { maybe_sent, .. })
                     if retry::after_break(&head.method, maybe_sent, attempts) =>
                 {
+                    // Another request's 401 may have closed the connection, and brought a new token.
+                    latest = Some(self.authenticator.presented(&self.route).await?);
                     continue;
                 }
                 Err(Broken { error, .. }) => return Err(pool.lost(&error)),
