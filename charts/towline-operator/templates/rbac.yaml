@@ -41,7 +41,7 @@ rules:
     resources: [events]
     verbs: [list]
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, persistentvolumeclaims]
     verbs: [create]
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -50,8 +50,8 @@ fn rules() -> Vec<PolicyRule> {
         rule("", "serviceaccounts/token", &["create"]),
         rule("", "nodes pods", READ),
         rule("", "events", &["list"]),
-        // Only in dry runs, to learn whether a control plane's priority class is allowed.
-        rule("", "pods", &["create"]),
+        // Only in dry runs, to learn whether a control plane's priority class and claims are allowed.
+        rule("", "pods persistentvolumeclaims", &["create"]),
         rule("events.k8s.io", "events", &["create"]),
         rule("apps", "deployments statefulsets", READ_WRITE),
         rule("policy", "poddisruptionbudgets", READ_WRITE),

@@ -4,7 +4,7 @@ use std::{cell::RefCell, time::Instant};
 
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
-    core::v1::{Event, Secret, Service},
+    core::v1::{Event, PersistentVolumeClaim, Secret, Service},
 };
 use towline_api::{
     Condition,
@@ -200,7 +200,18 @@ impl Pass<'_> {
         let workload = builder.etcd(*members, volume).map_err(Halt::Invalid)?.workload;
         let rehearsed =
             workload.kind.objects(self.host.plot.client()).rehearse_create(&workload.body).await;
-        Ok(rehearsed.map(drop).step(format_args!("write {workload}"))?)
+        rehearsed.step(format_args!("write {workload}"))?;
+        // Kubernetes 1.30 takes a StatefulSet whose claims it will then refuse.
+        let claims = Objects::of::<PersistentVolumeClaim>(self.host.plot.client());
+        for template in json::items(&workload.body["spec"]["volumeClaimTemplates"]) {
+            let claim = serde_json::json!({ "metadata": workload.key().metadata(), "spec": template["spec"] });
+            if let Err(error) = claims.rehearse_create(&claim).await
+                && error.code() == Some(422)
+            {
+                return Err(Failure { step: "make a claim for etcd".into(), cause: error }.into());
+            }
+        }
+        Ok(())
     }
 
     async fn put(&self, part: &Part) -> Result<(), Failure> {
