@@ -136,7 +136,8 @@ async fn each_failure_names_its_hop_and_shows_no_password() {
             trusting(&https, plane.access.route.ca.clone()),
             "the certificate of proxy https://127.0.0.1",
         ),
-        (via_self_signed, "it is a CA certificate"),
+        // It may be pinned as it is, but it still needs the proxy's name.
+        (via_self_signed, "not valid for name \"127.0.0.1\""),
         (trusting(&http, other_ca), "the certificate of server 127.0.0.1"),
         (
             Route { tls_server_name: Some("wrong.example".into()), ..http.route.clone() },

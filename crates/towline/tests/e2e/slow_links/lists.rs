@@ -18,7 +18,7 @@ const LARGE_BYTES: usize = 250_000;
 async fn a_list_ends_although_the_server_cuts_it_short_or_forgets_its_version() {
     // Without a watch cache, a compaction of etcd expires versions at once.
     let flags = ["--watch-cache=false", "--request-timeout=12s"];
-    let plane = Plane::with_flags("forgetful", Role::Hub, YEAR, &flags).await;
+    let plane = Plane::with_flags("without-watch-cache", Role::Hub, YEAR, &flags).await;
     an_expired_page_is_followed_by_one_whole_list(&plane).await;
     pages_shrink_and_an_expired_watch_costs_only_the_changes(&plane).await;
 }
