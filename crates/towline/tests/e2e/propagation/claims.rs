@@ -209,10 +209,7 @@ async fn a_job_keeps_its_clusters_and_completions_and_never_runs_twice() {
     until_parts(json!([[2, 3], [2, 3]])).await;
     team.api.patch(JOB, "jobs/it", json!({"spec": {"parallelism": 1}})).await;
     until_parts(json!([[1, 3], [1, 3]])).await;
-    let (start, ended) = (
-        "2026-01-01T00:00:00Z",
-        ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"})),
-    );
+    let (start, ended) = ("2026-01-01T00:00:00Z", completed_job_conditions());
     team.api
         .patch_status(
             JOB,

@@ -69,6 +69,13 @@ fn sending(kinds: &[Kind], clusters: &[&str], mut rest: Value) -> Value {
     rest
 }
 
+/// Kubernetes 1.30 refuses the first of these, and later versions demand it.
+fn completed_job_conditions() -> Value {
+    let types = ["SuccessCriteriaMet", "Complete"].into_iter();
+    let types = types.skip(is_oldest_kubernetes().into());
+    types.map(|type_| json!({"type": type_, "status": "True"})).collect()
+}
+
 fn divided() -> Value {
     json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}})
 }

@@ -58,8 +58,7 @@ async fn each_known_kinds_status_is_summed() {
         (pods.clone(), json!({"parallelism": 2, "completions": 6, "template": pods["template"]}));
     (set["replicas"], job["template"]["spec"]["restartPolicy"]) = (2.into(), "Never".into());
     let balancing = |hosts: &[&str]| json!({"loadBalancer": {"ingress": hosts.iter().map(|host| json!({"hostname": host})).collect::<Vec<_>>()}});
-    let ended =
-        ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
+    let ended = completed_job_conditions();
     let twice = |status: Value| [status.clone(), status];
     let cases = [
         (

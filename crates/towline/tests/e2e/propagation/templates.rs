@@ -75,8 +75,7 @@ async fn a_job_that_is_made_again_has_none_of_the_old_ones_status() {
     let pod =
         json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "migrate:1"}]});
     let start = "2026-01-01T00:00:00Z";
-    let ended =
-        ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
+    let ended = completed_job_conditions();
     let mut earlier = Value::Null;
     for _ in 0..2 {
         team.api.create(JOB, path, json!({"spec": {"template": {"spec": pod}}})).await;
