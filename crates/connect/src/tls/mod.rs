@@ -129,7 +129,7 @@ fn explain(problem: &CertificateError) -> String {
             format!("{problem}; if this machine's clock is right, {reissue}")
         }
         CertificateError::NotValidForNameContext { .. } => {
-            format!("{problem}; set tls-server-name, or {reissue} with that subjectAltName")
+            format!("{problem}; {reissue} with that subjectAltName, or for an API server set tls-server-name")
         }
         CertificateError::InvalidPurpose | CertificateError::InvalidPurposeContext { .. } => {
             format!("it is not meant for a server; {reissue} with the extended key usage serverAuth")
