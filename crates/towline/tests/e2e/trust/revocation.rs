@@ -173,6 +173,7 @@ async fn a_new_bootstrap_account_ends_every_printed_token() {
 async fn a_denial_stops_addons_and_accept_brings_them_back() {
     let admin = hub().api();
     let agent = join_by_hand("assisted").await;
+    admin.create(ADDON, "assisted/probe", json!({})).await;
     let addon = install_addon(&agent, "assisted").await;
     let path = "assisted/probe";
     let rules = json!([rule(&[SET.group()], &[SET.2], &["get"])]);
@@ -210,6 +211,7 @@ async fn a_denial_stops_addons_and_accept_brings_them_back() {
 async fn an_addon_that_was_removed_during_a_denial_gets_no_rights_back() {
     let admin = hub().api();
     let agent = join_by_hand("unassisted").await;
+    admin.create(ADDON, "unassisted/probe", json!({})).await;
     install_addon(&agent, "unassisted").await;
     let path = "unassisted/probe";
     hub().towline(&["deny", "unassisted"]).await.ok();
