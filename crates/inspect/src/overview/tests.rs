@@ -92,8 +92,8 @@ fn a_work_that_is_overdue_or_warns_is_trouble() {
     let conditions =
         ["Applied", "Available", "towline.dev/PruneFailed"].map(|type_| stated(type_, "True"));
     let works = [
-        json!({"metadata": {"name": "new", "generation": 1, "creationTimestamp": ago(5)}}),
-        json!({"metadata": {"name": "unseen", "generation": 1, "creationTimestamp": ago(90)}}),
+        json!({"metadata": {"name": "new", "generation": 1, "creationTimestamp": ago(5)}, "spec": {}}),
+        json!({"metadata": {"name": "unseen", "generation": 1, "creationTimestamp": ago(90)}, "spec": {}}),
         json!({"metadata": {"name": "held", "deletionTimestamp": ago(90)}}),
         json!({"metadata": {"name": "warned", "generation": 1}, "status": {"conditions": conditions}}),
     ];

@@ -123,7 +123,8 @@ async fn client_certificates() {
     let past = ca.issue(&named("past", expired));
     both.pair("expired", &past.certificate, &past.key, BothRefuse("401 Unauthorized")).await;
 
-    let forms: [(&str, fn(&str) -> String); 6] = [
+    type Rewrite = fn(&str) -> String;
+    let forms: [(&str, Rewrite); 6] = [
         ("one file for both", str::to_owned),
         ("text around", |pem| format!("Bag Attributes\n  name: é\n{pem}\nthe end")),
         ("CRLF", |pem| pem.replace('\n', "\r\n")),
