@@ -53,11 +53,12 @@ fn unreachable_since(cluster: &ManagedCluster) -> Option<Timestamp> {
     Some(taint.time_added.as_ref().and_then(|time| time.timestamp()).unwrap_or(Timestamp::MIN))
 }
 
-/// The hub has silenced its agent, which says nothing about its workloads.
+/// The hub has silenced its agent, which says nothing about its workloads. A retirement makes
+/// the joined condition false, so only its presence tells a denied cluster from a new one.
 pub(super) fn is_denied(cluster: &ManagedCluster) -> bool {
     !cluster.spec.hub_accepts_client
         && cluster.metadata.deletion_timestamp.is_none()
-        && cluster.status.as_ref().is_some_and(|status| status.conditions.is_true(JOINED))
+        && cluster.status.as_ref().is_some_and(|status| status.conditions.get(JOINED).is_some())
 }
 
 impl<'a> Outages<'a> {
@@ -203,5 +204,34 @@ fn sighting(cluster: &ManagedCluster, beat: Option<&Timestamp>, now: Timestamp) 
     Sighting {
         joined: cluster.metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |time| time.0),
         standing,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_api::Condition;
+
+    use super::*;
+
+    #[test]
+    fn a_retired_cluster_counts_as_denied_and_a_new_one_does_not() {
+        for (is_accepted, joined, expected) in [
+            (false, Some(true), true),
+            (false, Some(false), true),
+            (false, None, false),
+            (true, Some(false), false),
+        ] {
+            let mut cluster = ManagedCluster::default();
+            cluster.spec.hub_accepts_client = is_accepted;
+            if let Some(joined) = joined {
+                let condition = Condition::new(JOINED, joined, "Test", "");
+                cluster
+                    .status
+                    .get_or_insert_default()
+                    .conditions
+                    .set(condition, Timestamp::UNIX_EPOCH);
+            }
+            assert_eq!(is_denied(&cluster), expected, "{is_accepted} {joined:?}");
+        }
     }
 }
