@@ -8,12 +8,13 @@ use tokio::time::sleep;
 use towline_connect::RequestError;
 
 use crate::{
-    Backoff, Failure, Health, Key, Next, Partial, Scope, Step, Unreadable,
+    Backoff, Failure, Health, Key, Next, Partial, Step, Unreadable,
     cache::{Listener, Shared},
     catch_panic,
     decode::{self, TOO_DEEP},
     events, json, lock,
     panics::{self, Unresolved},
+    relist,
     store::{Change, Entry},
     vitals,
 };
@@ -136,8 +137,7 @@ impl<T: PartialEq> Shared<T> {
             |entry: &Entry<T>| matches!(entry.gap.as_deref(), Some(Unreadable::Panic(_)));
         if lock(&self.store).entries().get(&key).is_some_and(is_unread) {
             // A role that allows the watch allows a list, but maybe no get.
-            let Scope { namespace, fields, .. } = Scope::named(&key);
-            let scope = Scope { namespace, fields, ..self.scope.clone() };
+            let scope = relist::narrowed(&self.scope, &key);
             let mut found = None;
             let listed = self.objects.list(&scope, |object| found = Some(object)).await;
             listed.step(format_args!("read {} {key} again", self.objects.plural()))?;

@@ -92,7 +92,7 @@ async fn list_changes<T: PartialEq>(cache: &Shared<T>) -> Result<Option<Listing<
 }
 
 /// Unlike a single read, this finds nothing once the object has left the scope.
-fn narrowed(scope: &Scope, key: &Key) -> Scope {
+pub(crate) fn narrowed(scope: &Scope, key: &Key) -> Scope {
     let Scope { namespace, mut fields, .. } = Scope::named(key);
     if !scope.fields.is_empty() {
         fields = format!("{},{fields}", scope.fields);
