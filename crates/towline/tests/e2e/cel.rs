@@ -129,10 +129,6 @@ async fn server_answer(api: &Api, policy: &str, at: usize) -> Answer {
     if message == FAILED { Answer::Failed } else { Answer::Value(message) }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
 #[tokio::test]
 async fn the_cases_that_once_went_wrong_are_true_here_and_on_the_api_server() {
     let cases = KNOWN_CASES.map(String::from);

@@ -15,10 +15,6 @@ const ARGS: &[&str] = &["--appliedmanifestwork-eviction-grace-period=20s"];
 /// What the hub wants: for each work, its objects.
 type Wanted = BTreeMap<String, Vec<usize>>;
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
 fn path(object: usize) -> String {
     format!("chaos/object-{object}")
 }

@@ -44,10 +44,6 @@ const TARGETS: [(Writer, Kind, &str); 17] = [
     (Writer::Token, CSR, "spec"),
 ];
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
 #[tokio::test]
 async fn no_object_that_the_server_accepts_harms_a_neighbour_or_keeps_its_writer_in() {
     let (hub, plane) = tokio::join!(Hub::bare("generated-hub", YEAR), Plane::podless("generated"));

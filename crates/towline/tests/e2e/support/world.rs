@@ -27,6 +27,11 @@ pub(crate) struct World {
 /// Set for a test that runs in a process and a network of its own.
 pub(crate) const WORLD_NAME: &str = "TOWLINE_TEST_WORLD";
 
+/// A number from the environment, such as a seed or the length of a run.
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
 /// Whether `TOWLINE_TEST_KUBERNETES` asks for every control plane to be of version 1.30.
 pub(crate) fn is_oldest_kubernetes() -> bool {
     let version = std::env::var("TOWLINE_TEST_KUBERNETES").unwrap_or_default();
