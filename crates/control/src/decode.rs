@@ -10,7 +10,7 @@ use towline_api::json_limits;
 use crate::{Key, Partial, Unreadable, json, nesting};
 
 /// Marks an object whose deepest parts have been left out.
-pub(crate) const TOO_DEEP: &str = "towline.dev/too-deep";
+const TOO_DEEP: &str = "towline.dev/too-deep";
 /// What is kept of such an object leaves room to wrap it in a list or a patch.
 const LEVELS_KEPT: usize = 120;
 
@@ -40,6 +40,11 @@ pub(crate) fn object_or_outline(text: &str, with_managers: bool) -> Result<Value
     })
 }
 
+/// Whether parts of the object were left out when it was read, so that its size is unknown.
+pub fn is_outline(object: &Value) -> bool {
+    object[TOO_DEEP] == true
+}
+
 /// An object's place and version, without the cost of the rest.
 pub(crate) fn heading(text: &str) -> Result<(Key, String)> {
     #[derive(Deserialize)]
@@ -60,7 +65,7 @@ pub(crate) fn heading(text: &str) -> Result<(Key, String)> {
 
 /// An object that is fit to act on. A part of its status may be missing. So may any part of one
 /// that is being deleted, since its finalizers must still come off.
-pub(crate) fn typed<K: DeserializeOwned>(object: Value) -> std::result::Result<K, Unreadable> {
+pub fn typed<K: DeserializeOwned>(object: Value) -> std::result::Result<K, Unreadable> {
     let is_terminating = json::is_terminating(&object);
     let Partial { object, gap } = partial(object)?;
     gap.filter(|_| !is_terminating).map_or(Ok(object), Err)
@@ -72,7 +77,7 @@ pub(crate) fn partial<K: DeserializeOwned>(
     // They can hold times that our types refuse.
     json::map_at(&mut object, &["metadata"]).remove("managedFields");
     let mut partial = Partial::decode(&object)?;
-    if object[TOO_DEEP] == true {
+    if is_outline(&object) {
         partial.gap = Some(Unreadable::TooDeep);
     }
     Ok(partial)

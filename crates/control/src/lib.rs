@@ -35,6 +35,7 @@ mod writes;
 pub use allowance::Allowance;
 pub use backoff::{Backoff, persist};
 pub use cache::{Cache, Health, Quiet, Scope};
+pub use decode::{is_outline, typed};
 pub use failure::{Failure, Step};
 pub use index::Indexed;
 pub use key::{Key, shorten};

@@ -10,9 +10,7 @@ use towline_connect::RequestError;
 use crate::{
     Backoff, Failure, Health, Key, Next, Partial, Step, Unreadable,
     cache::{Listener, Shared},
-    catch_panic,
-    decode::{self, TOO_DEEP},
-    events, json, lock,
+    catch_panic, decode, events, json, lock,
     panics::{self, Unresolved},
     relist,
     store::{Change, Entry},
@@ -55,7 +53,7 @@ impl<T> Projection<T> {
         let partial = match self.reader {
             Reader::Typed(decode) => decode(object)?,
             Reader::Custom(project) => {
-                let gap = (object[TOO_DEEP] == true).then_some(Unreadable::TooDeep);
+                let gap = decode::is_outline(&object).then_some(Unreadable::TooDeep);
                 let object = project(object).ok_or(gap.clone().unwrap_or(Unreadable::Malformed))?;
                 Partial { object, gap }
             }

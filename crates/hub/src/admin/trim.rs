@@ -8,7 +8,7 @@ use towline_api::{
     cluster_set::SET_LABEL,
     names::{AGENT_PREFIX, REMOVAL_ANNOTATION},
 };
-use towline_control::{Failure, Key, Objects, Step};
+use towline_control::{Failure, Key, Objects, Step, is_outline};
 
 /// Kubernetes allows 256 KiB.
 const MAX_ANNOTATION_BYTES: usize = 250 * 1024;
@@ -26,7 +26,7 @@ pub(super) async fn annotations(client: &Client, cluster: &ManagedCluster) -> Re
     Ok(())
 }
 
-/// Also deletes all else that the cluster can write, if the object is very large.
+/// Also deletes all else that the cluster can write, if the object is or may be very large.
 pub(super) async fn everything(client: &Client, key: &Key, is_new: bool) -> Result<(), Failure> {
     let objects = Objects::of::<ManagedCluster>(client);
     let step = "make room in the cluster";
@@ -37,7 +37,7 @@ pub(super) async fn everything(client: &Client, key: &Key, is_new: bool) -> Resu
         "annotations": surplus_annotations(&cluster),
         "managedFields": [{}],
     }});
-    if cluster.to_string().len() > MAX_OBJECT_BYTES {
+    if is_outline(&cluster) || cluster.to_string().len() > MAX_OBJECT_BYTES {
         objects.merge_subresource(key, "status", &json!({ "status": null })).await.step(step)?;
         // Until a cluster is accepted, all its labels and taints may be a bootstrap token's.
         let is_its_own =

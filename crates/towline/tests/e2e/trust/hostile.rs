@@ -148,6 +148,26 @@ async fn a_cluster_that_fills_its_objects_to_the_limit_is_removed() {
 }
 
 #[tokio::test]
+async fn a_cluster_that_hides_its_size_under_an_unreadable_key_is_removed() {
+    let agent = join_by_hand("padded").await;
+    let pad = async |digits: usize| {
+        let capacity = format!(r#"{{"$serde_json::private::RawValue":"{}"}}"#, "1".repeat(digits));
+        agent.put_text(CLUSTER, "padded", "/status/capacity", &capacity).await.is_ok()
+    };
+    let (mut fitting, mut too_many) = (ETCD_LIMIT - 8192, ETCD_LIMIT);
+    assert!(pad(fitting).await);
+    while too_many - fitting > 16 {
+        let middle = usize::midpoint(fitting, too_many);
+        *(if pad(middle).await { &mut fitting } else { &mut too_many }) = middle;
+    }
+    let mark = json!({"metadata": {"annotations": {"towline.dev/removal": "remove,force"}}});
+    let marked = hub().api().objects(CLUSTER).merge(&key("padded"), &mark).await;
+    assert!(marked.is_err_and(|error| error.is_too_large()), "the cluster is not full");
+    hub().towline(&["remove", "padded", "--force", "--yes"]).await.ok();
+    until_locked_out(&agent, "padded").await;
+}
+
+#[tokio::test]
 async fn a_cluster_with_no_room_for_an_annotation_is_retired() {
     let agent = join_by_hand("annotated").await;
     let annotate = async || {
