@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::{Conditions, is_default};
 
 pub const AVAILABLE: &str = "Available";
+/// Before an add-on's name, it makes the key of the cluster label that tells the add-on's health.
+pub const LABEL_PREFIX: &str = "feature.open-cluster-management.io/addon-";
+pub const LABEL_AVAILABLE: &str = "available";
+pub const LABEL_UNREACHABLE: &str = "unreachable";
 
 /// The add-on's settings for this cluster.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ use towline_api::{
 };
 use towline_schedule::placement::{Fate, Outcome, Shortage};
 
-use super::expressions::Answers;
+use super::{expressions::Answers, outages::Hold};
 
 const EXPRESSION_ERRORS: &str = "towline.dev/ExpressionErrors";
 
@@ -96,10 +96,23 @@ pub(super) fn expression_errors(
     conditions.flag(EXPRESSION_ERRORS, "EvaluationFailed", message, now);
 }
 
-pub(super) fn held(conditions: &mut Conditions, count: usize, now: Timestamp) {
-    let message = format!(
-        "It keeps {count} unreachable cluster(s), because most of the fleet turned unreachable with them, as when a shared proxy fails. \
-         To let one go, give it a taint of your own, or remove it."
-    );
-    conditions.flag(HELD, "FleetUnreachable", (count > 0).then_some(message), now);
+pub(super) fn held(conditions: &mut Conditions, holds: &[Hold], now: Timestamp) {
+    let in_outage = holds.iter().filter(|hold| **hold == Hold::Outage).count();
+    let (reason, cause) = match in_outage {
+        0 => (
+            "AwaitingClusters",
+            format!(
+                "It keeps {} cluster(s) that are denied or on their way back, until their agents and add-ons report.",
+                holds.len()
+            ),
+        ),
+        count => (
+            "FleetUnreachable",
+            format!(
+                "It keeps {count} unreachable cluster(s), because most of the fleet turned unreachable with them, as when a shared proxy fails."
+            ),
+        ),
+    };
+    let message = format!("{cause} To let one go, give it a taint of your own, or remove it.");
+    conditions.flag(HELD, reason, (!holds.is_empty()).then_some(message), now);
 }

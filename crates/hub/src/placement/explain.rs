@@ -22,6 +22,7 @@ use super::{
     doubts,
     expressions::{Answers, ScoreSheet},
     inputs::{self, Inputs},
+    outages::{is_denied, is_silent},
     usage::Usage,
 };
 use crate::Proposal;
@@ -149,9 +150,10 @@ impl PlacementFacts {
         let inputs = Inputs {
             held: clusters
                 .iter()
-                .filter(|cluster| is_holding || super::outages::is_denied(cluster))
+                .filter(|cluster| is_denied(cluster) || (is_holding && is_silent(cluster)))
                 .map(|cluster| name(cluster))
                 .collect(),
+            awaited: BTreeSet::new(),
             scores: scores.collect(),
             selected: &selected,
             usage,
@@ -217,7 +219,8 @@ fn reasons(outcome: &Outcome<'_>, before: &BTreeSet<String>, answers: &Answers) 
 fn reason(verdict: &Verdict<'_>, answers: &Answers) -> String {
     let fate = match verdict.fate {
         Fate::Selected if verdict.is_held => {
-            "unreachable, and held with most of the fleet or during its denial".into()
+            "it or an add-on is unreachable, and it is held for an outage of the fleet or a denial"
+                .into()
         }
         Fate::Selected => "qualifies".into(),
         Fate::Outranked => "outranked".into(),

@@ -19,6 +19,8 @@ pub(super) fn read_scores(mut object: Value) -> Option<Scores> {
 pub(super) struct Inputs<'a> {
     pub(super) selected: &'a BTreeSet<String>,
     pub(super) held: BTreeSet<&'a str>,
+    /// Those that are back from a hold, while their add-ons have yet to report.
+    pub(super) awaited: BTreeSet<&'a str>,
     pub(super) usage: &'a Usage,
     /// By cluster and resource.
     pub(super) scores: HashMap<(&'a str, &'a str), Arc<Scores>>,
@@ -32,6 +34,10 @@ impl Surroundings for Inputs<'_> {
 
     fn is_held(&self, cluster: &str) -> bool {
         self.held.contains(cluster)
+    }
+
+    fn awaits_addons(&self, cluster: &str) -> bool {
+        self.held.contains(cluster) || self.awaited.contains(cluster)
     }
 
     fn others_using(&self, cluster: &str) -> u32 {

@@ -174,6 +174,11 @@ impl Scheduler<'_> {
                     .filter(|cluster| self.outages.holds(cluster))
                     .map(|cluster| name(cluster))
                     .collect(),
+                awaited: clusters
+                    .iter()
+                    .map(|cluster| name(cluster))
+                    .filter(|cluster| self.outages.has_just_returned(cluster))
+                    .collect(),
                 scores: wanted
                     .filter_map(|id| Some((id, self.scores.get(&Key::new(id.0, id.1))?)))
                     .collect(),
@@ -199,10 +204,9 @@ impl Scheduler<'_> {
             outcome.selected().count().try_into().unwrap_or(i32::MAX);
         conditions::decided(&mut status.conditions, spec, rules.shortage(&outcome), &outcome, now);
         conditions::expression_errors(&mut status.conditions, &outcome, answers, now);
-        let held = outcome
-            .selected()
-            .filter(|verdict| verdict.is_held && self.outages.is_in_outage(verdict.cluster));
-        conditions::held(&mut status.conditions, held.count(), now);
+        let held = outcome.selected().filter(|verdict| verdict.is_held);
+        let holds: Vec<_> = held.filter_map(|verdict| self.outages.hold(verdict.cluster)).collect();
+        conditions::held(&mut status.conditions, &holds, now);
         let wait = outcome
             .expiry
             .map(|end| end.duration_since(Timestamp::now()).try_into().unwrap_or_default());

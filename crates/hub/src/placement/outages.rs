@@ -17,18 +17,44 @@ use towline_api::{
 use towline_control::{Failure, Key, Next, Objects, Queue, Scope, Step, json, lock};
 use towline_schedule::{
     outage::{self, Sighting, Standing, TOGETHER},
-    placement::name,
+    placement::{name, unreachable_addons},
 };
 
-use crate::fleet::Fleet;
+use crate::{fleet::Fleet, registration::was_accepted};
 
 /// Lets the rest of a wave arrive before its first cluster is judged.
 const SETTLE: Duration = Duration::from_secs(3);
 const WHILE_RECENT: Duration = Duration::from_secs(10);
 /// A healthy agent is silent for at most one and a quarter lease durations.
 const SILENT_LEASES: u32 = 2;
-/// The time that the agent of a cluster has to report, once its denial has ended.
-const AFTER_DENIAL: Duration = Duration::from_secs(600);
+/// The time that an agent has to report after a denial, and that add-ons have after any hold.
+const TO_REPORT: Duration = Duration::from_secs(600);
+
+/// Why a Placement keeps a cluster that it would otherwise drop.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hold {
+    Outage,
+    /// The cluster is denied, or on its way back from a denial or an outage.
+    Awaited,
+}
+
+/// When something last happened to each cluster.
+#[derive(Clone, Default)]
+struct Times(Arc<Mutex<HashMap<String, Instant>>>);
+
+impl Times {
+    fn note(&self, cluster: &str) {
+        lock(&self.0).insert(cluster.to_owned(), Instant::now());
+    }
+
+    fn forget(&self, cluster: &str) {
+        lock(&self.0).remove(cluster);
+    }
+
+    fn is_recent(&self, cluster: &str) -> bool {
+        lock(&self.0).get(cluster).is_some_and(|time| time.elapsed() < TO_REPORT)
+    }
+}
 
 pub(super) struct Outages<'a> {
     fleet: &'a Fleet,
@@ -37,8 +63,10 @@ pub(super) struct Outages<'a> {
     /// For each cluster, whether it was Available when its agent last said.
     was_available: Arc<Mutex<HashMap<String, bool>>>,
     /// When a cluster that was denied was accepted again.
-    readmissions: Arc<Mutex<HashMap<String, Instant>>>,
-    verdicts: Mutex<Verdicts>,
+    readmissions: Times,
+    /// When a cluster that was held became reachable again.
+    returns: Times,
+    verdicts: Arc<Mutex<Verdicts>>,
 }
 
 /// Each cluster with the time of its taint, so that a verdict is not taken for its next outage.
@@ -53,12 +81,16 @@ fn unreachable_since(cluster: &ManagedCluster) -> Option<Timestamp> {
     Some(taint.time_added.as_ref().and_then(|time| time.timestamp()).unwrap_or(Timestamp::MIN))
 }
 
-/// The hub has silenced its agent, which says nothing about its workloads. A retirement makes
-/// the joined condition false, so only its presence tells a denied cluster from a new one.
+/// The hub has silenced its agent, which says nothing about its workloads.
 pub(super) fn is_denied(cluster: &ManagedCluster) -> bool {
     !cluster.spec.hub_accepts_client
         && cluster.metadata.deletion_timestamp.is_none()
-        && cluster.status.as_ref().is_some_and(|status| status.conditions.get(JOINED).is_some())
+        && was_accepted(cluster)
+}
+
+/// Whether the cluster or one of its add-ons is unreachable.
+pub(super) fn is_silent(cluster: &ManagedCluster) -> bool {
+    unreachable_since(cluster).is_some() || unreachable_addons(cluster).next().is_some()
 }
 
 impl<'a> Outages<'a> {
@@ -77,16 +109,39 @@ impl<'a> Outages<'a> {
                 waker.add("fleet");
             }
         });
-        let readmissions = Arc::<Mutex<HashMap<_, _>>>::default();
-        let noted = readmissions.clone();
-        fleet.clusters().on_change(move |key, old, new| match new {
-            Some(new) if old.is_some_and(is_denied) && !is_denied(new) => {
-                lock(&noted).insert(key.name.clone(), Instant::now());
+        let outages = Self {
+            readmissions: Times::default(),
+            returns: Times::default(),
+            verdicts: Arc::default(),
+            fleet,
+            percent,
+            queue,
+            was_available,
+        };
+        outages.note_ends_of_holds();
+        outages
+    }
+
+    fn note_ends_of_holds(&self) {
+        let readmissions = self.readmissions.clone();
+        let returns = self.returns.clone();
+        let verdicts = self.verdicts.clone();
+        self.fleet.clusters().on_change(move |key, old, new| {
+            let Some(new) = new else {
+                readmissions.forget(&key.name);
+                return returns.forget(&key.name);
+            };
+            if old.is_some_and(is_denied) && !is_denied(new) {
+                readmissions.note(&key.name);
             }
-            None => drop(lock(&noted).remove(&key.name)),
-            Some(_) => {}
+            let was_held =
+                || readmissions.is_recent(&key.name) || lock(&verdicts).held.contains(&key.name);
+            let is_back =
+                old.and_then(unreachable_since).is_some() && unreachable_since(new).is_none();
+            if is_back && was_held() {
+                returns.note(&key.name);
+            }
         });
-        Self { fleet, percent, queue, was_available, readmissions, verdicts: Mutex::default() }
     }
 
     /// A hub that has just started knows only whether the cluster has ever joined.
@@ -97,8 +152,7 @@ impl<'a> Outages<'a> {
     }
 
     pub(super) fn holds(&self, cluster: &ManagedCluster) -> bool {
-        let readmitted = lock(&self.readmissions).get(name(cluster)).copied();
-        if is_denied(cluster) || readmitted.is_some_and(|time| time.elapsed() < AFTER_DENIAL) {
+        if is_denied(cluster) || self.readmissions.is_recent(name(cluster)) {
             return true;
         }
         let is_released =
@@ -108,9 +162,20 @@ impl<'a> Outages<'a> {
                 .is_some_and(|since| self.counts(cluster) && !is_released(since))
     }
 
-    /// As opposed to not yet judged.
-    pub(super) fn is_in_outage(&self, cluster: &str) -> bool {
-        lock(&self.verdicts).held.contains(cluster)
+    pub(super) fn has_just_returned(&self, cluster: &str) -> bool {
+        self.returns.is_recent(cluster)
+    }
+
+    /// None for a cluster that is held only until it has been judged.
+    pub(super) fn hold(&self, cluster: &str) -> Option<Hold> {
+        if lock(&self.verdicts).held.contains(cluster) {
+            return Some(Hold::Outage);
+        }
+        let stored = self.fleet.clusters().get(&Key::global(cluster));
+        let is_awaited = stored.is_some_and(|cluster| is_denied(&cluster))
+            || self.readmissions.is_recent(cluster)
+            || self.returns.is_recent(cluster);
+        is_awaited.then_some(Hold::Awaited)
     }
 
     /// Calls `changed` when a verdict does.
@@ -204,34 +269,5 @@ fn sighting(cluster: &ManagedCluster, beat: Option<&Timestamp>, now: Timestamp) 
     Sighting {
         joined: cluster.metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |time| time.0),
         standing,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use towline_api::Condition;
-
-    use super::*;
-
-    #[test]
-    fn a_retired_cluster_counts_as_denied_and_a_new_one_does_not() {
-        for (is_accepted, joined, expected) in [
-            (false, Some(true), true),
-            (false, Some(false), true),
-            (false, None, false),
-            (true, Some(false), false),
-        ] {
-            let mut cluster = ManagedCluster::default();
-            cluster.spec.hub_accepts_client = is_accepted;
-            if let Some(joined) = joined {
-                let condition = Condition::new(JOINED, joined, "Test", "");
-                cluster
-                    .status
-                    .get_or_insert_default()
-                    .conditions
-                    .set(condition, Timestamp::UNIX_EPOCH);
-            }
-            assert_eq!(is_denied(&cluster), expected, "{is_accepted} {joined:?}");
-        }
     }
 }

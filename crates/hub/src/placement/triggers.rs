@@ -6,7 +6,7 @@ use towline_api::{
     room::FREE_CLAIM,
 };
 use towline_control::{Cache, Key, Queue};
-use towline_schedule::placement::selects;
+use towline_schedule::placement;
 
 use super::{Scheduler, decisions, expressions};
 
@@ -108,8 +108,7 @@ fn schedules_alike(old: &ManagedCluster, new: &ManagedCluster) -> bool {
 
 fn may_select(spec: &PlacementSpec, cluster: &ManagedCluster) -> bool {
     spec.predicates.is_empty()
-        || spec
-            .predicates
-            .iter()
-            .any(|predicate| selects(&predicate.required_cluster_selector.facts, cluster))
+        || spec.predicates.iter().any(|predicate| {
+            placement::may_select(&predicate.required_cluster_selector.facts, cluster)
+        })
 }

@@ -22,7 +22,6 @@ use super::{WORKERS, by_name, by_namespace, holder::Holder, wake};
 pub(super) const ACCESS_FINALIZER: &str = "cluster.open-cluster-management.io/api-resource-cleanup";
 /// Held until its add-ons and works are gone.
 pub(super) const CONTENTS_FINALIZER: &str = "cluster.open-cluster-management.io/resource-cleanup";
-const ADDON_LABEL_PREFIX: &str = "feature.open-cluster-management.io/addon-";
 
 /// Whether the cluster is accepted or ever was. Neither it nor a bootstrap token can change this.
 pub(crate) fn was_accepted(cluster: &ManagedCluster) -> bool {
@@ -93,7 +92,7 @@ fn marked(
         labels.insert(SET_LABEL.into(), DEFAULT_SET.into());
     }
     if available.is_some() {
-        labels.retain(|key, _| !key.starts_with(ADDON_LABEL_PREFIX));
+        labels.retain(|key, _| !key.starts_with(addon::LABEL_PREFIX));
         labels.extend(addons.iter().filter_map(|addon| addon_label(addon)));
     }
     marked
@@ -123,12 +122,12 @@ fn taint(taints: &mut Vec<Taint>, available: Option<ConditionStatus>, now: Times
 
 /// Nothing for an add-on that is going, or whose name is too long for a label.
 fn addon_label(addon: &ManagedClusterAddOn) -> Option<(String, String)> {
-    let key = format!("{ADDON_LABEL_PREFIX}{}", addon.name_any());
+    let key = format!("{}{}", addon::LABEL_PREFIX, addon.name_any());
     let value =
         match addon.status.as_ref().and_then(|status| status.conditions.status(addon::AVAILABLE)) {
-            Some(ConditionStatus::True) => "available",
+            Some(ConditionStatus::True) => addon::LABEL_AVAILABLE,
             Some(ConditionStatus::False) => "unhealthy",
-            _ => "unreachable",
+            _ => addon::LABEL_UNREACHABLE,
         };
     (addon.metadata.deletion_timestamp.is_none() && names::is_qualified_name(&key))
         .then(|| (key, value.into()))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_api::{cluster::ManagedCluster, placement::FactSelector};
+use towline_api::{addon, cluster::ManagedCluster, placement::FactSelector};
 
 use super::Part;
 
@@ -27,8 +27,39 @@ pub fn selects(selector: &FactSelector, cluster: &ManagedCluster) -> bool {
     failed_part(selector, cluster).is_none()
 }
 
+/// Whether it selects the cluster now, or would if the unreachable add-ons were available.
+pub fn may_select(selector: &FactSelector, cluster: &ManagedCluster) -> bool {
+    if selects(selector, cluster) {
+        return true;
+    }
+    if unreachable_addons(cluster).next().is_none() {
+        return false;
+    }
+    let mut recovered = labels(cluster).clone();
+    for key in unreachable_addons(cluster) {
+        recovered.insert(key.to_owned(), addon::LABEL_AVAILABLE.into());
+    }
+    failed_part_with(&recovered, selector, cluster).is_none()
+}
+
+/// The keys of their labels.
+pub fn unreachable_addons(cluster: &ManagedCluster) -> impl Iterator<Item = &str> {
+    let unreachable = labels(cluster).iter().filter(|(key, value)| {
+        key.starts_with(addon::LABEL_PREFIX) && *value == addon::LABEL_UNREACHABLE
+    });
+    unreachable.map(|(key, _)| key.as_str())
+}
+
 pub(super) fn failed_part(selector: &FactSelector, cluster: &ManagedCluster) -> Option<Part> {
-    if !selector.label_selector.matches_unchecked(labels(cluster)) {
+    failed_part_with(labels(cluster), selector, cluster)
+}
+
+fn failed_part_with(
+    labels: &BTreeMap<String, String>,
+    selector: &FactSelector,
+    cluster: &ManagedCluster,
+) -> Option<Part> {
+    if !selector.label_selector.matches_unchecked(labels) {
         return Some(Part::Labels);
     }
     let mut terms = selector.claim_selector.match_expressions.iter();

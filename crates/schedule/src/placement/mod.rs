@@ -24,7 +24,7 @@ use towline_api::{
 
 use self::scores::Weighted;
 pub use self::{
-    facts::{labels, name, selects},
+    facts::{labels, may_select, name, selects, unreachable_addons},
     groups::{Group, group_size},
     scores::Column,
 };
@@ -35,6 +35,10 @@ pub trait Surroundings {
     fn is_selected(&self, cluster: &str) -> bool;
     /// Whether the cluster's unreachability is to be overlooked.
     fn is_held(&self, cluster: &str) -> bool;
+    /// Whether its add-ons have had no chance to report, so that their last word stands.
+    fn awaits_addons(&self, cluster: &str) -> bool {
+        self.is_held(cluster)
+    }
     /// How many other Placements have the cluster.
     fn others_using(&self, cluster: &str) -> u32;
     /// The most that any cluster has of that.
@@ -72,7 +76,7 @@ pub struct Verdict<'a> {
     pub total: Option<i64>,
     /// A `PreferNoSelect` taint, which ranks it behind all that have none.
     pub avoided_for: Option<&'a Taint>,
-    /// It is unreachable, and has passed only because that is overlooked.
+    /// It or an add-on is unreachable, and it has passed only because that is overlooked.
     pub is_held: bool,
 }
 
@@ -161,7 +165,7 @@ impl<'a> Rules<'a> {
         let open =
             predicates.filter(|(_, selector)| !selector.cel_selector.cel_expressions.is_empty());
         open.filter(move |(_, selector)| {
-            self.exclusion(cluster).is_none() && selects(&selector.facts, cluster)
+            self.exclusion(cluster).is_none() && may_select(&selector.facts, cluster)
         })
         .map(|(index, _)| index)
     }
@@ -267,8 +271,36 @@ impl<'a> Rules<'a> {
             .enumerate()
             .map(failed_part)
             .try_fold(None, |furthest, part| Some(furthest.max(Some(part?))));
-        furthest.flatten().map_or(Ok(()), |part| Err(Fate::Unmatched(part)))?;
-        taints::judge(cluster, &self.spec.tolerations, around, now).map_err(Fate::Tainted)
+        let unmatched = furthest.flatten();
+        if let Some(part) = unmatched.filter(|_| !self.lacks_only_addon_reports(cluster, around)) {
+            return Err(Fate::Unmatched(part));
+        }
+        let mut leave =
+            taints::judge(cluster, &self.spec.tolerations, around, now).map_err(Fate::Tainted)?;
+        leave.is_held |= unmatched.is_some();
+        Ok(leave)
+    }
+
+    /// The hub labels all add-ons of a silent cluster unreachable, which must not undo a hold.
+    fn lacks_only_addon_reports(
+        &self,
+        cluster: &ManagedCluster,
+        around: &impl Surroundings,
+    ) -> bool {
+        let name = name(cluster);
+        if !around.is_selected(name) || !around.awaits_addons(name) {
+            return false;
+        }
+        let reads_such_a_label =
+            |expression: &String| unreachable_addons(cluster).any(|key| expression.contains(key));
+        self.spec.predicates.iter().enumerate().any(|(index, predicate)| {
+            let selector = &predicate.required_cluster_selector;
+            let expressions = &selector.cel_selector.cel_expressions;
+            let may_meet_expressions = expressions.is_empty()
+                || expressions.iter().any(reads_such_a_label)
+                || around.meets_expressions(name, index);
+            may_select(&selector.facts, cluster) && may_meet_expressions
+        })
     }
 
     pub fn shortage(&self, outcome: &Outcome<'_>) -> Option<Shortage> {

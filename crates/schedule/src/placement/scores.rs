@@ -119,7 +119,9 @@ impl<'a> Weighted<'a> {
             Source::AddOn(wanted) => {
                 let mut read = |name| {
                     let stated = around.scores(name, &wanted.resource_name)?;
-                    let end = stated.valid_until.as_ref().and_then(|end| end.timestamp());
+                    let is_awaited = around.is_selected(name) && around.awaits_addons(name);
+                    let end = stated.valid_until.as_ref().filter(|_| !is_awaited);
+                    let end = end.and_then(|end| end.timestamp());
                     end.is_none_or(|end| now <= end).then_some(())?;
                     *expiry = earliest(
                         *expiry,

@@ -124,6 +124,41 @@ fn predicates_are_alternatives_and_each_verdict_names_the_furthest_miss() {
 }
 
 #[test]
+fn a_held_cluster_is_not_dropped_for_what_its_addons_could_not_report() {
+    const KEY: &str = "feature.open-cluster-management.io/addon-logs";
+    let fleet = [
+        labelled("a", json!({KEY: "unreachable", "zone": "1"})),
+        labelled("b", json!({KEY: "unhealthy", "zone": "1"})),
+        labelled("d", json!({KEY: "unreachable", "zone": "2"})),
+        labelled("e", json!({KEY: "unreachable", "zone": "1"})),
+    ];
+    let given = |is_held| Given { selected: vec!["a", "b", "d"], is_held, ..Given::default() };
+    let requiring = |selector| json!({"predicates": [{"requiredClusterSelector": selector}]});
+    let by_label =
+        requiring(json!({"labelSelector": {"matchLabels": {KEY: "available", "zone": "1"}}}));
+    assert_eq!(placed(by_label.clone(), &fleet, &given(true)), "a");
+    assert_eq!(placed(by_label, &fleet, &given(false)), "");
+    let by_cel = |key: &str| {
+        let expression = format!("managedCluster.metadata.labels['{key}'] == 'available'");
+        requiring(json!({"celSelector": {"celExpressions": [expression]}}))
+    };
+    assert_eq!(placed(by_cel(KEY), &fleet, &given(true)), "ad");
+    assert_eq!(placed(by_cel("zone"), &fleet, &given(true)), "");
+
+    let score = |value: i32, end: &str| {
+        from_value(json!({"scores": [{"name": "s", "value": value}], "validUntil": end})).unwrap()
+    };
+    let coordinate = json!({"type": "AddOn", "addOn": {"resourceName": "r", "scoreName": "s"}});
+    let policy =
+        json!({"mode": "Exact", "configurations": [{"scoreCoordinate": coordinate, "weight": 1}]});
+    let best = json!({"numberOfClusters": 1, "prioritizerPolicy": policy});
+    for (is_held, expected) in [(true, "a"), (false, "e")] {
+        let scores = [("a", score(90, A_MINUTE_AGO)), ("e", score(10, NOW))].into();
+        assert_eq!(placed(best.clone(), &fleet, &Given { scores, ..given(is_held) }), expected);
+    }
+}
+
+#[test]
 fn each_effect_of_a_taint_keeps_out_in_its_own_way() {
     let fleet = [
         tainted("a", "k", "PreferNoSelect"),

@@ -3,6 +3,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use towline_api::placement::HELD;
 use towline_control::{Cache, Scope, lock};
 
 use super::*;
@@ -126,7 +127,6 @@ async fn no_cluster_is_missing_for_a_moment_while_the_pages_shift() {
 
 #[tokio::test]
 async fn decisions_are_held_when_most_of_the_fleet_goes_at_once() {
-    const HELD: &str = towline_api::placement::HELD;
     let hub = Hub::start("outage-hub", YEAR).await;
     let team = Team::new(&hub, "outage").await;
     team.add_plain(&["a", "b", "c", "d", "e"]).await;
@@ -165,7 +165,10 @@ async fn a_denied_cluster_keeps_its_place_while_one_that_falls_silent_leaves() {
     team.add_plain(&["a", "b", "c", "d", "e", "f"]).await;
     team.place("p", json!({}), "a b c d e f").await;
     team.change("a", json!({"spec": {"hubAcceptsClient": false}})).await;
-    team.set_available("a", "Unknown").await;
+    // A thief may have erased the sign that it had joined.
+    let conditions = [stated(AVAILABLE, "Unknown")];
+    team.api.patch_status(CLUSTER, &team.cluster("a"), json!({"conditions": conditions})).await;
+    team.until_reason(PLACEMENT, "p", HELD, "AwaitingClusters").await;
     team.set_available("b", "Unknown").await;
     team.until_decided("p", "a c d e f").await;
 
@@ -173,4 +176,66 @@ async fn a_denied_cluster_keeps_its_place_while_one_that_falls_silent_leaves() {
     team.change("a", json!({"spec": {"hubAcceptsClient": true}})).await;
     team.set_available("c", "False").await;
     team.until_decided("p", "a d e f").await;
+    let said = paper_hub().towline(&["explain", "placement/p", "-n", "denials"]).await.ok();
+    assert_says(said, "is held");
+}
+
+#[tokio::test]
+async fn a_held_cluster_keeps_its_place_until_its_addon_has_reported() {
+    const LABEL: &str = "feature.open-cluster-management.io/addon-logs";
+    let hub = Hub::start("silent-addons-hub", YEAR).await;
+    let team = Team::new(&hub, "silent-addons").await;
+    team.add_plain(&["a", "b", "c"]).await;
+    let until_labelled = async |short: &str, value: &str| {
+        let has_it = |cluster: &Value| cluster["metadata"]["labels"][LABEL] == value;
+        team.api.until(CLUSTER, &team.cluster(short), has_it).await;
+    };
+    let report = async |short: &str, status: &str| {
+        let conditions = json!({"conditions": [stated("Available", status)]});
+        team.api.patch_status(ADDON, &format!("{}/logs", team.cluster(short)), conditions).await;
+    };
+    for short in ["a", "b", "c"] {
+        team.api.create(ADDON, &format!("{}/logs", team.cluster(short)), json!({"spec": {}})).await;
+        report(short, "True").await;
+    }
+    let selector = json!({"labelSelector": {"matchLabels": {LABEL: "available"}}});
+    team.place("p", requiring(selector), "a b c").await;
+
+    futures::future::join_all(["a", "b"].map(|short| team.set_available(short, "Unknown"))).await;
+    for short in ["a", "b"] {
+        until_labelled(short, "unreachable").await;
+    }
+    team.until_reason(PLACEMENT, "p", HELD, "FleetUnreachable").await;
+    assert_eq!(team.decided("p").await, "a b c");
+
+    futures::future::join_all(["a", "b"].map(|short| team.set_available(short, "True"))).await;
+    team.until_reason(PLACEMENT, "p", HELD, "AwaitingClusters").await;
+    assert_eq!(team.decided("p").await, "a b c");
+    report("b", "False").await;
+    team.until_decided("p", "a c").await;
+}
+
+#[tokio::test]
+async fn a_retired_cluster_keeps_its_place_through_a_restart_of_the_hub() {
+    let hub = Hub::start("retiring-hub", YEAR).await;
+    let team = Team::new(&hub, "retiring").await;
+    let mut cluster = Cluster::on(&hub, member(), &team.cluster("a")).await;
+    cluster.join(&[]).await;
+    team.change("a", json!({"metadata": {"labels": {SET_LABEL: team.name}}})).await;
+    team.add_plain(&["b", "c", "d", "e"]).await;
+    team.place("p", json!({}), "a b c d e").await;
+
+    cluster.set_lease_seconds(2).await;
+    hub.towline(&["deny", &cluster.name, "--retire"]).await.ok();
+    team.api.until_condition(CLUSTER, &cluster.name, "ManagedClusterJoined", "False").await;
+    let is_tainted = |cluster: &Value| !items(&cluster["spec"]["taints"]).is_empty();
+    team.api.until(CLUSTER, &cluster.name, is_tainted).await;
+    hub.run_controller(&[]);
+    // The loss of another cluster shows that the new hub has decided again.
+    team.set_available("b", "Unknown").await;
+    team.until_decided("p", "a c d e").await;
+
+    cluster.accept().await;
+    team.add_plain(&["f"]).await;
+    team.until_decided("p", "a c d e f").await;
 }
