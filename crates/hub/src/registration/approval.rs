@@ -222,8 +222,9 @@ fn automatic<'a>(
             && requests.iter().any(|request| is_trusted(request) && is_for_this_object(request));
         return is_due.then_some(Automatic::Accept);
     }
-    // After `deny --retire`, a person decides which request is the cluster's own.
-    if !holder.last_retired.is_empty() {
+    // After `deny --retire`, a person decides which request is the cluster's own. So they do where
+    // a request could have the user name of a former agent that is not on record.
+    if !holder.last_retired.is_empty() || holder.retired_unknown {
         return None;
     }
     let is_new =

@@ -132,9 +132,10 @@ impl Holder {
     }
 
     pub(super) fn removed(mut self) -> Self {
+        let retired_unknown = self.unknown_agent || (self.retired_unknown && self.is_retired());
         self.retire_user();
         let Self { retired, cluster, version, .. } = self;
-        Self { exclusive: true, retired, cluster, version, ..Self::default() }
+        Self { exclusive: true, retired, retired_unknown, cluster, version, ..Self::default() }
     }
 
     /// Ends the present agent, and keeps the name for the next agent of the same cluster.
@@ -239,6 +240,15 @@ mod tests {
         assert_eq!(holder.rejoining_user(), None);
         assert_eq!(holder.retired(true).rejoining_user(), Some(&*agent_user("c", "old")));
         assert_eq!(Holder::default().retired(true).rejoining_user(), None);
+    }
+
+    #[test]
+    fn a_removal_remembers_that_the_last_agent_is_not_on_record() {
+        let unknown = Holder { unknown_agent: true, ..Holder::default() };
+        assert!(unknown.clone().removed().removed().retired_unknown);
+        assert!(unknown.clone().retired(false).removed().retired_unknown);
+        let successor = [request("new", None, State::Approved)];
+        assert!(!unknown.retired(false).after(&successor).removed().retired_unknown);
     }
 
     #[test]
