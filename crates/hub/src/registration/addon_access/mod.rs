@@ -86,8 +86,7 @@ pub(crate) async fn restore(client: &Client, cluster: &str) -> Result<(), Failur
         return Ok(());
     }
     let wanted = still_wanted(client, cluster, &holder.withdrawn_bindings).await?;
-    let mut restored: Vec<_> =
-        holder.withdrawn_bindings.iter().filter(|saved| !wanted.contains(saved)).collect();
+    let mut failed = Vec::new();
     let mut outcome = Ok(());
     for saved in &wanted {
         let key = Key::of_json(saved);
@@ -99,12 +98,15 @@ pub(crate) async fn restore(client: &Client, cluster: &str) -> Result<(), Failur
             // A 404 means that its namespace or its role has gone.
             Err(error) if !error.is_not_found() => {
                 outcome = Err(error).step(format_args!("restore {}", describe(&key)));
+                failed.push(key);
             }
-            _ => restored.push(saved),
+            _ => {}
         }
     }
+    let mut settled = holder.withdrawn_bindings;
+    settled.retain(|saved| !failed.contains(&Key::of_json(saved)));
     record::update(client, cluster, |mut holder| {
-        holder.withdrawn_bindings.retain(|saved| !restored.contains(&saved));
+        holder.withdrawn_bindings.retain(|saved| !settled.contains(saved));
         holder
     })
     .await?;
@@ -118,7 +120,8 @@ pub(crate) async fn still_wanted(
     withdrawn: &[Value],
 ) -> Result<Vec<Value>, Failure> {
     let mut installed = Vec::new();
-    if withdrawn.iter().any(|binding| subjects::addon(binding).is_some()) {
+    let depends_on_addons = |binding| subjects::for_installed(binding, &[]).is_none();
+    if withdrawn.iter().any(depends_on_addons) {
         let note = |addon| {
             installed.extend((!json::is_terminating(&addon)).then(|| Key::of_json(&addon).name))
         };
@@ -128,10 +131,10 @@ pub(crate) async fn still_wanted(
             .await
             .step("list its add-ons")?;
     }
-    let is_wanted = |binding: &&Value| {
-        subjects::addon(binding).is_none_or(|addon| installed.iter().any(|name| name == addon))
-    };
-    Ok(withdrawn.iter().filter(is_wanted).cloned().collect())
+    Ok(withdrawn
+        .iter()
+        .filter_map(|binding| subjects::for_installed(binding, &installed))
+        .collect())
 }
 
 /// Each binding by others that names one of these clusters' agents or add-ons, after its cluster.

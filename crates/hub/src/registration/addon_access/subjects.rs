@@ -85,13 +85,27 @@ pub(super) fn names_cluster(binding: &Value, cluster: &str) -> bool {
     subjects(binding).iter().any(|subject| subject.cluster() == Some(cluster))
 }
 
-/// The add-on whose certificates the binding serves, by its label or its subjects.
-pub(super) fn addon(binding: &Value) -> Option<&str> {
-    let named = json::items(&binding["subjects"]).iter().find_map(|subject| {
-        let rest = subject["name"].as_str()?.strip_prefix(PREFIX)?.strip_prefix("cluster:")?;
-        rest.split_once(":addon:")?.1.split(':').next()
-    });
-    json::label(binding, ADDON_NAME_LABEL).or(named)
+/// The add-on whose certificates have this user or group.
+fn addon(subject: &Value) -> Option<&str> {
+    let rest = subject["name"].as_str()?.strip_prefix(PREFIX)?.strip_prefix("cluster:")?;
+    rest.split_once(":addon:")?.1.split(':').next()
+}
+
+/// The binding without the add-ons that are not installed. None if it serves no other.
+pub(super) fn for_installed(binding: &Value, installed: &[String]) -> Option<Value> {
+    let is_kept =
+        |addon: Option<&str>| addon.is_none_or(|addon| installed.iter().any(|name| name == addon));
+    let all = json::items(&binding["subjects"]);
+    let kept: Vec<_> = all.iter().filter(|subject| is_kept(addon(subject))).cloned().collect();
+    let has_addons = |subjects: &[Value]| subjects.iter().any(|subject| addon(subject).is_some());
+    // The other subjects of an add-on's binding, such as its shared group, go with it.
+    let has_lost_its_addons = has_addons(all) && !has_addons(&kept);
+    if has_lost_its_addons || !is_kept(json::label(binding, ADDON_NAME_LABEL)) {
+        return None;
+    }
+    let mut binding = binding.clone();
+    binding["subjects"] = kept.into();
+    Some(binding)
 }
 
 /// Puts `user` in place of the cluster's groups and former agents.
@@ -147,6 +161,21 @@ mod tests {
         ] {
             let binding = binding(namespace, is_labelled, subjects);
             assert_eq!(sole_cluster(&binding), expected, "{binding}");
+        }
+    }
+
+    #[test]
+    fn a_removed_addon_loses_its_place_in_a_binding_and_the_others_keep_theirs() {
+        let (a, b) = ("Group ~cluster:prod:addon:a", "User ~cluster:prod:addon:b:agent:b");
+        for (is_labelled, subjects, expected) in [
+            (false, &[a, b][..], Some(&[b][..])),
+            (false, &[b, a], Some(&[b])),
+            (false, &[a, "Group ~addon:a"], None),
+            (false, &["Group ~prod"], Some(&["Group ~prod"])),
+            (true, &["User custom"], None),
+        ] {
+            let of = |subjects| binding("prod", is_labelled, subjects);
+            assert_eq!(for_installed(&of(subjects), &["b".into()]), expected.map(of));
         }
     }
 
