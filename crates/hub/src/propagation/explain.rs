@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use kube::{Client, Resource, ResourceExt};
-use serde::{Serialize, de::DeserializeOwned};
+use kube::{Client, ResourceExt};
+use serde::Serialize;
 use serde_json::Value;
 use towline_api::{
     binding::{CopyStatus, Health, ResourceBinding},
@@ -24,11 +24,13 @@ use super::{
     copies::{self, Copy, Wish},
     draft::Draft,
     id::{GroupKind, TemplateId},
-    images, marks, render,
+    images,
+    listed::{Listed, override_note},
+    marks, render,
     scene::{Scene, title},
-    scoped::global_kind,
     works::{Work, is_ours},
 };
+use crate::Proposal;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,32 +58,18 @@ pub struct Destination {
     pub trouble: String,
 }
 
-/// Those of the namespace, and the hub-wide ones.
-async fn reaching<K: Resource<DynamicType = ()> + DeserializeOwned>(
-    client: &Client,
-    namespace: &str,
-) -> Result<Vec<K>, Failure> {
-    let step = format!("list {}", K::plural(&()));
-    let mut all: Vec<K> =
-        global_kind::<K>().objects(client).list_as(&Scope::default()).await.step(&step)?;
-    if !namespace.is_empty() {
-        all.extend(
-            Objects::of::<K>(client).list_as(&Scope::namespace(namespace)).await.step(&step)?,
-        );
-    }
-    Ok(all)
-}
-
 pub async fn explain_template(client: &Client, template: &Value) -> Result<Propagation, Failure> {
     let subject = Subject::of(template);
     let id = TemplateId::new(
         &GroupKind::new(subject.api_version, subject.kind),
         &Key::of_json(template),
     );
+    let namespace = Some(&*id.namespace).filter(|namespace| !namespace.is_empty());
+    let unchanged = Proposal::default();
     let (policies, overrides, bindings) = tokio::try_join!(
-        reaching::<PropagationPolicy>(client, &id.namespace),
-        reaching::<OverridePolicy>(client, &id.namespace),
-        reaching::<ResourceBinding>(client, &id.namespace)
+        Listed::<PropagationPolicy>::read(client, &unchanged, namespace),
+        Listed::<OverridePolicy>::read(client, &unchanged, namespace),
+        Listed::<ResourceBinding>::read(client, &unchanged, namespace)
     )?;
     let clusters: Vec<ManagedCluster> = Objects::of::<ManagedCluster>(client)
         .list_partial_as(&Scope::default())
@@ -105,22 +93,30 @@ pub async fn explain_template(client: &Client, template: &Value) -> Result<Propa
     let scene = Scene {
         contents: marks::contents(template),
         binding: bindings
+            .readable
             .iter()
             .find(|binding| TemplateId::of_binding(&Key::of(*binding), binding) == id),
-        policies: policies.iter().collect(),
-        overrides: overrides.iter().collect(),
+        policies: policies.readable.iter().collect(),
+        overrides: overrides.readable.iter().collect(),
         members: &members,
         works: &works,
         now: Timestamp::now(),
         id: &id,
         template,
     };
+    let binding = scene.binding.map(ResourceExt::name_any);
+    if let Some(sentence) = scene.holder().and_then(|key| policies.unreadable.get(&key)) {
+        let note = format!("{sentence}. It keeps the object, and every copy stays as it is.");
+        return Ok(Propagation { policy: None, binding, notes: vec![note], clusters: Vec::new() });
+    }
     let claim = scene.claim().filter(|_| !id.kind.is_reserved());
     let draft = Draft::new(&scene, claim, &id.binding_key(|_| true));
+    let mut notes = notes(&draft, &scene.subject());
+    notes.extend(overrides.unreadable.values().map(override_note));
     Ok(Propagation {
         policy: claim.map(|claim| title(claim.policy)),
-        binding: scene.binding.map(ResourceExt::name_any),
-        notes: notes(&draft, &scene.subject()),
+        binding,
+        notes,
         clusters: if scene.binding.is_some() { destinations(&draft) } else { Vec::new() },
     })
 }

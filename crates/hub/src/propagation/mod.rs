@@ -14,6 +14,7 @@ pub(crate) mod explain;
 mod id;
 mod identities;
 mod images;
+mod listed;
 mod marks;
 mod members;
 mod moves;

@@ -7,7 +7,6 @@ use std::{
 
 use jiff::Timestamp;
 use kube::{Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use towline_api::{
     binding::ResourceBinding,
@@ -23,9 +22,9 @@ use super::{
     copies::{self, Wish},
     draft::Draft,
     id::{GroupKind, TemplateId},
+    listed::{Listed, override_note},
     marks, render,
     scene::Scene,
-    scoped::global_kind,
     works::{LABEL, Work},
 };
 use crate::Proposal;
@@ -52,8 +51,8 @@ struct Preview<'a> {
     proposal: &'a Proposal,
     /// Empty if the proposal reaches beyond one.
     namespace: String,
-    policies: Vec<PropagationPolicy>,
-    overrides: Vec<OverridePolicy>,
+    policies: Listed<PropagationPolicy>,
+    overrides: Listed<OverridePolicy>,
     bindings: BTreeMap<TemplateId, ResourceBinding>,
     members: Vec<Member>,
     /// By name, then by cluster.
@@ -97,6 +96,9 @@ pub async fn preview_propagation(
     let parents = preview.parents(&mut ids);
     preview.load(ids.iter().map(|id| id.kind.clone()).collect()).await?;
     let mut forecast = Forecast::default();
+    let policy_note = |sentence| format!("{sentence}. The objects that it has stay as they are.");
+    forecast.notes.extend(preview.policies.unreadable.values().map(policy_note));
+    forecast.notes.extend(preview.overrides.unreadable.values().map(override_note));
     for id in &ids {
         preview.with_draft(id, &parents, |draft, plural| {
             let waiting = draft.describe_move(&copies::of(draft));
@@ -109,17 +111,6 @@ pub async fn preview_propagation(
     Ok(forecast)
 }
 
-/// Those of the namespace, and the hub-wide ones.
-async fn reaching<K: Resource<DynamicType = ()> + DeserializeOwned>(
-    client: &Client,
-    proposal: &Proposal,
-    namespace: &str,
-) -> Result<Vec<K>, Failure> {
-    let mut all = proposal.list(client, &global_kind::<K>(), "").await?;
-    all.append(&mut proposal.list(client, &Kind::of::<K>(), namespace).await?);
-    Ok(all.into_values().filter_map(|object| serde_json::from_value(object).ok()).collect())
-}
-
 impl<'a> Preview<'a> {
     async fn read(
         client: &'a Client,
@@ -128,9 +119,9 @@ impl<'a> Preview<'a> {
     ) -> Result<Self, Failure> {
         let cluster_kind = Kind::of::<ManagedCluster>();
         let (policies, overrides, bindings, clusters) = tokio::try_join!(
-            reaching(client, proposal, namespace),
-            reaching(client, proposal, namespace),
-            reaching::<ResourceBinding>(client, proposal, namespace),
+            Listed::read(client, proposal, Some(namespace)),
+            Listed::read(client, proposal, Some(namespace)),
+            Listed::<ResourceBinding>::read(client, proposal, Some(namespace)),
             proposal.list(client, &cluster_kind, ""),
         )?;
         let (mut works, mut specs) = (BTreeMap::<_, BTreeMap<_, _>>::new(), BTreeMap::new());
@@ -154,7 +145,7 @@ impl<'a> Preview<'a> {
         let by_template = |binding| (TemplateId::of_binding(&Key::of(&binding), &binding), binding);
         Ok(Self {
             namespace: namespace.to_owned(),
-            bindings: bindings.into_iter().map(by_template).collect(),
+            bindings: bindings.readable.into_iter().map(by_template).collect(),
             members: clusters.map(|cluster| Member::of(&cluster)).collect(),
             templates: BTreeMap::new(),
             client,
@@ -168,7 +159,8 @@ impl<'a> Preview<'a> {
 
     /// Every object that has a binding, or is of a kind that a policy selects.
     async fn selectable(&mut self) -> Result<Vec<TemplateId>, Failure> {
-        let selectors = self.policies.iter().flat_map(|policy| &policy.spec.resource_selectors);
+        let selectors =
+            self.policies.readable.iter().flat_map(|policy| &policy.spec.resource_selectors);
         self.load(
             selectors
                 .map(|selector| GroupKind::new(&selector.api_version, &selector.kind))
@@ -251,14 +243,27 @@ impl<'a> Preview<'a> {
         let scene = Scene {
             contents: marks::contents(template),
             binding: self.bindings.get(id),
-            policies: self.policies.iter().filter(|policy| reaches(policy.namespace())).collect(),
-            overrides: self.overrides.iter().filter(|policy| reaches(policy.namespace())).collect(),
+            policies: self
+                .policies
+                .readable
+                .iter()
+                .filter(|policy| reaches(policy.namespace()))
+                .collect(),
+            overrides: self
+                .overrides
+                .readable
+                .iter()
+                .filter(|policy| reaches(policy.namespace()))
+                .collect(),
             members: &self.members,
             works: self.works.get(&id.work_name()).unwrap_or(&no_works),
             now: Timestamp::now(),
             id,
             template,
         };
+        if scene.holder().is_some_and(|key| self.policies.unreadable.contains_key(&key)) {
+            return None;
+        }
         let mut draft = Draft::new(&scene, scene.claim(), &id.binding_key(|_| true));
         let parents: Vec<_> =
             parents.get(id).into_iter().flatten().filter(|_| !scene.is_exempt()).collect();

@@ -377,6 +377,9 @@ async fn a_policy_that_cannot_be_read_keeps_its_templates() {
     team.api.patch(POLICY, &team.path("main"), json!({"spec": {"priority": 10.0000000001}})).await;
     paper_hub().until_logged("misread/main is left alone").await;
     team.keeps_shares("a=1").await;
+    let said = paper_hub().towline(&["explain", "deployment/web", "-n", "misread"]).await.ok();
+    assert_says(&said, "PropagationPolicy misread/main cannot be read");
+    assert!(!said.contains("fallback"), "{said}");
 
     team.api.patch(POLICY, &team.path("main"), json!({"spec": {"priority": 10}})).await;
     team.deploy(2).await;
