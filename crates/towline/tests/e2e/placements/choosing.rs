@@ -79,9 +79,12 @@ async fn labels_claims_and_expressions_select() {
         "b",
     )
     .await;
-    let errors =
-        team.until_reason(PLACEMENT, "p", "towline.dev/ExpressionErrors", "EvaluationFailed").await;
-    assert_says(errors, "facts-c");
+    // The status follows the decisions, and may still tell of an earlier expression.
+    let blames_c = |placement: &Value| {
+        let errors = condition(&placement["status"], "towline.dev/ExpressionErrors");
+        errors["reason"] == "EvaluationFailed" && text(&errors["message"]).contains("facts-c")
+    };
+    team.api.until(PLACEMENT, &team.path("p"), blames_c).await;
     team.change("c", json!({"metadata": {"labels": {"version": "2.0.0"}}})).await;
     team.until_decided("p", "b c").await;
 
