@@ -85,7 +85,9 @@ pub(super) fn choose(
         if holder.is_retired() && !holder.last_retired.is_empty() && passed_over.is_empty() {
             passed_over.push(format!(
                 "the agent is retired, and asks again by itself only while its bootstrap token is \
-                 valid. Give it a new token, or run: towline deny {} --retire --allow-rejoin",
+                 valid. An older agent takes up to ten minutes to ask. \
+                 If no request comes, give it a new token, or run: \
+                 towline deny {} --retire --allow-rejoin",
                 cluster.name_any()
             ));
         }

@@ -81,6 +81,7 @@ async fn after_its_token_has_run_out_a_retired_agent_needs_a_new_one() {
     assert_says(said, "towline join --hub-token");
     cluster.until_logged("the hub has retired its certificate").await;
     hub().towline(&["accept", "burgled"]).await.fails_with("no valid request");
+    hub().towline(&["accept", "burgled"]).await.fails_with("older agent takes up to ten minutes");
     assert_stays_out(&stolen, "burgled").await;
 
     // `join --hub-token` writes this token into the bootstrap kubeconfig.
