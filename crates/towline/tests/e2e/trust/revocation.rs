@@ -80,8 +80,8 @@ async fn after_its_token_has_run_out_a_retired_agent_needs_a_new_one() {
     let said = hub().towline(&["deny", "burgled", "--retire"]).await.ok();
     assert_says(said, "towline join --hub-token");
     cluster.until_logged("the hub has retired its certificate").await;
-    hub().towline(&["accept", "burgled"]).await.fails_with("no valid request");
-    hub().towline(&["accept", "burgled"]).await.fails_with("older agent takes up to ten minutes");
+    let said = hub().towline(&["accept", "burgled"]).await.fails_with("no valid request");
+    assert_says(said, "older agent takes up to ten minutes");
     assert_stays_out(&stolen, "burgled").await;
 
     // `join --hub-token` writes this token into the bootstrap kubeconfig.
