@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::{
     addon::ManagedClusterAddOn,
     addon_management::ClusterManagementAddOn,
+    application::Bundle,
     binding::ResourceBinding,
     cluster::{ClusterClaim, ManagedCluster},
     cluster_manager::ClusterManager,
@@ -35,6 +36,7 @@ pub fn hub_crds() -> Vec<CustomResourceDefinition> {
         crd::<ManifestWork>(),
         crd::<ManifestWorkReplicaSet>(),
         crd::<TemplateRevision>(),
+        crd::<Bundle>(),
         crd::<ManagedClusterAddOn>(),
         crd::<ClusterManagementAddOn>(),
     ]
@@ -45,6 +47,11 @@ pub fn propagation_crds() -> Vec<CustomResourceDefinition> {
     let namespaced =
         [crd::<PropagationPolicy>(), crd::<OverridePolicy>(), crd::<ResourceBinding>()];
     namespaced.into_iter().flat_map(|crd| [cluster_scoped(crd.clone()), crd]).collect()
+}
+
+/// The one of those kinds that applications use too, and that every hub therefore serves.
+pub fn override_policy_crd() -> CustomResourceDefinition {
+    crd::<OverridePolicy>()
 }
 
 /// The cluster-scoped variant of a kind, such as ClusterOverridePolicy for OverridePolicy.

@@ -8,6 +8,7 @@
 
 pub mod addon;
 pub mod addon_management;
+pub mod application;
 pub mod binding;
 pub mod capacity;
 pub mod cluster;
@@ -40,7 +41,10 @@ pub mod work_status;
 
 pub use compat::room;
 pub use condition::{Condition, ConditionStatus, Conditions, abridge};
-pub use crds::{agent_crds, all_crds, hub_crds, karmada_crd, operator_crds, propagation_crds};
+pub use crds::{
+    agent_crds, all_crds, hub_crds, karmada_crd, operator_crds, override_policy_crd,
+    propagation_crds,
+};
 pub use freeform::Freeform;
 pub use quantity::{Amount, Quantity, QuantityError};
 pub use time::Time;

@@ -85,6 +85,17 @@ pub fn agent_of<'a>(user: &'a str, cluster: &str) -> Option<&'a str> {
     user.strip_prefix(&agent_user(cluster, "")).filter(|a| !a.is_empty() && !a.contains(':'))
 }
 
+/// The name of most kinds of object.
+pub fn is_dns_subdomain(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_part = |part: &str| {
+        part.starts_with(is_plain)
+            && part.ends_with(is_plain)
+            && part.chars().all(|c| is_plain(c) || c == '-')
+    };
+    name.len() <= 253 && name.split('.').all(is_part)
+}
+
 pub fn is_dns_label(name: &str) -> bool {
     is_word(name, |c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
 }

@@ -44,6 +44,8 @@ pub enum SelectorError {
     TakesNoValues { operator: String, key: String },
     #[error("{0:?} is not In, NotIn, Exists or DoesNotExist")]
     Operator(String),
+    #[error("{0:?} is not a term such as env=prod, env!=test, env in (a,b), env or !env")]
+    Syntax(String),
 }
 
 impl LabelSelector {
@@ -104,11 +106,84 @@ impl Requirement {
     }
 }
 
+/// Reads kubectl's syntax, as in `env=prod,zone in (a,b),!legacy`. It needs at least one term.
+impl std::str::FromStr for LabelSelector {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut is_in_list = false;
+        let terms = text.split(|character| {
+            is_in_list = (is_in_list || character == '(') && character != ')';
+            character == ',' && !is_in_list
+        });
+        let mut selector = Self::default();
+        for term in terms {
+            let term = Requirement::parse(term.trim())?;
+            let is_equality =
+                term.operator == "In" && !selector.match_labels.contains_key(&term.key);
+            match &term.values[..] {
+                [value] if is_equality => _ = selector.match_labels.insert(term.key, value.clone()),
+                _ => selector.match_expressions.push(term),
+            }
+        }
+        selector.to_matcher()?;
+        Ok(selector)
+    }
+}
+
+impl Requirement {
+    fn parse(term: &str) -> Result<Self, SelectorError> {
+        let new = |key: &str, operator: &str, values: &[&str]| Self {
+            key: key.trim().into(),
+            operator: operator.into(),
+            values: values.iter().map(|value| value.trim().into()).collect(),
+        };
+        let syntax = || SelectorError::Syntax(term.into());
+        if let Some((start, list)) = term.split_once('(') {
+            let values: Vec<_> = list.strip_suffix(')').ok_or_else(syntax)?.split(',').collect();
+            return match start.split_whitespace().collect::<Vec<_>>()[..] {
+                [key, "in"] => Ok(new(key, "In", &values)),
+                [key, "notin"] => Ok(new(key, "NotIn", &values)),
+                _ => Err(syntax()),
+            };
+        }
+        if let Some((key, value)) = term.split_once("!=") {
+            return Ok(new(key, "NotIn", &[value]));
+        }
+        if let Some((key, value)) = term.split_once("==").or(term.split_once('=')) {
+            return Ok(new(key, "In", &[value]));
+        }
+        match term.strip_prefix('!') {
+            Some(key) => Ok(new(key, "DoesNotExist", &[])),
+            None if term.is_empty() || term.contains(char::is_whitespace) => Err(syntax()),
+            None => Ok(new(term, "Exists", &[])),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn kubectls_syntax_is_read() {
+        let selector: LabelSelector =
+            "a=1, b==2,c!=3,d in (4, 5),e notin (6),f,!g,a=7".parse().unwrap();
+        let term = |key, operator, values: &[&str]| serde_json::json!({ "key": key, "operator": operator, "values": values });
+        let expected = serde_json::json!({
+            "matchLabels": { "a": "1", "b": "2" },
+            "matchExpressions": [
+                term("c", "NotIn", &["3"]), term("d", "In", &["4", "5"]), term("e", "NotIn", &["6"]),
+                term("f", "Exists", &[]), term("g", "DoesNotExist", &[]), term("a", "In", &["7"]),
+            ],
+        });
+        assert_eq!(selector, serde_json::from_value(expected).unwrap());
+        for mistake in ["", "a=1,", "a b", "a in (1", "a is (1)", "=1", "a=b=c", "a: b"] {
+            assert!(mistake.parse::<LabelSelector>().is_err(), "{mistake:?}");
+        }
+    }
 
     #[test]
     fn a_selector_matches_misses_or_is_refused() {

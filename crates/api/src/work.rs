@@ -104,6 +104,15 @@ impl Manifest {
         serde_json::value::to_raw_value(object).map(|raw| Self(raw.into()))
     }
 
+    /// Checks that the text is JSON, and builds no tree.
+    pub fn from_json(text: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(text)
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.get()
+    }
+
     pub fn parse(&self) -> serde_json::Result<Value> {
         json_limits::parse(self.0.get())
     }

@@ -12,6 +12,7 @@ pub mod health;
 pub mod identity;
 pub mod images;
 mod ownership;
+pub mod scope;
 pub mod status;
 mod table;
 pub mod template;
