@@ -204,7 +204,8 @@ pub fn find<'a>(members: &'a [Member], name: &str) -> Option<&'a Member> {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum InvalidAffinity {
+#[non_exhaustive]
+pub enum InvalidAffinity {
     #[error("labelSelector: {0}")]
     Labels(SelectorError),
     #[error("fieldSelector: {0:?} is not provider, region or zone")]
@@ -215,7 +216,7 @@ pub(super) enum InvalidAffinity {
     FieldValues(SelectorError),
 }
 
-pub(super) fn check_affinity(affinity: &Affinity) -> Result<(), InvalidAffinity> {
+pub fn check_affinity(affinity: &Affinity) -> Result<(), InvalidAffinity> {
     affinity.label_selector.to_matcher().map_err(InvalidAffinity::Labels)?;
     for term in &affinity.field_selector.match_expressions {
         if FIELDS.iter().all(|field| field.name != term.key) {

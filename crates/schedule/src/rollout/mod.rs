@@ -8,5 +8,5 @@ mod step;
 pub use self::{
     pace::{InvalidStrategy, Pace},
     state::{Attempt, Report, State},
-    step::{Setting, Stage, Step, step},
+    step::{Held, Setting, Stage, Step, step, step_around},
 };

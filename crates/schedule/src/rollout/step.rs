@@ -1,5 +1,7 @@
 //! Decides which clusters start next, or why none may.
 
+use std::collections::HashSet;
+
 use towline_api::{
     replica_set::Phase,
     rollout::{GroupReference, RolloutType},
@@ -57,14 +59,37 @@ pub struct Setting {
     pub lost: usize,
 }
 
+/// Clusters that cannot be sent the template, for a reason that is no fault of the template's.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Held<'a> {
+    /// They have failed, and stop the rollout only if they are in a mandatory group.
+    pub failed_alone: HashSet<&'a str>,
+    /// They are waiting, and others take their turn.
+    pub not_ready: HashSet<&'a str>,
+}
+
 pub fn step<'a>(pace: &Pace, stages: &[Stage<'a>], setting: Setting) -> Step<'a> {
+    step_around(pace, stages, setting, &Held::default())
+}
+
+/// As [`step`], for a rollout that must leave some clusters out.
+pub fn step_around<'a>(
+    pace: &Pace,
+    stages: &[Stage<'a>],
+    setting: Setting,
+    held: &Held<'_>,
+) -> Step<'a> {
     let all: Vec<_> = stages.iter().flat_map(|stage| stage.clusters.iter().copied()).collect();
     let next = match pace.type_ {
         RolloutType::All => Ok(waiting(&all).collect()),
-        _ => next_in_stages(pace, stages, &all, setting),
+        _ => next_in_stages(pace, stages, &all, setting, held),
     };
     match next {
-        Ok(start) => Step { start, phase: phase(&all), reason: String::new() },
+        Ok(mut start) => {
+            start.retain(|cluster| !held.not_ready.contains(cluster));
+            Step { start, phase: phase(&all), reason: String::new() }
+        }
         Err(halt) => {
             let phase = match halt {
                 StopReason::MandatoryGroupEmpty(_) => Phase::Waiting,
@@ -91,6 +116,7 @@ fn next_in_stages<'a>(
     stages: &[Stage<'a>],
     all: &Clusters<'a>,
     Setting { group_size, is_proven, lost }: Setting,
+    held: &Held<'_>,
 ) -> Result<Vec<&'a str>, StopReason> {
     // Caution is needed only while an unproven template has still to reach some cluster.
     let needs_caution = !is_proven && waiting(all).next().is_some();
@@ -116,9 +142,9 @@ fn next_in_stages<'a>(
         return Err(StopReason::ClustersSilent(silent));
     }
     if pace.type_ == RolloutType::ProgressivePerGroup {
-        next_group(pace, &others)
+        next_group(pace, &others, held)
     } else {
-        next_within_concurrency(pace, &others, all.len(), group_size)
+        next_within_concurrency(pace, &others, all.len(), group_size, held)
     }
 }
 
@@ -157,9 +183,15 @@ fn is_mandatory_stage_done(stage: &Stage<'_>, is_proven: bool) -> Result<bool, S
     Ok(is_done)
 }
 
-fn next_group<'a>(pace: &Pace, stages: &[&Stage<'a>]) -> Result<Vec<&'a str>, StopReason> {
+fn next_group<'a>(
+    pace: &Pace,
+    stages: &[&Stage<'a>],
+    held: &Held<'_>,
+) -> Result<Vec<&'a str>, StopReason> {
     for stage in stages {
-        check_failures(&stage.clusters, pace.max_failures.exactly_of(stage.clusters.len()))?;
+        let mut counted = stage.clusters.clone();
+        counted.retain(|(cluster, _)| !held.failed_alone.contains(cluster));
+        check_failures(&counted, pace.max_failures.exactly_of(stage.clusters.len()))?;
         if has_unfinished(&stage.clusters) {
             return Ok(waiting(&stage.clusters).collect());
         }
@@ -173,15 +205,19 @@ fn next_within_concurrency<'a>(
     stages: &[&Stage<'a>],
     total: usize,
     default_concurrency: usize,
+    held: &Held<'_>,
 ) -> Result<Vec<&'a str>, StopReason> {
     let mut clusters: Vec<_> =
         stages.iter().flat_map(|stage| stage.clusters.iter().copied()).collect();
     clusters.sort_unstable();
-    check_failures(&clusters, pace.max_failures.exactly_of(total))?;
     let concurrency = match pace.max_concurrency.map(|share| share.exactly_of(clusters.len())) {
         None | Some(0) => default_concurrency,
         Some(concurrency) => concurrency,
     };
+    clusters.retain(|(cluster, _)| {
+        !held.failed_alone.contains(cluster) && !held.not_ready.contains(cluster)
+    });
+    check_failures(&clusters, pace.max_failures.exactly_of(total))?;
     let failed = count(&clusters, |state| state == State::Failed { is_overdue: false });
     if failed >= concurrency && pace.deadline.is_none() && waiting(&clusters).next().is_some() {
         return Err(StopReason::ConcurrencyUsedUp(concurrency));
@@ -225,6 +261,7 @@ mod tests {
             's' => State::Soaking,
             '>' => State::Progressing,
             'x' => State::Failed { is_overdue: false },
+            'a' => State::Failed { is_overdue: true },
             't' => State::TimedOut,
             'o' => State::Offline { was_known: true },
             '?' => State::Offline { was_known: false },
@@ -274,8 +311,30 @@ mod tests {
         };
         let mut stages: Vec<_> = (0..).zip(signs.split('|')).map(stage).collect();
         stages.last_mut().unwrap().name = "canary";
-        let step = step(&pace, &stages, Setting { group_size: 3, ..setting });
+        let with_sign = |wanted| {
+            let signs = NAMES.into_iter().zip(signs.chars().filter(|sign| *sign != '|'));
+            signs.filter(|(_, sign)| *sign == wanted).map(|(name, _)| name).collect()
+        };
+        let held = Held { failed_alone: with_sign('a'), not_ready: with_sign('n') };
+        let step = step_around(&pace, &stages, Setting { group_size: 3, ..setting }, &held);
         (step.start.concat(), step.phase)
+    }
+
+    #[test]
+    fn a_held_cluster_holds_up_others_only_as_a_canary() {
+        let one = json!({"maxConcurrency": 1});
+        let canary = json!({"mandatoryDecisionGroups": [{"groupName": "canary"}]});
+        for (type_, settings, signs, start, phase) in [
+            ("Progressive", &one, "an..", "c", Phase::Progressing),
+            ("Progressive", &one, "a+", "", Phase::Incomplete),
+            ("Progressive", &one, "n+", "", Phase::Progressing),
+            ("Progressive", &canary, "..|n.", "d", Phase::Progressing),
+            ("Progressive", &canary, "..|a", "", Phase::Stopped),
+            ("ProgressivePerGroup", &json!({}), "a+|n.", "d", Phase::Progressing),
+            ("All", &json!({}), "an.", "c", Phase::Progressing),
+        ] {
+            assert_eq!(next(type_, settings.clone(), signs), (start.into(), phase), "{signs}");
+        }
     }
 
     #[test]
