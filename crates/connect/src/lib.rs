@@ -53,7 +53,7 @@ pub use route::Route;
 pub use server_url::ServerUrl;
 pub use tls::{crypto_provider, only_certificates};
 pub use trace::Trace;
-pub use yaml::{YamlError, from_yaml_with_lines, to_yaml};
+pub use yaml::{YamlError, from_yaml_with_lines, to_yaml, yaml_documents};
 
 /// The server also takes its first word as the field manager of our writes.
 const USER_AGENT: &str = concat!("towline/", env!("CARGO_PKG_VERSION"));

@@ -1,5 +1,7 @@
 //! Reading and printing YAML as kubectl does, within limits.
 
+use std::ops::ControlFlow;
+
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_saphyr::{
@@ -10,6 +12,9 @@ use crate::yaml_order::InOrder;
 
 /// The limits for a whole file. The parser's own counts start again with each document.
 const FILE_LIMIT: Size = Size { values: 1_000_000, text_bytes: 64 << 20 };
+
+/// It is enough for a List of 10,000 ordinary objects.
+const MAX_VALUES_IN_STREAMED_DOCUMENT: usize = 2_000_000;
 
 /// Each message continues a sentence that starts with the file's name.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -23,6 +28,8 @@ pub enum YamlError {
     TooManyValuesInFile(usize),
     #[error("is over the limit of 250000 values")]
     TooManyValuesInDocument,
+    #[error("has a document that is over the limit of {0} values; split a List into documents")]
+    TooManyValuesInStream(usize),
     #[error("is over the limit of 1000000 values under anchors")]
     TooManyAnchoredValues,
     #[error("is over the limit for YAML: {0}")]
@@ -66,23 +73,68 @@ pub fn from_yaml_with_lines(bytes: &[u8]) -> Result<Vec<(u64, Value)>, YamlError
     }
 }
 
+/// Reads one document at a time, each with the line on which it starts, and sets no limit for the
+/// whole. Where a key is repeated, Helm takes the last value, and `last_key_wins` does the same.
+pub fn yaml_documents(
+    mut bytes: &[u8],
+    last_key_wins: bool,
+    mut each: impl FnMut(u64, Value) -> ControlFlow<()>,
+) -> Result<(), YamlError> {
+    let mut options =
+        like_kubectl(if last_key_wins { lenient_options() } else { Options::default() });
+    if let Some(budget) = &mut options.budget {
+        budget.max_nodes = MAX_VALUES_IN_STREAMED_DOCUMENT;
+        budget.max_events = 2 * MAX_VALUES_IN_STREAMED_DOCUMENT;
+    }
+    let documents: Box<dyn Iterator<Item = Result<(u64, Value), Error>>> = if last_key_wins {
+        Box::new(serde_saphyr::read_with_options(&mut bytes, options).map(with_line::<InOrder>))
+    } else {
+        Box::new(serde_saphyr::read_with_options(&mut bytes, options).map(with_line::<Value>))
+    };
+    for document in documents {
+        let (line, value) = document.map_err(|error| match classify(&error) {
+            YamlError::TooManyValuesInDocument => {
+                YamlError::TooManyValuesInStream(MAX_VALUES_IN_STREAMED_DOCUMENT)
+            }
+            other => other,
+        })?;
+        if each(line, value).is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn with_line<T: Into<Value>>(document: Result<Spanned<T>, Error>) -> Result<(u64, Value), Error> {
+    document.map(|document| (document.referenced.line(), document.value.into()))
+}
+
 /// Reads as kubectl reads a kubeconfig, where the last of a repeated key wins.
 pub(crate) fn read_leniently(bytes: &[u8]) -> Parsed {
+    read::<InOrder>(bytes, lenient_options(), &FILE_LIMIT)
+}
+
+fn lenient_options() -> Options {
     let mut options = Options::default();
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     options.merge_keys = MergeKeyPolicy::AsOrdinary;
-    read::<InOrder>(bytes, options, &FILE_LIMIT)
+    options
 }
 
-fn read<T: DeserializeOwned + Into<Value>>(
-    mut bytes: &[u8],
-    mut options: Options,
-    limit: &Size,
-) -> Parsed {
+fn like_kubectl(mut options: Options) -> Options {
     // A snippet would quote the lines around an error, and a token with them.
     options.with_snippet = false;
     // kubectl reads `defaultMode: 0644` as an octal number.
     options.legacy_octal_numbers = true;
+    options
+}
+
+fn read<T: DeserializeOwned + Into<Value>>(
+    mut bytes: &[u8],
+    options: Options,
+    limit: &Size,
+) -> Parsed {
+    let options = like_kubectl(options);
     let mut size = Size::default();
     let mut documents = Vec::new();
     for document in serde_saphyr::read_with_options(&mut bytes, options) {
