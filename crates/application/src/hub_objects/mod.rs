@@ -1,0 +1,11 @@
+//! The objects that `apply` writes to the hub.
+
+mod rollout;
+mod supporting;
+
+pub use self::{
+    rollout::{InvalidRequest, Request, Selection, placement, rollout},
+    supporting::{
+        SECRETS_ROLE, bundle, namespace, secret, secrets_binding, secrets_binding_key, set_binding,
+    },
+};

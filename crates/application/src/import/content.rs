@@ -1,0 +1,97 @@
+//! An application's objects once they are imported, and the Bundles that are made of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towline_api::{
+    application::{BundleReference, DATA_FROM_ANNOTATION},
+    work::Manifest,
+};
+use towline_control::json;
+
+use super::secrets::MovedSecret;
+use crate::{
+    bundle::{self, Compressed},
+    object::{self, ObjectId},
+};
+
+pub struct Content {
+    /// In the order of their ids.
+    objects: Vec<(ObjectId, Manifest)>,
+    /// By their places in `objects`.
+    secrets: BTreeMap<usize, MovedSecret>,
+    target_namespace: String,
+    /// It leaves out a Namespace that was added.
+    count: usize,
+    pub warnings: Vec<String>,
+}
+
+/// All that goes to the hub.
+pub struct Packed {
+    pub reference: BundleReference,
+    /// The index is last.
+    pub bundles: Vec<Compressed>,
+    /// By their names on the hub.
+    pub secrets: BTreeMap<String, MovedSecret>,
+    pub ids: BTreeSet<ObjectId>,
+}
+
+impl Content {
+    pub(super) fn new(target_namespace: &str, count: usize, warnings: Vec<String>) -> Self {
+        let target_namespace = target_namespace.to_owned();
+        Self { objects: Vec::new(), secrets: BTreeMap::new(), target_namespace, count, warnings }
+    }
+
+    pub(super) fn add(&mut self, id: ObjectId, manifest: Manifest, secret: Option<MovedSecret>) {
+        self.secrets.extend(secret.map(|secret| (self.objects.len(), secret)));
+        self.objects.push((id, manifest));
+    }
+
+    pub fn objects(&self) -> &[(ObjectId, Manifest)] {
+        &self.objects
+    }
+
+    pub fn moved_secrets(&self) -> impl Iterator<Item = &MovedSecret> {
+        self.secrets.values()
+    }
+
+    /// `name_on_hub` chooses among [`MovedSecret::names_on_hub`].
+    pub fn pack(
+        mut self,
+        application: &str,
+        name_on_hub: impl Fn(&MovedSecret) -> String,
+    ) -> std::io::Result<Packed> {
+        let mut secrets = BTreeMap::new();
+        let mut sources = BTreeSet::new();
+        let mut charts = BTreeSet::new();
+        for (place, (id, manifest)) in self.objects.iter_mut().enumerate() {
+            if !id.is_secret() && id.known_kind().pod_spec.is_none() {
+                continue;
+            }
+            let mut object = manifest.parse()?;
+            if let Some(secret) = self.secrets.remove(&place) {
+                let name = name_on_hub(&secret);
+                object::annotate(&mut object, DATA_FROM_ANNOTATION, &name);
+                *manifest = Manifest::new(&object)?;
+                secrets.insert(name, secret);
+            }
+            sources.extend(json::annotation(&object, DATA_FROM_ANNOTATION).map(str::to_owned));
+            charts.extend(json::label(&object, "helm.sh/chart").map(str::to_owned));
+        }
+        let bundles = bundle::pack(application, &self.objects, sources.iter().cloned().collect())?;
+        let mut reference = BundleReference::default();
+        reference.bundle = bundles.last().map(|index| index.name.clone()).unwrap_or_default();
+        reference.secrets = sources.into_iter().collect();
+        reference.target_namespace = self.target_namespace;
+        reference.objects = self.count;
+        // With subcharts, the labels do not say which one is the parent.
+        if let [only] = &Vec::from_iter(charts)[..] {
+            reference.chart.clone_from(only);
+        }
+        Ok(Packed {
+            reference,
+            bundles,
+            secrets,
+            ids: self.objects.into_iter().map(|(id, _)| id).collect(),
+        })
+    }
+}
