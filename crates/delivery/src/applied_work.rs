@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::{Client, ResourceExt};
+use kube::{Client, Resource, ResourceExt};
 use serde_json::json;
 use towline_api::{
     Time,
@@ -15,16 +15,24 @@ use towline_api::{
 };
 use towline_control::{Cache, Failure, Indexed, Key, Scope, Step, json};
 
+pub(crate) use crate::record_pages::Entries;
 use crate::{
     object::owner::{self, Owner},
     options::{AgentIdentity, WorkOptions},
-    work_id::WorkId,
+    record_pages,
+    work_id::{SpecVersion, WorkId},
 };
 
 /// Lists the objects until there is a status, which a creation cannot carry.
 const INTENT: &str = "towline.dev/intended-resources";
 const BASELINES: &str = "towline.dev/baselines";
 const COMPLETIONS: &str = "towline.dev/completed";
+/// A version of the work's spec, and the highest wave that has been written for it.
+const REACHED_WAVE: &str = "towline.dev/reached-wave";
+/// The work's CRDs and volume claims stay when it goes.
+const KEEPS_DATA: &str = "towline.dev/keeps-data";
+/// On a further page of a long record: the UID of that record.
+const CONTINUES: &str = "towline.dev/continues";
 /// The cluster name and the identity Secret of the agent that keeps the record. Two agents of one
 /// hub have the same `agentID` unless they are told otherwise.
 const KEPT_BY: &str = "towline.dev/kept-by";
@@ -36,10 +44,10 @@ const MAX_WHOLE_COMPLETIONS: usize = 30;
 const SHORT_COMPLETION_CHARS: usize = 42;
 const MAX_NAME_CHARS: usize = 253;
 
-pub(crate) type Entries = BTreeMap<ResourceIdentifier, AppliedResource>;
-
 pub(crate) struct AppliedWorks {
     by_stamp: Indexed<String, AppliedManifestWork>,
+    /// By the UID of the record that they continue.
+    pages: Indexed<String, AppliedManifestWork>,
     cluster_name: String,
     identity_secret: String,
     /// First what we write as `agentID`, and then what we may have written before.
@@ -56,6 +64,9 @@ impl AppliedWorks {
         agent_ids.push(identity.hub_hash.clone());
         agent_ids.extend(identity.former_hubs.clone());
         Self {
+            pages: Indexed::under_each(cache.clone(), |_, page| {
+                page.annotations().get(CONTINUES).cloned().into_iter().collect()
+            }),
             by_stamp: Indexed::new(cache, |key, _| owner::stamp_key(&key.name)),
             cluster_name: identity.cluster.clone(),
             identity_secret: identity.secret.to_string(),
@@ -84,7 +95,40 @@ impl AppliedWorks {
     /// Whether the work that stamps objects with this key still has the object on its record.
     pub(crate) fn is_recorded_under(&self, stamp_key: &str, object: &ResourceIdentifier) -> bool {
         let records = self.by_stamp.of(&stamp_key.to_owned());
-        records.iter().any(|(_, applied)| entries(applied).contains_key(object))
+        records.iter().any(|(_, applied)| self.has_entry(applied, object))
+    }
+
+    pub(crate) fn entries(&self, applied: &Arc<AppliedManifestWork>) -> Entries {
+        self.pages_of(applied).iter().flat_map(|page| entries(page)).collect()
+    }
+
+    pub(crate) fn has_entry(
+        &self,
+        applied: &Arc<AppliedManifestWork>,
+        object: &ResourceIdentifier,
+    ) -> bool {
+        let is_for =
+            |entry: &AppliedResource| entry.name == object.name && entry.identifier() == *object;
+        self.pages_of(applied).iter().any(|page| match &page.status {
+            Some(status) => status.applied_resources.iter().any(is_for),
+            None => entries(page).contains_key(object),
+        })
+    }
+
+    /// One entry in exactly this version, without a copy of the others.
+    pub(crate) fn find_entry(
+        &self,
+        applied: &Arc<AppliedManifestWork>,
+        meta: &ResourceMeta,
+    ) -> Option<AppliedResource> {
+        self.pages_of(applied).iter().find_map(|page| find_entry(page, meta).cloned())
+    }
+
+    /// The record itself is the first.
+    fn pages_of(&self, applied: &Arc<AppliedManifestWork>) -> Vec<Arc<AppliedManifestWork>> {
+        let further =
+            self.pages.of(&applied.uid().unwrap_or_default()).into_iter().map(|(_, page)| page);
+        [applied.clone()].into_iter().chain(further).collect()
     }
 
     /// An agent with an id of its own cannot tell whose an unmarked record under the hub's hash is.
@@ -103,6 +147,7 @@ impl AppliedWorks {
         work: &ManifestWork,
         applied: Option<Arc<AppliedManifestWork>>,
         intended: Vec<AppliedResource>,
+        keeps_data: bool,
     ) -> Result<Arc<AppliedManifestWork>, Failure> {
         let step = "record what it is about to apply";
         let cache = self.cache();
@@ -110,19 +155,22 @@ impl AppliedWorks {
             Some(applied) => {
                 cache.set_finalizer(&applied, APPLIED_WORK_FINALIZER, true).await.step(step)?
             }
-            None => cache.create(&self.new_record(id, work, &intended)).await.step(step)?,
+            None => {
+                cache.create(&self.new_record(id, work, &intended, keeps_data)).await.step(step)?
+            }
         };
         let kept_by = self.kept_by();
         if applied.spec.agent_id != self.agent_id()
             || applied.annotations().get(KEPT_BY) != Some(&kept_by)
+            || applied.annotations().contains_key(KEEPS_DATA) != keeps_data
         {
             let patch = json!({
-                "metadata": { "annotations": { KEPT_BY: kept_by } },
+                "metadata": { "annotations": { KEPT_BY: kept_by, KEEPS_DATA: keeps_data.then_some("true") } },
                 "spec": { "agentID": self.agent_id() },
             });
             applied = cache.patch(&applied, patch).await.step(step)?;
         }
-        let mut entries = entries(&applied);
+        let mut entries = self.entries(&applied);
         let known = entries.len();
         for entry in intended {
             entries.entry(entry.identifier()).or_insert(entry);
@@ -140,13 +188,24 @@ impl AppliedWorks {
         entries: Entries,
         eviction_start_time: Option<Time>,
     ) -> Result<Arc<AppliedManifestWork>, Failure> {
-        let mut applied_resources: Vec<_> = entries.into_values().collect();
-        applied_resources.sort();
-        let status = AppliedManifestWorkStatus { applied_resources, eviction_start_time };
-        self.cache()
-            .patch_status(applied, applied.status.as_ref(), &status)
-            .await
-            .step("update its AppliedManifestWork")
+        let step = "update its AppliedManifestWork";
+        let cache = self.cache();
+        let stored = self.pages_of(applied);
+        let stored_entries: Vec<_> = stored.iter().map(|page| self::entries(page)).collect();
+        let mut lists = record_pages::assign(&stored_entries, entries).into_iter();
+        let status = AppliedManifestWorkStatus {
+            applied_resources: lists.next().unwrap_or_default(),
+            eviction_start_time,
+        };
+        for (applied_resources, number) in lists.zip(1..) {
+            let page = match stored.get(number) {
+                Some(page) => page.clone(),
+                None => cache.create(&new_page(applied)).await.step(step)?,
+            };
+            let status = AppliedManifestWorkStatus { applied_resources, eviction_start_time: None };
+            cache.patch_status(&page, page.status.as_ref(), &status).await.step(step)?;
+        }
+        cache.patch_status(applied, applied.status.as_ref(), &status).await.step(step)
     }
 
     /// Returns `applied` itself if nothing changes.
@@ -161,8 +220,12 @@ impl AppliedWorks {
         }
         let text =
             |map: &BTreeMap<String, String>| (!map.is_empty()).then(|| json!(map).to_string());
-        let annotations =
-            json!({ BASELINES: text(&notes.baselines), COMPLETIONS: text(&notes.completions) });
+        let annotations = json!({
+            BASELINES: text(&notes.baselines),
+            COMPLETIONS: text(&notes.completions),
+            REACHED_WAVE: notes.reached_wave,
+            KEEPS_DATA: notes.keeps_data.then_some("true"),
+        });
         let patch = json!({ "metadata": { "annotations": annotations } });
         self.cache().patch(applied, patch).await.step("update its AppliedManifestWork")
     }
@@ -183,6 +246,7 @@ impl AppliedWorks {
         id: &WorkId,
         work: &ManifestWork,
         intended: &[AppliedResource],
+        keeps_data: bool,
     ) -> AppliedManifestWork {
         let spec = AppliedManifestWorkSpec {
             hub_hash: id.hub_hash.clone(),
@@ -195,6 +259,7 @@ impl AppliedWorks {
         applied.metadata.labels.clone_from(&work.metadata.labels);
         applied.metadata.finalizers = Some(vec![APPLIED_WORK_FINALIZER.into()]);
         applied.annotations_mut().insert(KEPT_BY.into(), self.kept_by());
+        applied.annotations_mut().extend(keeps_data.then(|| (KEEPS_DATA.into(), "true".into())));
         let intent = json!(intended).to_string();
         if intent.len() <= MAX_INTENT_BYTES {
             applied.annotations_mut().insert(INTENT.into(), intent);
@@ -243,7 +308,18 @@ pub(crate) fn owner(applied: &AppliedManifestWork) -> Owner {
     Owner::new(&applied.name_any(), &applied.uid().unwrap_or_default())
 }
 
-pub(crate) fn entries(applied: &AppliedManifestWork) -> Entries {
+/// The garbage collector deletes it with its record.
+fn new_page(applied: &AppliedManifestWork) -> AppliedManifestWork {
+    let uid = applied.uid().unwrap_or_default();
+    let mut page = AppliedManifestWork { spec: applied.spec.clone(), ..Default::default() };
+    page.metadata.generate_name = Some(format!("{uid}-"));
+    page.metadata.annotations = Some([(CONTINUES.into(), uid)].into());
+    page.metadata.owner_references = Some(applied.owner_ref(&()).into_iter().collect());
+    page
+}
+
+/// Those of this page alone.
+fn entries(applied: &AppliedManifestWork) -> Entries {
     let list = match &applied.status {
         Some(status) => status.applied_resources.clone(),
         None => annotation(applied, INTENT),
@@ -251,8 +327,7 @@ pub(crate) fn entries(applied: &AppliedManifestWork) -> Entries {
     list.into_iter().map(|entry| (entry.identifier(), entry)).collect()
 }
 
-/// One entry in the status, in exactly this version, without a copy of the others.
-pub(crate) fn find_entry<'a>(
+fn find_entry<'a>(
     applied: &'a AppliedManifestWork,
     meta: &ResourceMeta,
 ) -> Option<&'a AppliedResource> {
@@ -282,6 +357,8 @@ fn annotation<T: serde::de::DeserializeOwned + Default>(
 pub(crate) struct Notes {
     baselines: BTreeMap<String, String>,
     completions: BTreeMap<String, String>,
+    reached_wave: Option<String>,
+    pub(crate) keeps_data: bool,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -297,11 +374,26 @@ impl Notes {
         Self {
             baselines: annotation(applied, BASELINES),
             completions: annotation(applied, COMPLETIONS),
+            reached_wave: applied.annotations().get(REACHED_WAVE).cloned(),
+            keeps_data: applied.annotations().contains_key(KEEPS_DATA),
         }
     }
 
+    pub(crate) fn has_waves(&self) -> bool {
+        self.reached_wave.is_some()
+    }
+
+    pub(crate) fn reached_wave(&self, work: &ManifestWork) -> Option<i64> {
+        let (spec, wave) = self.reached_wave.as_ref()?.split_once(' ')?;
+        if spec == SpecVersion::of(work).to_string() { wave.parse().ok() } else { None }
+    }
+
+    pub(crate) fn set_reached_wave(&mut self, work: &ManifestWork, wave: Option<i64>) {
+        self.reached_wave = wave.map(|wave| format!("{} {wave}", SpecVersion::of(work)));
+    }
+
     pub(crate) fn get(&self, object: &ResourceIdentifier) -> ObjectNotes {
-        if *self == Self::default() {
+        if self.baselines.is_empty() && self.completions.is_empty() {
             return ObjectNotes::default();
         }
         let key = Self::key(object);

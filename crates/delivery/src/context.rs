@@ -26,6 +26,7 @@ pub(crate) struct Context {
     pub(crate) triggers: Triggers,
 
     // On the hub.
+    pub(crate) hub: Client,
     pub(crate) works: Cache<ManifestWork>,
     pub(crate) works_by_object: WorksByObject,
     pub(crate) events: RepairEvents,
@@ -63,6 +64,7 @@ impl Context {
         Self {
             options: options.clone(),
             events: RepairEvents::new(hub, &identity.cluster),
+            hub: hub.clone(),
             local: local.clone(),
             applied_works: AppliedWorks::new(local, &identity, options),
             autoscalers: Arc::new(Autoscalers::new(local, on_autoscaler_change)),

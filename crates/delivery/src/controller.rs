@@ -12,6 +12,7 @@ use kube::Client;
 use tokio::{sync::watch, time::Instant};
 use towline_api::{
     Condition,
+    application::CONTENT_UNAVAILABLE,
     work::{ManifestWork, WORK_FINALIZER},
     work_status::{AppliedManifestWork, ManifestWorkStatus},
 };
@@ -21,6 +22,7 @@ use towline_control::{
 use towline_expression::Budget;
 
 use crate::{
+    application::{self, ApplicationState},
     applied_work::{self, Entries, Notes},
     cluster::watches::Subscription,
     context::Context,
@@ -31,13 +33,16 @@ use crate::{
     removal::{blocker::Remaining, eviction::Evictions, remover::Remover},
     settled::{SettledWork, Verdict},
     status::{self, SummaryInputs},
-    status_size,
+    status_size, status_summary,
     status_update::StatusUpdate,
     target::Target,
     triggers::Changes,
-    unused_options,
+    unused_options, waves,
     work_id::WorkId,
 };
+
+/// While an application's objects come up, its status follows their details no faster than this.
+const DETAIL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Delivers the works on `hub` to the cluster behind `local`, until the future is dropped. While
 /// `is_denied` holds true, the works are not watched.
@@ -79,6 +84,13 @@ struct WorkController {
 struct WorkState {
     objects: ObjectStates,
     settled: Option<Box<SettledWork>>,
+    application: Option<Box<ApplicationState>>,
+}
+
+impl WorkState {
+    fn is_bundled(&self) -> bool {
+        self.application.as_ref().is_some_and(|application| application.is_bundled)
+    }
 }
 
 impl Controller for WorkController {
@@ -122,7 +134,7 @@ impl Controller for WorkController {
         let mut state = lock(&self.states).remove(id).unwrap_or_default();
         let outcome = self.act(id, &mut state).await;
         state.objects.retain(|_, object| !object.is_empty());
-        if !state.objects.is_empty() || state.settled.is_some() {
+        if !state.objects.is_empty() || state.settled.is_some() || state.application.is_some() {
             lock(&self.states).insert(id.clone(), state);
         }
         outcome
@@ -138,18 +150,25 @@ impl WorkController {
         if snapshot.work.is_some() {
             self.evictions.cancel(id);
         }
-        match plan::action(snapshot) {
-            Action::Deliver { work, applied: Some(applied) } if let Some(settled) = settled => {
-                self.deliver_changes(id, work, applied, settled, changes, state).await
-            }
+        let action = plan::action(snapshot);
+        if !matches!(&action, Action::Deliver { work, .. } if application::is_application(work)) {
+            state.application = None;
+        }
+        match action {
             Action::Deliver { work, applied } => {
-                self.deliver_all(id, &work, applied, Results::new(), state).await
+                let work = self.prepare(work, state).await?;
+                match applied.clone().zip(settled) {
+                    Some((applied, settled)) => {
+                        self.deliver_changes(id, work, applied, settled, changes, state).await
+                    }
+                    None => self.deliver_all(id, &work, applied, Results::new(), state).await,
+                }
             }
             Action::Delete { work, applied } => {
                 self.delete(id, &work, applied, &mut state.objects).await
             }
             Action::StartOver { work, applied } => {
-                let remover = Remover::new(context, id, &applied, Some(&work));
+                let remover = Remover::new(context, id, &applied, Some(&work)).for_whole_work();
                 remover.remove_everything(&mut state.objects).await?.outcome()
             }
             Action::Evict { applied } => {
@@ -184,6 +203,33 @@ impl WorkController {
         }
     }
 
+    /// Returns the work with its finalizer, and with the manifests of any application in it.
+    async fn prepare(
+        &self,
+        work: Arc<ManifestWork>,
+        state: &mut WorkState,
+    ) -> Result<Arc<ManifestWork>, Unfinished> {
+        let context = &self.context;
+        let work = context
+            .works
+            .set_finalizer(&work, WORK_FINALIZER, true)
+            .await
+            .step("add its finalizer")?;
+        if !application::is_application(&work) {
+            return Ok(work);
+        }
+        let unavailable =
+            match state.application.get_or_insert_default().expand(context, &work).await {
+                Ok(expanded) => return Ok(expanded),
+                Err(unavailable) => unavailable,
+            };
+        let message = unavailable.condition.message.clone();
+        if unavailable.is_worth_reporting && context.is_hub_reachable() {
+            self.write_condition(&work, unavailable.condition).await?;
+        }
+        Err(Unfinished::Waiting { reason: CONTENT_UNAVAILABLE, message, next: unavailable.next })
+    }
+
     /// The full pass. `done` holds the manifests that this reconcile has dealt with already.
     async fn deliver_all(
         &self,
@@ -193,17 +239,11 @@ impl WorkController {
         done: Results,
         state: &mut WorkState,
     ) -> Outcome {
-        let work = self
-            .context
-            .works
-            .set_finalizer(work, WORK_FINALIZER, true)
-            .await
-            .step("add its finalizer")?;
-        match self.apply_and_report(id, &work, applied, done, state).await {
+        match self.apply_and_report(id, work, applied, done, state).await {
             Err(Unfinished::Retrying { failure, .. }) if failure.cause.is_too_large() => {
                 let condition = status::too_large_to_record();
                 let stalled = Unfinished::stalled("TooLarge", &condition.message);
-                self.write_condition(&work, condition).await?;
+                self.write_condition(work, condition).await?;
                 Err(stalled)
             }
             outcome => outcome,
@@ -224,9 +264,9 @@ impl WorkController {
         // Each object is recorded and watched before it is written.
         let targets = Target::resolve_all(&context.discovery, &work.spec).await;
         let applied = applied_works
-            .record_intent(id, work, applied, plan::intended_entries(&targets))
+            .record_intent(id, work, applied, plan::intended_entries(&targets), state.is_bundled())
             .await?;
-        let mut inventory = Inventory::new(applied_work::entries(&applied), &targets);
+        let mut inventory = Inventory::new(applied_works.entries(&applied), &targets);
         let resolved = targets.iter().filter(|target| target.problem.is_none());
         let subscriptions = resolved
             .map(Subscription::for_manifest)
@@ -247,6 +287,8 @@ impl WorkController {
             recorded: &inventory.wanted,
             notes: &notes,
             budget: Budget::default(),
+            reached_wave: notes.reached_wave(work),
+            is_application: state.application.is_some(),
         };
         let to_do = targets.iter().filter(|target| !done.contains_key(&target.index));
         let mut results = pass.reconcile_manifests(to_do.collect(), &mut state.objects).await;
@@ -254,6 +296,7 @@ impl WorkController {
         results.append(&mut done);
 
         // Remove what has left the work.
+        inventory.keep_all_while_held_back(&results);
         inventory.keep_possibly_misplaced(&results);
         let Inventory { in_doubt, unwanted, .. } = inventory;
         let has_leftovers = !in_doubt.is_empty() || !unwanted.is_empty();
@@ -270,7 +313,8 @@ impl WorkController {
         });
 
         // The record comes before the status, so that a work that reads as applied is recorded too.
-        let (mut entries, new_notes) = plan::new_record(&results, in_doubt, &notes);
+        let (mut entries, mut new_notes) = plan::new_record(&results, in_doubt, &notes);
+        new_notes.set_reached_wave(work, waves::reached(&results));
         entries.extend(remaining.entries.clone());
         let updated = applied_works.write_notes(&applied, new_notes).await?;
         let updated = applied_works.write_entries(&updated, entries, None).await?;
@@ -284,12 +328,28 @@ impl WorkController {
             let old = work.status.as_ref().unwrap_or(&empty);
             let new =
                 status::build(old, &reports, &summary, work.metadata.generation, Timestamp::now());
-            let reported = self.write_status(work, &new).await?;
+            let reported = match state.application.as_mut().filter(|it| it.is_bundled) {
+                Some(application) => self.write_summary(work, new, application, &mut next).await?,
+                None => Some(self.write_status(work, &new).await?),
+            };
 
-            let changed_nothing = Arc::ptr_eq(&reported, work) && Arc::ptr_eq(&updated, &applied);
-            if changed_nothing && is_one_pass && !has_leftovers && plan::can_settle(&targets) {
-                let settled =
-                    SettledWork::new(old, &results, summary, notes, budget_spent, Instant::now());
+            let changed_nothing = reported.is_some_and(|it| Arc::ptr_eq(&it, work))
+                && Arc::ptr_eq(&updated, &applied);
+            if changed_nothing
+                && is_one_pass
+                && !has_leftovers
+                && plan::can_settle(&targets, &results)
+            {
+                let is_whole =
+                    old.conditions.get(status::SHORTENED).is_none() && !state.is_bundled();
+                let settled = SettledWork::new(
+                    is_whole,
+                    &results,
+                    summary,
+                    notes,
+                    budget_spent,
+                    Instant::now(),
+                );
                 state.settled = Some(Box::new(settled));
             }
         }
@@ -327,6 +387,8 @@ impl WorkController {
             recorded: &recorded,
             notes: &settled.notes,
             budget: Budget::default(),
+            reached_wave: Some(i64::MAX),
+            is_application: state.application.is_some(),
         };
         let results = pass.reconcile_manifests(targets.iter().collect(), &mut state.objects).await;
         let budget_spent = pass.budget.spent_fraction();
@@ -354,7 +416,7 @@ impl WorkController {
     async fn resolve_recorded<'a>(
         &self,
         work: &'a ManifestWork,
-        applied: &AppliedManifestWork,
+        applied: &Arc<AppliedManifestWork>,
         indexes: BTreeSet<usize>,
     ) -> Option<(Vec<Target<'a>>, Entries)> {
         let mut targets = Vec::new();
@@ -366,8 +428,8 @@ impl WorkController {
             if target.problem.is_some() {
                 return None;
             }
-            match applied_work::find_entry(applied, &target.meta) {
-                Some(entry) => _ = recorded.insert(target.id(), entry.clone()),
+            match self.context.applied_works.find_entry(applied, &target.meta) {
+                Some(entry) => _ = recorded.insert(target.id(), entry),
                 // An object that is only read is recorded only while it exists.
                 None if target.is_read_only() => {}
                 None => return None,
@@ -388,7 +450,10 @@ impl WorkController {
         let context = &self.context;
         let remaining = match applied {
             Some(applied) => {
-                Remover::new(context, id, &applied, Some(work)).remove_everything(states).await?
+                Remover::new(context, id, &applied, Some(work))
+                    .for_whole_work()
+                    .remove_everything(states)
+                    .await?
             }
             None => Remaining::default(),
         };
@@ -435,6 +500,32 @@ impl WorkController {
             }
         }
         Err(Failure::new(step, "the work leaves no room for one on the hub; split the work"))
+    }
+
+    /// Returns nothing if the write is put off, and then brings `next` forward.
+    async fn write_summary(
+        &self,
+        work: &Arc<ManifestWork>,
+        whole: ManifestWorkStatus,
+        application: &mut ApplicationState,
+        next: &mut Next,
+    ) -> Result<Option<Arc<ManifestWork>>, Failure> {
+        let summary = status_summary::summarize(whole, Timestamp::now());
+        let old = work.status.as_ref();
+        if old == Some(&summary) {
+            return Ok(Some(work.clone()));
+        }
+        let wait =
+            application.status_written_at.and_then(|at| DETAIL_INTERVAL.checked_sub(at.elapsed()));
+        if let Some(wait) = wait
+            && old.is_some_and(|old| status_summary::differs_only_in_detail(old, &summary))
+        {
+            *next = Next::After(wait).min(*next);
+            return Ok(None);
+        }
+        let written = self.context.works.patch_status(work, old, &summary).await;
+        application.status_written_at = Some(Instant::now());
+        written.map(Some).step("update its status")
     }
 
     async fn write_status_update(

@@ -6,9 +6,11 @@
 //!
 //! ```text
 //! ManifestWork ─► targets ─► AppliedManifestWork ─► each manifest ─► removals ─► status
+//!      └─► an application's Bundles and Secrets ─► its manifests, which go the same way
 //! object event ─► its manifest alone, if the work is settled ─► its entry in the status
 //! ```
 
+mod application;
 mod applied_work;
 mod cluster;
 mod context;
@@ -21,15 +23,18 @@ mod object;
 mod options;
 mod pending_write;
 mod plan;
+mod record_pages;
 mod removal;
 mod schema;
 mod settled;
 mod status;
 mod status_size;
+mod status_summary;
 mod status_update;
 mod target;
 mod triggers;
 mod unused_options;
+mod waves;
 mod work_id;
 mod works_by_object;
 

@@ -94,6 +94,13 @@ impl Inventory {
         inventory
     }
 
+    /// Nothing is removed before the last wave is written, so a failed migration changes nothing.
+    pub(crate) fn keep_all_while_held_back(&mut self, results: &Results) {
+        if results.values().any(|result| result.is_held_back()) {
+            self.in_doubt.append(&mut self.unwanted);
+        }
+    }
+
     /// Keeps an unwanted object while one of the same kind and name cannot be created in another
     /// namespace. That namespace may be a typo.
     pub(crate) fn keep_possibly_misplaced(&mut self, results: &Results) {
@@ -114,6 +121,7 @@ pub(crate) fn new_record(
     old_notes: &Notes,
 ) -> (Entries, Notes) {
     let mut notes = Notes::default();
+    notes.keeps_data = old_notes.keeps_data;
     for object in in_doubt.keys() {
         notes.insert(object, old_notes.get(object));
     }
@@ -132,9 +140,12 @@ pub(crate) fn next_reconcile(results: &Results) -> Next {
 }
 
 /// Whether later events may be handled one manifest at a time. An unresolved manifest rules that
-/// out, since it depends on the others. A work of one manifest would gain nothing for the memory.
-pub(crate) fn can_settle(targets: &[Target<'_>]) -> bool {
-    targets.len() > 1 && targets.iter().all(|target| target.problem.is_none())
+/// out, since it depends on the others, and so does one that waits for its wave. A work of one
+/// manifest would gain nothing for the memory.
+pub(crate) fn can_settle(targets: &[Target<'_>], results: &Results) -> bool {
+    targets.len() > 1
+        && targets.iter().all(|target| target.problem.is_none())
+        && !results.values().any(|result| result.is_held_back())
 }
 
 /// How a full pass ends. A manifest that the cluster refuses has a back-off of its own, so it makes
@@ -240,7 +251,9 @@ mod tests {
     }
 
     fn invalid(namespace: &str, name: &str) -> Target<'static> {
-        Target { problem: Some(Problem::Invalid("why".into())), ..config_map(namespace, name) }
+        let mut target = config_map(namespace, name);
+        target.problem = Some(Problem::Invalid("why".into()));
+        target
     }
 
     #[test]
@@ -287,7 +300,7 @@ mod tests {
             let targets = [config_map("shop", "a"), second];
             let ended = outcome(&targets, &[(1, result)].into(), &Remaining::default(), Next::Idle);
             assert_eq!(ended.err().as_ref().map(Unfinished::reason), reason);
-            assert_eq!(can_settle(&targets), settles);
+            assert_eq!(can_settle(&targets, &Results::new()), settles);
         }
     }
 }

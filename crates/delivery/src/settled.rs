@@ -12,17 +12,14 @@ use std::{
 
 use jiff::Timestamp;
 use tokio::time::Instant;
-use towline_api::{
-    work::ManifestWork,
-    work_status::{APPLIED, ManifestWorkStatus},
-};
+use towline_api::{work::ManifestWork, work_status::APPLIED};
 use towline_control::{Next, Outcome};
 
 use crate::{
     applied_work::Notes,
     manifest::result::Results,
     plan,
-    status::{self, ManifestReport, SummaryInputs},
+    status::{ManifestReport, SummaryInputs},
     status_update::{self, StatusUpdate},
     triggers::Changes,
 };
@@ -54,16 +51,15 @@ pub(crate) enum Verdict {
 
 impl SettledWork {
     pub(crate) fn new(
-        status: &ManifestWorkStatus,
+        lists_every_manifest: bool,
         results: &Results,
         summary: SummaryInputs,
         notes: Notes,
         budget_spent: f64,
         now: Instant,
     ) -> Self {
-        let is_shortened = status.conditions.get(status::SHORTENED).is_some();
-        let report_hashes =
-            is_shortened.then(|| results.values().map(|result| hash(&result.report)).collect());
+        let report_hashes = (!lists_every_manifest)
+            .then(|| results.values().map(|result| hash(&result.report)).collect());
         let mut settled = Self {
             since: now,
             notes,
@@ -182,7 +178,10 @@ mod tests {
     use serde_json::{from_value, json};
     use towline_kinds::health::{Health, State};
 
+    use towline_api::work_status::ManifestWorkStatus;
+
     use super::*;
+    use crate::status;
     use crate::{manifest::result::ManifestResult, status::Observed, target::Target};
 
     const MANIFESTS: usize = 5;
@@ -253,7 +252,14 @@ mod tests {
 
     fn settle(work: &ManifestWork, results: &Results, now: Instant) -> SettledWork {
         let status = work.status.as_ref().unwrap();
-        SettledWork::new(status, results, summary(results), Notes::default(), 0.0, now)
+        SettledWork::new(
+            status.conditions.get(status::SHORTENED).is_none(),
+            results,
+            summary(results),
+            Notes::default(),
+            0.0,
+            now,
+        )
     }
 
     fn delivered() -> (ManifestWork, Results) {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use towline_api::{
     Condition, ConditionStatus, Conditions,
+    application::{CONTENT_UNAVAILABLE, WAITING_FOR_WAVE},
     work_status::{
         APPLIED, AVAILABLE, COMPLETE, DELETING, FeedbackValue, GUARDED, IGNORED, ManifestStatus,
         ManifestWorkStatus, ResourceMeta,
@@ -23,7 +24,7 @@ const PRUNE_FAILED: &str = "towline.dev/PruneFailed";
 const WARNINGS: [&str; 3] = [CONTESTED, UNWATCHED, IGNORED];
 
 /// Every reason of a rule's condition starts with it.
-const RULE_REASON_PREFIX: &str = "ConditionRule";
+pub(crate) const RULE_REASON_PREFIX: &str = "ConditionRule";
 pub(crate) const RULE_EXPRESSION_ERROR: &str = "ConditionRuleExpressionError";
 
 /// How many objects a condition of the work names. Each also has its own condition.
@@ -42,6 +43,10 @@ pub(crate) fn apply_failed(message: &str) -> Condition {
 
 pub(crate) fn apply_pending(message: &str) -> Condition {
     Condition::new(APPLIED, ConditionStatus::Unknown, "AppliedManifestPending", message)
+}
+
+pub(crate) fn waiting_for_wave(message: &str) -> Condition {
+    Condition::new(APPLIED, ConditionStatus::Unknown, WAITING_FOR_WAVE, message)
 }
 
 pub(crate) fn invalid_ignore_fields(message: &str) -> Condition {
@@ -70,6 +75,11 @@ pub(crate) fn finished_and_removed() -> Condition {
 
 pub(crate) fn unreadable(message: &str) -> Condition {
     Condition::new(AVAILABLE, ConditionStatus::Unknown, "FetchingResourceFailed", message)
+}
+
+pub(crate) fn not_yet_created() -> Condition {
+    let message = "The object is created when its wave is reached.";
+    Condition::new(AVAILABLE, ConditionStatus::Unknown, WAITING_FOR_WAVE, message)
 }
 
 pub(crate) fn unresolved() -> Condition {
@@ -140,6 +150,17 @@ pub(crate) fn guarded() -> Condition {
 
 pub(crate) fn deleting(message: &str) -> Condition {
     Condition::new(DELETING, true, "WorkDeleting", message)
+}
+
+/// `is_lasting` says that the cause will not pass by itself.
+pub(crate) fn content_unavailable(cause: &str, is_lasting: bool) -> Condition {
+    let status = if is_lasting { ConditionStatus::False } else { ConditionStatus::Unknown };
+    Condition::new(
+        APPLIED,
+        status,
+        CONTENT_UNAVAILABLE,
+        format!("{cause}. Nothing on the cluster has been changed."),
+    )
 }
 
 pub(crate) fn too_large_to_record() -> Condition {
@@ -319,7 +340,9 @@ fn work_applied(entries: &[&ManifestStatus]) -> Condition {
             list(&failed, MAX_NAMED),
         );
     }
-    let pending = having(entries, APPLIED, ConditionStatus::Unknown);
+    let (held, pending): (Vec<_>, Vec<_>) = having(entries, APPLIED, ConditionStatus::Unknown)
+        .into_iter()
+        .partition(|(_, applied)| applied.reason == WAITING_FOR_WAVE);
     if !pending.is_empty() {
         let message = list(&pending, MAX_NAMED);
         return Condition::new(
@@ -328,6 +351,9 @@ fn work_applied(entries: &[&ManifestStatus]) -> Condition {
             "AppliedManifestWorkPending",
             message,
         );
+    }
+    if let Some((_, first)) = held.first() {
+        return waiting_for_wave(&first.message);
     }
     Condition::new(APPLIED, true, "AppliedManifestWorkComplete", "Every manifest is applied.")
 }

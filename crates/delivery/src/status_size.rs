@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use towline_api::{
     Condition, ConditionStatus, Conditions, abridge,
+    application::WAITING_FOR_WAVE,
     json_limits::{DEFAULT_MAX_OBJECT_BYTES, stored_size},
     work::ManifestWork,
     work_status::{APPLIED, AVAILABLE, COMPLETE, ManifestStatus, ManifestWorkStatus},
@@ -16,7 +17,7 @@ use crate::status::{self, FEEDBACK_SYNCED, RULE_EXPRESSION_ERROR, SHORTENED};
 /// Left free for the work's own conditions, its `managedFields` and a small edit.
 const MARGIN_BYTES: usize = 32 * 1024;
 /// Each change of a shortened status sends all the entries again.
-const MAX_ENTRIES_BYTES: usize = 128 * 1024;
+pub(crate) const MAX_ENTRIES_BYTES: usize = 128 * 1024;
 const SHORTEST_MESSAGE_CHARS: usize = 160;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,7 +112,7 @@ fn with_short_messages(conditions: &Conditions, now: Timestamp) -> Conditions {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Urgency {
+pub(crate) enum Urgency {
     Failed,
     Unsettled,
     /// It has a feedback value, a warning, or the result of a rule or a health check.
@@ -120,7 +121,7 @@ enum Urgency {
     None,
 }
 
-fn urgency(entry: &ManifestStatus) -> Urgency {
+pub(crate) fn urgency(entry: &ManifestStatus) -> Urgency {
     let conditions = &entry.conditions;
     let is_false = |type_| conditions.status(type_) == Some(ConditionStatus::False);
     let is_unknown = |type_| conditions.status(type_) == Some(ConditionStatus::Unknown);
@@ -131,7 +132,10 @@ fn urgency(entry: &ManifestStatus) -> Urgency {
         [APPLIED, AVAILABLE, FEEDBACK_SYNCED].contains(&&*condition.type_)
             && condition.status == ConditionStatus::True
     };
-    if is_false(APPLIED) || is_false(health::CONDITION) || conditions.is_true("Degraded") {
+    // The work's own `Applied` says which wave waits.
+    if conditions.get(APPLIED).is_some_and(|applied| applied.reason == WAITING_FOR_WAVE) {
+        Urgency::None
+    } else if is_false(APPLIED) || is_false(health::CONDITION) || conditions.is_true("Degraded") {
         Urgency::Failed
     } else if is_unknown(APPLIED) || is_unknown(health::CONDITION) || is_missing || has_broken_rule
     {

@@ -10,7 +10,8 @@ use towline_api::{
     },
     work_status::{AppliedResource, ResourceMeta},
 };
-use towline_control::{Key, json};
+use towline_application::object::{Lifecycle, RunOn};
+use towline_control::Key;
 use towline_kinds::Kind;
 
 use crate::cluster::discovery::Discovery;
@@ -20,7 +21,13 @@ pub(crate) struct Target<'a> {
     pub(crate) index: usize,
     pub(crate) meta: ResourceMeta,
     pub(crate) kind: &'static Kind,
-    pub(crate) manifest: Value,
+    /// It stays text, since the trees of a large work's manifests would take many times its size.
+    text: Manifest,
+    /// As the manifest has it, which a kind with no namespace ignores.
+    stated_namespace: String,
+    /// For a CRD, the group and the kind that it defines.
+    defined_kind: Option<(String, String)>,
+    pub(crate) lifecycle: Lifecycle,
     /// Why the manifest names no object that this cluster could hold.
     pub(crate) problem: Option<Problem>,
     pub(crate) options: ManifestOptions<'a>,
@@ -57,7 +64,8 @@ impl<'a> Target<'a> {
             }
             targets.push(target);
         }
-        let defined: BTreeSet<_> = targets.iter().filter_map(Self::defined_kind).collect();
+        let defined: BTreeSet<_> =
+            targets.iter().filter_map(|target| target.defined_kind.clone()).collect();
         for target in &mut targets {
             if let Some(Problem::NotServed { has_crd_in_work, .. }) = &mut target.problem {
                 *has_crd_in_work =
@@ -74,13 +82,29 @@ impl<'a> Target<'a> {
         index: usize,
         manifest: &Manifest,
     ) -> Self {
-        let mut target = Self::unresolved(index, manifest.parse().unwrap_or_default());
-        target.problem = target.look_up_resource(discovery).await.err();
+        let mut target = Self::unresolved(index, manifest);
+        let lookup = target.look_up_resource(discovery).await;
+        target.problem = target.problem.take().or(lookup.err());
         target.options = options(spec, &target.id());
+        target.options.orphan |= target.lifecycle.is_kept;
+        let is_only_created =
+            target.lifecycle.run_on == Some(RunOn::Install) && !target.kind.runs_once;
+        if is_only_created && target.options.strategy.type_ == UpdateStrategyType::Update {
+            target.options.strategy.type_ = UpdateStrategyType::CreateOnly;
+        }
         target
     }
 
-    fn unresolved(index: usize, manifest: Value) -> Self {
+    fn unresolved(index: usize, text: &Manifest) -> Self {
+        let manifest = text.parse().unwrap_or_default();
+        let (lifecycle, problem) = match Lifecycle::of(&manifest) {
+            Ok(lifecycle) => (lifecycle, None),
+            // It may have been meant to go first, so all other waves wait for it.
+            Err(why) => (
+                Lifecycle { wave: i64::MIN, ..Lifecycle::default() },
+                Some(Problem::Invalid(why.to_string())),
+            ),
+        };
         let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let Key { namespace, name } = Key::of_json(&manifest);
@@ -95,20 +119,23 @@ impl<'a> Target<'a> {
         };
         Self {
             index,
-            meta,
             kind: Kind::of(&manifest),
-            manifest,
-            problem: None,
+            text: text.clone(),
+            stated_namespace: meta.namespace.clone(),
+            defined_kind: defined_kind(&manifest),
+            lifecycle,
+            meta,
+            problem,
             options: ManifestOptions::default(),
         }
     }
 
     async fn look_up_resource(&mut self, discovery: &Discovery) -> Result<(), Problem> {
+        let api_version = self.api_version();
         let meta = &mut self.meta;
         if meta.name.is_empty() {
             return Err(Problem::Invalid("the manifest has no metadata.name".into()));
         }
-        let api_version = self.manifest["apiVersion"].as_str().unwrap_or_default();
         let not_served = |message| Problem::NotServed { message, has_crd_in_work: false };
         let resource = discovery
             .find(&meta.group, &meta.version, &meta.kind)
@@ -128,7 +155,23 @@ impl<'a> Target<'a> {
 
     #[cfg(test)]
     pub(crate) fn example(manifest: Value) -> Self {
-        Self::unresolved(0, manifest)
+        Self::unresolved(0, &Manifest::new(&manifest).unwrap())
+    }
+
+    /// Parses it anew.
+    pub(crate) fn manifest(&self) -> Value {
+        self.text.parse().unwrap_or_default()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.text.as_str().len()
+    }
+
+    pub(crate) fn api_version(&self) -> String {
+        match self.meta.group.as_str() {
+            "" => self.meta.version.clone(),
+            group => format!("{group}/{}", self.meta.version),
+        }
     }
 
     pub(crate) fn id(&self) -> ResourceIdentifier {
@@ -153,21 +196,20 @@ impl<'a> Target<'a> {
         matches!(self.problem, Some(Problem::Invalid(_)))
     }
 
-    /// For a CRD, the group and the kind that it defines.
-    fn defined_kind(&self) -> Option<(String, String)> {
-        if self.meta.kind != "CustomResourceDefinition" {
-            return None;
-        }
-        let spec = &self.manifest["spec"];
-        Some((spec["group"].as_str()?.to_owned(), spec["names"]["kind"].as_str()?.to_owned()))
-    }
-
     /// Whether this unresolved manifest may mean a recorded object. With a mistyped kind or a
     /// missing namespace we cannot tell, and doubt keeps the object.
     pub(crate) fn may_mean(&self, object: &ResourceIdentifier) -> bool {
-        let namespace = json::metadata(&self.manifest, "namespace").to_owned();
+        let namespace = self.stated_namespace.clone();
         ResourceIdentifier { namespace, ..self.id() }.may_mean(object)
     }
+}
+
+fn defined_kind(manifest: &Value) -> Option<(String, String)> {
+    if manifest["kind"] != "CustomResourceDefinition" {
+        return None;
+    }
+    let spec = &manifest["spec"];
+    Some((spec["group"].as_str()?.to_owned(), spec["names"]["kind"].as_str()?.to_owned()))
 }
 
 /// Each option comes from the first matching entry that sets it.

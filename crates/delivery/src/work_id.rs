@@ -35,3 +35,9 @@ impl SpecVersion {
         Self { uid: work.metadata.uid.clone(), generation: work.metadata.generation }
     }
 }
+
+impl fmt::Display for SpecVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.uid.as_deref().unwrap_or_default(), self.generation.unwrap_or(0))
+    }
+}

@@ -2,11 +2,14 @@
 //! object pass from one work to another without being deleted in between.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
 };
 
-use towline_api::work::ManifestWork;
+use towline_api::{
+    application::{Application, StandIn},
+    work::{Manifest, ManifestWork},
+};
 use towline_control::{Cache, Key, lock};
 
 use crate::work_id::WorkId;
@@ -14,7 +17,14 @@ use crate::work_id::WorkId;
 #[derive(Clone)]
 pub(crate) struct WorksByObject {
     hub_hash: String,
-    listings: Arc<Mutex<BTreeSet<Listing>>>,
+    index: Arc<Mutex<Index>>,
+}
+
+#[derive(Default)]
+struct Index {
+    listings: BTreeSet<Listing>,
+    /// The works that hold an application, and whether its objects are among the listings.
+    applications: BTreeMap<String, bool>,
 }
 
 /// The order of the fields lets `find` read one range.
@@ -28,25 +38,41 @@ struct Listing {
 
 impl WorksByObject {
     pub(crate) fn new(works: &Cache<ManifestWork>, hub_hash: &str) -> Self {
-        let index = Self { hub_hash: hub_hash.to_owned(), listings: Arc::default() };
-        let all = index.listings.clone();
+        let by_object = Self { hub_hash: hub_hash.to_owned(), index: Arc::default() };
+        let index = by_object.index.clone();
         works.on_change(move |key, old, new| {
-            if old.map(|work| &work.spec.workload) != new.map(|work| &work.spec.workload) {
-                let mut all = lock(&all);
-                for listing in listings(key, old) {
-                    all.remove(&listing);
-                }
-                all.extend(listings(key, new));
+            let [old, new] =
+                [old, new].map(|work| work.map_or(&[][..], |work| &work.spec.workload.manifests));
+            if old != new {
+                lock(&index).replace(&key.name, old, new);
             }
         });
-        index
+        by_object
+    }
+
+    /// Lists the objects of an application, once they are known.
+    pub(crate) fn set_expanded(&self, work: &str, manifests: &[Manifest]) {
+        let mut index = lock(&self.index);
+        if let Some(is_listed) = index.applications.get_mut(work) {
+            *is_listed = true;
+            index.listings.retain(|listing| listing.work != work);
+            index.listings.extend(listings(work, manifests));
+        }
+    }
+
+    /// The applications that may list any object, since they have not been read.
+    pub(crate) fn unread_applications(&self) -> Vec<WorkId> {
+        let index = lock(&self.index);
+        let unread = index.applications.iter().filter(|(_, is_listed)| !**is_listed);
+        unread.map(|(name, _)| WorkId::new(&self.hub_hash, name)).collect()
     }
 
     /// An object with no namespace matches whatever namespace its manifest gives.
     pub(crate) fn find(&self, kind: &str, object: &Key) -> Vec<WorkId> {
         let first =
             Listing { name: object.name.clone(), kind: kind.to_owned(), ..Listing::default() };
-        lock(&self.listings)
+        lock(&self.index)
+            .listings
             .range(first..)
             .take_while(|listing| listing.name == object.name && listing.kind == kind)
             .filter(|listing| listing.namespace == object.namespace || object.namespace.is_empty())
@@ -55,11 +81,27 @@ impl WorksByObject {
     }
 }
 
-fn listings(key: &Key, work: Option<&ManifestWork>) -> impl Iterator<Item = Listing> {
-    let manifests = work.into_iter().flat_map(|work| &work.spec.workload.manifests);
-    manifests.filter_map(|manifest| manifest.parse().ok()).map(|manifest| {
+impl Index {
+    fn replace(&mut self, work: &str, old: &[Manifest], new: &[Manifest]) {
+        if matches!(new, [only] if Application::is(only)) {
+            // Its earlier objects stay listed, as they stay on the cluster, until the new ones are read.
+            self.applications.insert(work.to_owned(), false);
+            return;
+        }
+        if self.applications.remove(work).is_some() {
+            self.listings.retain(|listing| listing.work != work);
+        }
+        for listing in listings(work, old) {
+            self.listings.remove(&listing);
+        }
+        self.listings.extend(listings(work, new));
+    }
+}
+
+fn listings(work: &str, manifests: &[Manifest]) -> impl Iterator<Item = Listing> {
+    manifests.iter().filter_map(|manifest| manifest.parse().ok()).map(|manifest| {
         let Key { namespace, name } = Key::of_json(&manifest);
         let kind = manifest["kind"].as_str().unwrap_or_default().to_owned();
-        Listing { name, kind, namespace, work: key.name.clone() }
+        Listing { name, kind, namespace, work: work.to_owned() }
     })
 }

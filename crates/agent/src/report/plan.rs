@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use towline_api::{
     Amount, ConditionStatus, Quantity,
+    application::{APPLICATIONS_CLAIM, APPLICATIONS_VERSION},
     capacity::FREE_CLAIM,
     cluster::{AVAILABLE, AgentFacts, ManagedCluster, ManagedClusterStatus, ReportedClaim},
 };
@@ -77,7 +78,14 @@ pub(super) fn desired_status(
     if let Some(all) = observed.claims {
         *claims = choose_claims(all, options);
     }
-    claims.retain(|claim| !AgentFacts::CLAIMS.contains(&&*claim.name) && claim.name != FREE_CLAIM);
+    claims.retain(|claim| {
+        !AgentFacts::CLAIMS.contains(&&*claim.name)
+            && ![FREE_CLAIM, APPLICATIONS_CLAIM].contains(&&*claim.name)
+    });
+    claims.push(ReportedClaim {
+        name: APPLICATIONS_CLAIM.into(),
+        value: APPLICATIONS_VERSION.into(),
+    });
     claims.extend(observed.agent.claims());
     if let Some(value) = observed.free_capacity {
         claims.push(ReportedClaim { name: FREE_CLAIM.into(), value });
@@ -224,9 +232,9 @@ mod tests {
             [("a", ""), ("b", "1"), ("c", "1"), ("d", "1"), ("id.k8s.io", "1"), ("z.corp", "1")];
         let all = BTreeMap::from(all.map(|(name, value)| (name.to_owned(), value.to_owned())));
         for (claims, free_capacity, expected) in [
-            (None, None, &["old", version][..]),
-            (None, Some("cpu=1".to_owned()), &["old", version, FREE_CLAIM]),
-            (Some(all), None, &["id.k8s.io", "z.corp", "b", "c", version]),
+            (None, None, &["old", APPLICATIONS_CLAIM, version][..]),
+            (None, Some("cpu=1".to_owned()), &["old", APPLICATIONS_CLAIM, version, FREE_CLAIM]),
+            (Some(all), None, &["id.k8s.io", "z.corp", "b", "c", APPLICATIONS_CLAIM, version]),
         ] {
             let desired =
                 plan(old.clone(), Observations { claims, free_capacity, ..observations() });

@@ -110,7 +110,7 @@ impl ExecutorRights {
             return Err(Denied::IgnoreFieldsOnRbac);
         }
         // Only the server can tell whether a role grants more than its author has.
-        let mut object = target.manifest.clone();
+        let mut object = target.manifest();
         let metadata = json::map_at(&mut object, &["metadata"]);
         metadata.retain(|field, _| ["name", "labels", "annotations"].contains(&&**field));
         metadata.insert("namespace".into(), meta.namespace.as_str().into());

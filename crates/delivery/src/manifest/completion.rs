@@ -6,6 +6,7 @@ use towline_api::{
     ConditionStatus, abridge,
     work_status::{APPLIED, COMPLETE},
 };
+use towline_application::object::RunOn;
 use towline_control::json;
 use towline_kinds::{
     health::{self, State},
@@ -29,8 +30,11 @@ impl ManifestReconciler<'_> {
         if !self.can_end() {
             return None;
         }
-        let digest = json::digest(&self.target.manifest);
+        let digest = json::digest(&self.target.manifest());
         let run = match note {
+            Some(note) if self.target.lifecycle.run_on == Some(RunOn::Install) => {
+                Run::success_in(&note).or_else(|| Run::from_note(&note, &digest))
+            }
             Some(note) => Run::from_note(&note, &digest),
             // OCM's agent leaves no note, only the condition.
             None if self.was_true(APPLIED) && self.was_true(COMPLETE) => Some(Run::Ended),
@@ -113,7 +117,7 @@ impl ManifestReconciler<'_> {
 
     fn set_run(&mut self, run: Option<&Run>) {
         self.notes.completion =
-            run.map(|run| format!("{}{run}", json::digest(&self.target.manifest)));
+            run.map(|run| format!("{}{run}", json::digest(&self.target.manifest())));
     }
 
     /// A manifest that moves to another work, or with its work to another hub, has still run.
@@ -162,7 +166,7 @@ impl ManifestReconciler<'_> {
         // The hub was away when it ended, or this work never saw it run. The rules then read a
         // stand-in, made from the manifest.
         if self.target.kind.runs_once && *run != Run::Ended && !shows_the_end {
-            let stand_in = workload::finished(&self.target.manifest, *run == Run::Succeeded);
+            let stand_in = workload::finished(&self.target.manifest(), *run == Run::Succeeded);
             let entry = self.entry.clone();
             self.observe(stand_in, false).await;
             self.entry = entry;

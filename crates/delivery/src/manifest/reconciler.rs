@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 use towline_api::{
     ConditionStatus,
     work::ManifestWork,
@@ -39,10 +39,15 @@ use crate::{
     },
     status::{self, ManifestReport, Observed},
     target::{Problem, Target},
+    waves::Gate,
     work_id::{SpecVersion, WorkId},
 };
 
 const CONCURRENT_MANIFESTS: usize = 16;
+/// A manifest takes many times its size while it is reconciled, so large ones take turns.
+const CONCURRENT_BYTES: usize = 256 << 10;
+/// A busy API server can take this long to serve the kinds of an application's large CRDs.
+const WAIT_FOR_APPLICATIONS_CRD: Duration = Duration::from_secs(60);
 /// A wait this short is not worth a status of its own.
 const BRIEF_WAIT: Duration = Duration::from_secs(3);
 
@@ -56,34 +61,56 @@ pub(crate) struct WorkPass<'a> {
     pub(crate) recorded: &'a Entries,
     pub(crate) notes: &'a Notes,
     pub(crate) budget: Budget,
+    /// The waves up to this one are written whatever the health of the lower ones.
+    pub(crate) reached_wave: Option<i64>,
+    /// The manifests are an application's.
+    pub(crate) is_application: bool,
 }
 
 impl WorkPass<'_> {
-    /// Kinds that others depend on go first, such as namespaces and CRDs.
+    /// Goes wave by wave. In each, kinds that others depend on go first, such as namespaces and CRDs.
     pub(crate) async fn reconcile_manifests(
         &self,
         mut targets: Vec<&Target<'_>>,
         states: &mut ObjectStates,
     ) -> Results {
         metrics::MANIFEST_RECONCILES.add(&[], targets.len() as u64);
-        targets.sort_by_key(|target| target.kind.order);
+        targets.sort_by_key(|target| (target.lifecycle.wave, target.kind.order));
         let mut results = Results::new();
-        for batch in targets.chunk_by(|a, b| a.kind.order == b.kind.order) {
-            let reconciles = stream::iter(batch).map(|&target| {
-                // An invalid manifest may name the same object as a valid one, and needs no state.
-                let state = if target.is_invalid() { None } else { states.remove(&target.id()) };
-                ManifestReconciler::new(self, target, state.unwrap_or_default()).reconcile()
-            });
-            let finished: Vec<_> =
-                reconciles.buffer_unordered(CONCURRENT_MANIFESTS).collect().await;
-            for reconciler in finished {
-                let target = reconciler.target;
-                let (result, state) = reconciler.finish();
-                if !target.is_invalid() {
-                    states.insert(target.id(), state);
-                }
-                results.insert(target.index, result);
+        let mut gate = Gate::new(self.reached_wave);
+        for wave in targets.chunk_by(|a, b| a.lifecycle.wave == b.lifecycle.wave) {
+            for batch in wave.chunk_by(|a, b| a.kind.order == b.kind.order) {
+                results.extend(self.reconcile_batch(batch, &gate, states).await);
             }
+            gate.pass(wave.iter().filter_map(|target| results.get(&target.index)));
+        }
+        results
+    }
+
+    async fn reconcile_batch(
+        &self,
+        batch: &[&Target<'_>],
+        gate: &Gate,
+        states: &mut ObjectStates,
+    ) -> Results {
+        let room = &Semaphore::new(CONCURRENT_BYTES);
+        let reconciles = stream::iter(batch).map(|&target| {
+            // An invalid manifest may name the same object as a valid one, and needs no state.
+            let state = if target.is_invalid() { None } else { states.remove(&target.id()) };
+            let waits_for = gate.holds_back(target.lifecycle.wave);
+            async move {
+                let _share = room.acquire_many(target.bytes().min(CONCURRENT_BYTES) as u32).await;
+                let reconciler = ManifestReconciler::new(self, target, state.unwrap_or_default());
+                (target, reconciler.reconcile(waits_for.as_deref()).await.finish())
+            }
+        });
+        let finished: Vec<_> = reconciles.buffer_unordered(CONCURRENT_MANIFESTS).collect().await;
+        let mut results = Results::new();
+        for (target, (result, state)) in finished {
+            if !target.is_invalid() && !state.is_empty() {
+                states.insert(target.id(), state);
+            }
+            results.insert(target.index, result);
         }
         results
     }
@@ -128,21 +155,27 @@ impl<'a> ManifestReconciler<'a> {
         }
     }
 
-    async fn reconcile(mut self) -> Self {
+    /// `waits_for` says why the manifest's wave may not be written yet.
+    async fn reconcile(mut self, waits_for: Option<&str>) -> Self {
         match &self.target.problem {
             Some(Problem::Invalid(message)) => self.fail(message),
+            // A lower wave may be what brings its kind.
+            Some(Problem::NotServed { .. }) if let Some(why) = waits_for => {
+                self.hold_back(why, false)
+            }
             Some(Problem::NotServed { message, has_crd_in_work }) => {
                 self.wait_for_kind(message, *has_crd_in_work)
             }
-            None => self.reconcile_object().await,
+            None => self.reconcile_object(waits_for).await,
         }
         self
     }
 
-    async fn reconcile_object(&mut self) {
+    async fn reconcile_object(&mut self, waits_for: Option<&str>) {
         let context = self.pass.context;
         self.state.waiting_since = None;
         self.state.removal = None;
+        self.state.wave = None;
         if let Err(denied) = self.authorize().await {
             self.fail(&denied.to_string());
             self.report.available = status::unreadable("The executor's rights are not enough.");
@@ -169,6 +202,11 @@ impl<'a> ManifestReconciler<'a> {
         let mut had_manifest = self.target.is_read_only();
         let mut expects_status = false;
         if let Some(mut desired) = desired {
+            if let Some(why) = waits_for
+                && !live.as_ref().is_some_and(|live| desired.is_applied_to(live))
+            {
+                return self.hold_back(why, live.is_some());
+            }
             if let Err(error) =
                 self.complete_desired(&mut desired, &watch, live.as_ref(), run.as_ref()).await
             {
@@ -200,6 +238,7 @@ impl<'a> ManifestReconciler<'a> {
         let is_available = self.report.available.status == ConditionStatus::True;
         let result = ManifestResult {
             object,
+            wave: self.target.lifecycle.wave,
             report: self.report,
             entry: self.entry,
             notes: self.notes,
@@ -211,9 +250,20 @@ impl<'a> ManifestReconciler<'a> {
         (result, self.state)
     }
 
+    /// The object stays as it is. Its health is that of another manifest, and so is not reported.
+    fn hold_back(&mut self, why: &str, exists: bool) {
+        self.report.applied = status::waiting_for_wave(why);
+        self.report.available =
+            if exists { status::available(true) } else { status::not_yet_created() };
+        self.state.pods = None;
+        self.state.failed_write = None;
+    }
+
     fn wait_for_kind(&mut self, message: &str, has_crd_in_work: bool) {
         let since = *self.state.waiting_since.get_or_insert_with(Instant::now);
-        if has_crd_in_work && since.elapsed() < BRIEF_WAIT {
+        let patience =
+            if self.pass.is_application { WAIT_FOR_APPLICATIONS_CRD } else { BRIEF_WAIT };
+        if has_crd_in_work && since.elapsed() < patience {
             self.report_pending(since, message);
         } else {
             self.fail(message);
@@ -302,13 +352,13 @@ impl<'a> ManifestReconciler<'a> {
 
     /// Reports the object's feedback, rules and health. Returns it with its `apiVersion` and `kind`.
     pub(super) async fn observe(&mut self, mut object: Value, expects_status: bool) -> Value {
-        let Target { meta, options, manifest, .. } = self.target;
+        let Target { meta, options, .. } = self.target;
         self.entry = Some(self.target.entry(json::metadata(&object, "uid")));
         // The answer to a write must read the same as what the watch holds.
         json::map_at(&mut object, &["metadata"]).remove("managedFields");
-        for field in ["apiVersion", "kind"] {
-            json::map_at(&mut object, &[]).insert(field.into(), manifest[field].clone());
-        }
+        let fields = json::map_at(&mut object, &[]);
+        fields.insert("apiVersion".into(), self.target.api_version().into());
+        fields.insert("kind".into(), meta.kind.as_str().into());
         let raw_json = self.pass.context.options.raw_feedback;
         let (values, synced) =
             feedback::read(options.feedback, meta, &object, raw_json, &self.pass.budget);
@@ -326,7 +376,14 @@ impl<'a> ManifestReconciler<'a> {
     }
 
     pub(super) fn fail(&mut self, message: &str) {
-        self.report.applied = status::apply_failed(message);
+        // An application often brings the webhook for its own objects, and that takes time to start.
+        // One that never answers ends the rollout at its deadline.
+        let is_webhook_down = message.contains("failed calling webhook");
+        self.report.applied = if self.pass.is_application && is_webhook_down {
+            status::apply_pending(message)
+        } else {
+            status::apply_failed(message)
+        };
     }
 
     fn fail_to_read(&mut self, what: &str, error: &RequestError) {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use towline_api::{ConditionStatus, work::ResourceIdentifier, work_status::AppliedResource};
+use towline_api::{
+    ConditionStatus, application::WAITING_FOR_WAVE, work::ResourceIdentifier,
+    work_status::AppliedResource,
+};
 use towline_control::Next;
 
 use crate::{applied_work::ObjectNotes, status::ManifestReport};
@@ -12,6 +15,7 @@ pub(crate) type Results = BTreeMap<usize, ManifestResult>;
 
 pub(crate) struct ManifestResult {
     pub(crate) object: ResourceIdentifier,
+    pub(crate) wave: i64,
     /// For the work's status.
     pub(crate) report: ManifestReport,
     /// For the AppliedManifestWork, as are the notes.
@@ -30,6 +34,11 @@ impl ManifestResult {
     pub(crate) fn is_applied(&self) -> bool {
         self.report.applied.status == ConditionStatus::True
     }
+
+    /// It was not written, because a lower wave is not healthy.
+    pub(crate) fn is_held_back(&self) -> bool {
+        self.report.applied.reason == WAITING_FOR_WAVE
+    }
 }
 
 #[cfg(test)]
@@ -39,6 +48,7 @@ mod example {
         pub(crate) fn example(target: &crate::target::Target<'_>) -> Self {
             Self {
                 object: target.id(),
+                wave: target.lifecycle.wave,
                 report: crate::manifest::reconciler::first_report(target),
                 entry: None,
                 notes: ObjectNotes::default(),

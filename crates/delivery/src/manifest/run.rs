@@ -27,6 +27,12 @@ impl Run {
         })
     }
 
+    /// A success of whichever manifest.
+    pub(super) fn success_in(note: &str) -> Option<Self> {
+        let (digest, _) = note.split_once(' ')?;
+        Self::from_note(note, digest).filter(|run| *run == Self::Succeeded)
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         *self != Self::Started
     }

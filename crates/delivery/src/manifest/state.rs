@@ -25,6 +25,8 @@ pub(crate) struct ObjectState {
     pub(crate) removal: Option<PendingWrite<Option<Blocker>>>,
     /// Since when the object has waited for its kind to be served, or to be removed.
     pub(crate) waiting_since: Option<Instant>,
+    /// The wave of an object that is being removed.
+    pub(crate) wave: Option<i64>,
     pub(super) failed_write: Option<FailedWrite>,
     pub(super) contest: Contest,
     pub(super) pods: Option<PodWatch>,

@@ -101,7 +101,7 @@ impl ManifestReconciler<'_> {
         if failed.versions != *versions || wait.is_zero() {
             return false;
         }
-        self.report.applied = status::apply_failed(&failed.message);
+        self.fail(&failed.message.clone());
         self.requeue_after(wait);
         true
     }

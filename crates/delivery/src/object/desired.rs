@@ -45,6 +45,8 @@ pub(crate) struct Desired {
     pub(crate) owner: Owner,
     pub(crate) orphan: bool,
     pub(crate) is_guarded: bool,
+    /// A change that cannot be made in place deletes the object and creates it again.
+    pub(crate) replaces: bool,
     /// The object has run to its end, and gets nothing but our marks.
     pub(crate) has_finished: bool,
     /// The record says how it ended, so the cluster may delete it.
@@ -69,9 +71,9 @@ impl Desired {
         owner: &Owner,
         budget: &Budget,
     ) -> Result<Self, InvalidManifest> {
-        let given = &target.manifest["metadata"];
+        let mut body = target.manifest();
+        let given = &body["metadata"].take();
         let (metadata, removals) = settable_metadata(given, &target.meta);
-        let mut body = target.manifest.clone();
         map_at(&mut body, &[])
             .retain(|field, _| !["apiVersion", "kind", "status"].contains(&&**field));
         body["metadata"] = metadata;
@@ -128,7 +130,7 @@ impl Desired {
         };
         Ok(Self {
             strategy,
-            api_version: target.manifest["apiVersion"].clone(),
+            api_version: target.api_version().into(),
             meta: target.meta.clone(),
             kind: target.kind,
             body,
@@ -138,6 +140,7 @@ impl Desired {
             owner: owner.clone(),
             orphan: target.options.orphan,
             is_guarded: target.options.is_guarded,
+            replaces: target.lifecycle.replaces,
             has_finished: false,
             is_result_recorded: false,
             schema: Arc::default(),

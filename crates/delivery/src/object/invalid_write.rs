@@ -32,11 +32,31 @@ impl InvalidWrite<'_> {
         error: RequestError,
         removed_fields: &mut Option<String>,
     ) -> Result<Value, RequestError> {
+        let desired = self.desired;
+        match self.without_being_asked(write, error, removed_fields).await {
+            // Kinds word this refusal in many ways. It is about the change if the new object is valid.
+            Err(error) if desired.replaces && error.code() == Some(422) => {
+                let creation = desired.next_write(None, false).ok_or(error)?;
+                self.recreate(&desired.new_object(), &creation).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The ways that need no annotation.
+    async fn without_being_asked(
+        &self,
+        write: &Write,
+        error: RequestError,
+        removed_fields: &mut Option<String>,
+    ) -> Result<Value, RequestError> {
         let Self { desired, live, .. } = *self;
         let is_immutable =
             error.status().is_some_and(|status| status.message.contains("immutable"));
         if is_immutable && desired.kind.runs_once && self.is_from_an_earlier_manifest() {
-            if live["status"]["active"].as_i64() > Some(0) && !self.has_only_idle_pods {
+            let is_running =
+                live["status"]["active"].as_i64() > Some(0) && !self.has_only_idle_pods;
+            if is_running && !desired.replaces {
                 let kind = &desired.meta.kind;
                 return Err(RequestError::Other(format!(
                     "the {kind} is still running and its template cannot change, so it is replaced once it has ended"

@@ -1,11 +1,17 @@
 //! What other works want of an object that one work is about to delete.
 
+use std::sync::Arc;
+
+use kube::ResourceExt;
 use serde_json::Value;
 use towline_api::{
     ConditionStatus,
-    work::{ResourceIdentifier, UpdateStrategyType},
+    application::CONTENT_UNAVAILABLE,
+    replica_set::REPLICA_SET_LABEL,
+    work::{ManifestWork, ResourceIdentifier, UpdateStrategyType},
     work_status::APPLIED,
 };
+use towline_application::object::Lifecycle;
 use towline_control::Key;
 
 use crate::{applied_work, context::Context, object::owner::Owner, target, work_id::WorkId};
@@ -28,6 +34,14 @@ pub(super) fn find(
     live: &Value,
 ) -> Claim {
     let kind = live["kind"].as_str().unwrap_or_default();
+    if context
+        .works_by_object
+        .unread_applications()
+        .iter()
+        .any(|id| may_yet_claim(context, from, id))
+    {
+        return Claim::Pending;
+    }
     let mut claim = Claim::None;
     for id in context.works_by_object.find(kind, &Key::of_json(live)) {
         let Some(work) = context.works.get(&context.work_key(&id)) else { continue };
@@ -41,23 +55,45 @@ pub(super) fn find(
             continue;
         }
         let conditions = work.conditions();
-        let has_tried = conditions.get(APPLIED).is_some_and(|applied| {
-            applied.observed_generation == work.metadata.generation
-                && applied.status != ConditionStatus::Unknown
-        });
-        if !has_tried {
+        if !has_tried(&work) {
             return Claim::Pending;
         }
         let Some(record) = context.applied_works.get(&id) else { continue };
-        if !applied_work::entries(&record).contains_key(object) {
+        if !context.applied_works.has_entry(&record, object) {
             continue;
         }
         // That work is about to put its marks back.
         if !only_reads && conditions.is_true(APPLIED) {
             return Claim::Pending;
         }
-        let would_delete = !only_reads && !options.orphan;
+        let would_delete =
+            !only_reads && !options.orphan && !Lifecycle::of(live).is_ok_and(|it| it.is_kept);
         claim = Claim::HandOver { new_owner: would_delete.then(|| applied_work::owner(&record)) };
     }
     claim
+}
+
+fn has_tried(work: &ManifestWork) -> bool {
+    work.conditions().get(APPLIED).is_some_and(|applied| {
+        applied.observed_generation == work.metadata.generation
+            && applied.status != ConditionStatus::Unknown
+    })
+}
+
+/// Whether an application that has not been read holds up a deletion. One that has failed must not
+/// hold up other people's, but it does hold up the earlier works of its own rollout.
+fn may_yet_claim(context: &Context, from: &WorkId, application: &WorkId) -> bool {
+    let Some(work) = context.works.get(&context.work_key(application)) else { return false };
+    if application == from || work.metadata.deletion_timestamp.is_some() {
+        return false;
+    }
+    let has_failed = work.conditions().get(APPLIED).is_some_and(|applied| {
+        applied.reason == CONTENT_UNAVAILABLE
+            && applied.observed_generation == work.metadata.generation
+    });
+    let rollout = work.labels().get(REPLICA_SET_LABEL);
+    let is_sibling = |other: Arc<ManifestWork>| {
+        rollout.is_some() && other.labels().get(REPLICA_SET_LABEL) == rollout
+    };
+    !has_failed || context.works.get(&context.work_key(from)).is_some_and(is_sibling)
 }

@@ -122,7 +122,7 @@ impl Evictions {
             _ => grace.saturating_sub(self.missed_for(id)),
         };
         let last_version = vanished.map(|vanished| vanished.work);
-        let remover = Remover::new(context, id, applied, last_version.as_ref());
+        let remover = Remover::new(context, id, applied, last_version.as_ref()).for_whole_work();
         let is_reachable = context.is_hub_reachable();
         let is_due = grace_left.is_zero() && is_reachable;
         if applied.metadata.deletion_timestamp.is_some()
@@ -134,7 +134,7 @@ impl Evictions {
         // Objects are orphaned at once, since a restart would forget that the work asked for it.
         context.object_watches.subscribe(id, Vec::new());
         let (orphans, mut entries): (Entries, Entries) =
-            applied_work::entries(applied).into_iter().partition(|(object, _)| {
+            context.applied_works.entries(applied).into_iter().partition(|(object, _)| {
                 last_version.as_ref().is_some_and(|work| work.spec.orphans(object))
             });
         let remaining = remover.remove(orphans, states).await;

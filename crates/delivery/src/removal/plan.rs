@@ -71,18 +71,23 @@ pub(super) fn disown(live: &Value, owner: &Owner, new_owner: Option<&Owner>) -> 
 /// Whether an object that has yet to go keeps those of an earlier `order` from going. Its finalizer
 /// may need a workload, and the agent needs its roles to see the end.
 pub(super) fn holds_up(entry: &AppliedResource, blocker: &Blocker, order: Order) -> bool {
-    let Blocker::Finalizers(names) = blocker else { return true };
+    if !matches!(blocker, Blocker::Finalizers(_)) {
+        return true;
+    }
     let are_workloads_gone =
         Kind::of_resource(&entry.group, &entry.resource).order < Order::Workloads;
-    // Kubernetes' own finalizers wait for the object's users, which may be among the earlier ones.
-    let waits_for_users = names
-        .split(", ")
-        .all(|name| name.contains("kubernetes.io/") && name.ends_with("-protection"));
     let gives_rights = matches!(
         order,
         Order::ClusterRoles | Order::ClusterRoleBindings | Order::Roles | Order::RoleBindings
     );
-    gives_rights || !(are_workloads_gone || waits_for_users)
+    gives_rights || !(are_workloads_gone || waits_for_users(blocker))
+}
+
+/// Kubernetes' own finalizers wait for the object's users, which may be among the earlier ones.
+pub(super) fn waits_for_users(blocker: &Blocker) -> bool {
+    let is_protection =
+        |name: &str| name.contains("kubernetes.io/") && name.ends_with("-protection");
+    matches!(blocker, Blocker::Finalizers(names) if names.split(", ").all(is_protection))
 }
 
 #[cfg(test)]

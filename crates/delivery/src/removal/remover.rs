@@ -4,14 +4,17 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_api::{
-    work::ManifestWork,
+    application::{ON_DELETE_ANNOTATION, PURGE},
+    work::{ManifestWork, ResourceIdentifier},
     work_status::{AppliedManifestWork, AppliedResource, STAMP_PREFIX},
 };
+use towline_application::object::Lifecycle;
 use towline_connect::RequestError;
-use towline_control::{Failure, Key, Next, Objects, json};
+use towline_control::{Failure, Key, Next, Objects, Scope, json};
 use towline_kinds::Kind;
 
 use super::{
@@ -20,7 +23,7 @@ use super::{
     plan::{self, Removal},
 };
 use crate::{
-    applied_work::{self, Entries},
+    applied_work::{self, Entries, Notes},
     cluster::watches::Subscription,
     context::Context,
     manifest::state::{ObjectState, ObjectStates},
@@ -39,6 +42,9 @@ pub(crate) struct Remover<'a> {
     applied: &'a Arc<AppliedManifestWork>,
     /// It says which objects to orphan.
     work: Option<&'a ManifestWork>,
+    has_waves: bool,
+    /// CRDs, volume claims and the Namespaces of claims stay.
+    keeps_data: bool,
 }
 
 struct Blocked {
@@ -54,7 +60,21 @@ impl<'a> Remover<'a> {
         applied: &'a Arc<AppliedManifestWork>,
         work: Option<&'a ManifestWork>,
     ) -> Self {
-        Self { context, id, applied, work }
+        Self {
+            context,
+            id,
+            applied,
+            work,
+            has_waves: Notes::of(applied).has_waves(),
+            keeps_data: false,
+        }
+    }
+
+    /// For a work that goes as a whole. An application's data stays then, unless it is purged.
+    pub(crate) fn for_whole_work(self) -> Self {
+        let on_delete = self.work.and_then(|work| work.annotations().get(ON_DELETE_ANNOTATION));
+        let is_purged = on_delete.is_some_and(|policy| policy == PURGE);
+        Self { keeps_data: Notes::of(self.applied).keeps_data && !is_purged, ..self }
     }
 
     /// Removes all of the work's objects, and only then its AppliedManifestWork. Without that owner,
@@ -63,7 +83,7 @@ impl<'a> Remover<'a> {
         &self,
         states: &mut ObjectStates,
     ) -> Result<Remaining, Failure> {
-        let remaining = self.remove(applied_work::entries(self.applied), states).await;
+        let remaining = self.remove(self.context.applied_works.entries(self.applied), states).await;
         let subscriptions = remaining.entries.values().map(Subscription::for_removal);
         self.context.object_watches.subscribe(self.id, subscriptions.collect());
         states.retain(|object, _| remaining.entries.contains_key(object));
@@ -78,17 +98,23 @@ impl<'a> Remover<'a> {
     }
 
     pub(crate) async fn remove(&self, entries: Entries, states: &mut ObjectStates) -> Remaining {
+        let waves = self.waves_of(&entries, states).await;
         let mut by_order = BTreeMap::<_, Vec<_>>::new();
         for entry in entries.into_values() {
             let order = Kind::of_resource(&entry.group, &entry.resource).order;
-            by_order.entry(order).or_default().push(entry);
+            let wave = waves.get(&entry.identifier()).copied().unwrap_or(0);
+            by_order.entry((wave, order)).or_default().push(entry);
         }
         let mut blocked = Vec::<Blocked>::new();
-        for (order, entries) in by_order.into_iter().rev() {
-            let has_dependents =
-                blocked.iter().any(|one| plan::holds_up(&one.entry, &one.blocker, order));
+        for ((wave, order), entries) in by_order.into_iter().rev() {
+            let has_dependents = blocked.iter().any(|one| {
+                let is_of_higher_wave = one.state.wave > Some(wave);
+                plan::holds_up(&one.entry, &one.blocker, order)
+                    || (is_of_higher_wave && !plan::waits_for_users(&one.blocker))
+            });
             let removals = stream::iter(entries).map(|entry| {
-                let state = states.remove(&entry.identifier()).unwrap_or_default();
+                let mut state = states.remove(&entry.identifier()).unwrap_or_default();
+                state.wave = waves.get(&entry.identifier()).copied();
                 self.remove_one(entry, state, has_dependents)
             });
             let results: Vec<_> = removals.buffered(CONCURRENT_REMOVALS).collect().await;
@@ -113,6 +139,43 @@ impl<'a> Remover<'a> {
         remaining
     }
 
+    /// The objects say which waves they are in, since their manifests may be gone. One that cannot be
+    /// read counts as the highest, so that nothing that it may need goes first.
+    async fn waves_of(
+        &self,
+        entries: &Entries,
+        states: &ObjectStates,
+    ) -> BTreeMap<ResourceIdentifier, i64> {
+        if !self.has_waves {
+            return BTreeMap::new();
+        }
+        let wave_of = async |(object, entry): (&ResourceIdentifier, &AppliedResource)| {
+            let known =
+                states.get(object).and_then(|state| state.wave).filter(|wave| *wave != i64::MAX);
+            let wave = match known {
+                Some(wave) => wave,
+                None => match self.read(entry).await {
+                    Ok(found) => found
+                        .and_then(|(_, live)| Lifecycle::of(&live).ok())
+                        .map_or(0, |it| it.wave),
+                    Err(_) => i64::MAX,
+                },
+            };
+            (object.clone(), wave)
+        };
+        stream::iter(entries).map(wave_of).buffered(CONCURRENT_REMOVALS).collect().await
+    }
+
+    /// Deleting a Namespace would delete the claims in it, also those that a StatefulSet has made.
+    async fn has_claims(&self, entry: &AppliedResource) -> Result<bool, RequestError> {
+        let mut found = false;
+        if entry.group.is_empty() && entry.resource == "namespaces" {
+            let claims = Objects::new(&self.context.local, "", "v1", "persistentvolumeclaims");
+            claims.list(&Scope::namespace(&entry.name).metadata_only(), |_| found = true).await?;
+        }
+        Ok(found)
+    }
+
     /// Nothing once the object can leave the record.
     async fn remove_one(
         &self,
@@ -120,7 +183,10 @@ impl<'a> Remover<'a> {
         mut state: Box<ObjectState>,
         has_dependents: bool,
     ) -> Option<Blocked> {
-        let orphan = self.work.is_some_and(|work| work.spec.orphans(&entry.identifier()));
+        let is_kept_data =
+            self.keeps_data && Kind::of_resource(&entry.group, &entry.resource).holds_data;
+        let orphan =
+            is_kept_data || self.work.is_some_and(|work| work.spec.orphans(&entry.identifier()));
         // An object that is orphaned stays, so its dependents lose nothing.
         let blocker = if has_dependents && !orphan {
             Blocker::Dependents
@@ -147,6 +213,9 @@ impl<'a> Remover<'a> {
             Some(removal) => removal,
             None => {
                 let Some((objects, mut live)) = self.read(entry).await? else { return Ok(None) };
+                let orphan = orphan
+                    || Lifecycle::of(&live).is_ok_and(|lifecycle| lifecycle.is_kept)
+                    || (self.keeps_data && self.has_claims(entry).await?);
                 let owner = applied_work::owner(self.applied);
                 self.drop_stale_stamps(&owner, entry, &mut live);
                 let patch = match plan::decide(&live, entry, &owner, orphan) {
