@@ -1,11 +1,15 @@
 //! What a hub needs in its cluster. `towline hub` installs it, or the operator does.
 
 use k8s_openapi::{
-    api::{core::v1::ServiceAccount, rbac::v1::PolicyRule},
+    api::{
+        core::v1::ServiceAccount,
+        rbac::v1::{ClusterRole, PolicyRule},
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::Client;
 use towline_api::names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE};
+use towline_application::hub_objects::SECRETS_ROLE;
 use towline_control::{
     Failure, Key, Manifest, install,
     rbac::{self, READ, READ_WRITE, named, rule},
@@ -41,6 +45,8 @@ pub fn crds(options: &Options) -> Vec<CustomResourceDefinition> {
     let mut crds = towline_api::hub_crds();
     if options.controllers.propagates() {
         crds.extend(towline_api::propagation_crds());
+    } else {
+        crds.push(towline_api::override_policy_crd());
     }
     crds
 }
@@ -49,6 +55,7 @@ pub fn crds(options: &Options) -> Vec<CustomResourceDefinition> {
 pub fn policies(options: &Options) -> Vec<Manifest> {
     let mut policies = admission::policies(&options.agent_label_keys);
     policies.extend(work::admission::policies(options.guard_default_executor));
+    policies.extend(work::application_admission::policies());
     if options.controllers.propagates() {
         policies.extend(propagation::admission::policies());
     }
@@ -60,13 +67,24 @@ pub fn policies(options: &Options) -> Vec<Manifest> {
     manifests
 }
 
-/// The account that asks to join, and the roles of applicants and agents.
+/// The account that asks to join, the roles of applicants and agents, and the one through which a
+/// namespace lets the hub use its Secrets.
 pub fn joining() -> Vec<Manifest> {
     let metadata = Key::new(OPERATOR_NAMESPACE, BOOTSTRAP_ACCOUNT).metadata();
     let account = ServiceAccount { metadata, ..ServiceAccount::default() };
     let roles = roles::shared().map(|role| Manifest::of(&role));
     let bindings = roles::bootstrap_bindings().map(|binding| Manifest::of(&binding));
-    roles.into_iter().chain(bindings).chain([Manifest::of(&account)]).collect()
+    // The hub may not bind this role, so it has no right to Secrets until someone gives it one.
+    let secrets = ClusterRole {
+        metadata: Key::global(SECRETS_ROLE).metadata(),
+        rules: Some(vec![rule("", "secrets", &[READ, &["delete"]].concat())]),
+        aggregation_rule: None,
+    };
+    roles
+        .into_iter()
+        .chain(bindings)
+        .chain([Manifest::of(&secrets), Manifest::of(&account)])
+        .collect()
 }
 
 /// The cluster-wide rights of a hub that installs nothing.
@@ -93,7 +111,7 @@ fn base_rules() -> Vec<PolicyRule> {
         rule("", "namespaces", &["get", "list", "watch", "create", "patch"]),
         rule("coordination.k8s.io", "leases", read_create),
         rule("events.k8s.io", "events", &["create"]),
-        rule(rbac::GROUP, "clusterroles clusterrolebindings rolebindings", READ_WRITE),
+        rule(rbac::GROUP, "clusterroles clusterrolebindings roles rolebindings", READ_WRITE),
         named(
             rule(rbac::GROUP, "clusterroles", &["bind"]),
             &[&AgentRole::Registration.name(), &AgentRole::Work.name()],
@@ -120,6 +138,9 @@ fn base_rules() -> Vec<PolicyRule> {
         rule(work, "manifestworkreplicasets", &["get", "list", "watch", "create", "patch"]),
         rule(work, "manifestworkreplicasets/status", &["patch"]),
         rule("towline.dev", "templaterevisions", READ_WRITE),
+        rule("towline.dev", "bundles", &[READ, &["delete"]].concat()),
+        rule(cluster, "placements", &["create", "patch"]),
+        rule("policy.karmada.io", "overridepolicies", READ),
     ]
 }
 

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Labels(Box<[(Box<str>, Box<str>)]>);
 
 impl Labels {

@@ -12,6 +12,7 @@ mod options;
 mod placement;
 mod propagation;
 mod proposal;
+mod rbac_applier;
 mod registration;
 mod rollout;
 mod run;
@@ -20,7 +21,7 @@ mod work;
 
 #[expect(deprecated)]
 pub use compat::{Page, Shift};
-pub use namespace::NAMESPACE;
+pub use namespace::{NAMESPACE, hub_account};
 pub use options::{Options, percent};
 pub use placement::{
     decision::Decision,
@@ -31,7 +32,10 @@ pub use propagation::{
     preview_propagation,
 };
 pub use proposal::Proposal;
-pub use rollout::{template_digest, template_of_work};
+pub use rollout::{
+    application::preview::{ApplicationPreview, ClusterPreview, RolloutPreview, Unchanged},
+    template_digest, template_of_work,
+};
 pub use run::run;
 pub use selection::{Controller, Controllers};
 pub use work::report::{work_report, work_waits_for};

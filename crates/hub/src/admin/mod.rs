@@ -3,6 +3,7 @@
 
 mod accept;
 mod applicant;
+pub mod application;
 mod deny;
 mod error;
 mod member;

@@ -263,6 +263,9 @@ impl PlacementController<'_> {
                 Err(failure.into())
             }
         };
+        if !matches!(outcome, Err(Unfinished::Retrying { .. })) {
+            status::note_generation(&mut status, placement, Timestamp::now());
+        }
         let placements = self.fleet.placements();
         let written = placements.patch_status(placement, placement.status.as_ref(), &status).await;
         written.step("update its status")?;

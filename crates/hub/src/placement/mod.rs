@@ -13,7 +13,7 @@ mod expressions;
 mod outage;
 mod plan;
 mod snapshot;
-mod status;
+pub(crate) mod status;
 mod usage;
 
 pub(crate) use self::controller::run;

@@ -1,10 +1,12 @@
 //! A Placement's conditions.
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use towline_api::{
     Condition, Conditions,
+    application::PLACEMENT_ANNOTATION,
     operator::IGNORED,
-    placement::{HELD, MISCONFIGURED, PlacementSpec, PlacementStatus, SATISFIED},
+    placement::{HELD, MISCONFIGURED, Placement, PlacementSpec, PlacementStatus, SATISFIED},
 };
 use towline_control::Failure;
 use towline_schedule::placement::{Fate, Outcome, Shortage};
@@ -15,6 +17,8 @@ use super::{
     plan::{Misconfiguration, Plan},
 };
 
+pub(crate) const NO_BINDINGS: &str = "NoManagedClusterSetBindings";
+pub(crate) const NO_INTERSECTION: &str = "NoIntersection";
 const EXPRESSION_ERRORS: &str = "towline.dev/ExpressionErrors";
 
 /// The decisions and their counts stay as they are.
@@ -37,6 +41,16 @@ pub(super) fn misconfigured(
         Condition::new(SATISFIED, false, reason, format!("The Placement is misconfigured.{kept}")),
         now,
     );
+}
+
+/// An application's rollout changes together with its Placement, and must know which spec the
+/// decisions are for.
+pub(super) fn note_generation(status: &mut PlacementStatus, placement: &Placement, now: Timestamp) {
+    if placement.annotations().contains_key(PLACEMENT_ANNOTATION)
+        && let Some(condition) = status.conditions.get(MISCONFIGURED).cloned()
+    {
+        status.conditions.set(condition.at_generation(placement.metadata.generation), now);
+    }
 }
 
 pub(super) fn not_written(status: &mut PlacementStatus, failure: &Failure, now: Timestamp) {
@@ -79,10 +93,10 @@ fn satisfied(
     let (reason, message) = match shortage {
         None => ("AllDecisionsScheduled", "It has all the clusters that it asks for.".into()),
         Some(Shortage::NoBinding) => {
-            ("NoManagedClusterSetBindings", "No cluster set is bound to its namespace.".into())
+            (NO_BINDINGS, "No cluster set is bound to its namespace.".into())
         }
         Some(Shortage::NoIntersection) => (
-            "NoIntersection",
+            NO_INTERSECTION,
             format!("None of {} is bound to its namespace.", spec.cluster_sets.join(", ")),
         ),
         Some(Shortage::EmptySets) => {

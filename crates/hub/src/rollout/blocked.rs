@@ -1,6 +1,16 @@
+use std::time::Duration;
+
 use towline_api::replica_set::Phase;
+use towline_application::{
+    download::DownloadError, hub_objects::SECRETS_ROLE, needs::InvalidManifest,
+};
+use towline_connect::RequestError;
 use towline_control::{Failure, Key, Unfinished};
-use towline_schedule::rollout::InvalidStrategy;
+use towline_schedule::{propagation::InvalidAffinity, rollout::InvalidStrategy};
+
+use crate::namespace::hub_account;
+
+const RECHECK_RIGHTS: Duration = Duration::from_secs(3);
 
 /// Why a rollout may write and delete nothing.
 #[derive(Debug, thiserror::Error)]
@@ -21,9 +31,37 @@ pub(super) enum Blocked {
     PlacementMissing(String),
     #[error("Placement {0} {1}.")]
     PlacementUndecided(String, Undecided),
-    /// The template's revision could not be written.
+    #[error(
+        "Placement {0} exists, and was not made for this rollout. Delete it, or use it with --placement."
+    )]
+    PlacementTaken(String),
+    #[error("Its annotation towline.dev/placement is no Placement's spec: {0}.")]
+    InvalidPlacement(serde_json::Error),
+    #[error("{0}. No cluster has been changed. To store the content again, repeat the apply.")]
+    ContentUnavailable(DownloadError),
+    #[error("{0}.")]
+    InvalidContent(InvalidManifest),
+    #[error("Its manifests take data from Secret {0}, which its BundleReference does not list.")]
+    UnlistedSecret(String),
+    #[error(
+        "A template of over {0} manifests cannot take data from Secrets. Ship it with `towline apply`."
+    )]
+    TooManyManifestsForSecrets(usize),
+    #[error(
+        "The hub may not read the Secrets of namespace {namespace}: {cause}. Someone who may must run: \
+         kubectl create rolebinding towline-hub-secrets -n {namespace} --clusterrole={SECRETS_ROLE} --serviceaccount={}:{}",
+        hub_account().namespace, hub_account().name
+    )]
+    SecretsForbidden { namespace: String, cause: Box<RequestError> },
+    #[error("OverridePolicy {0} does not exist.")]
+    OverrideMissing(String),
+    #[error("OverridePolicy {0}: {1}.")]
+    InvalidOverride(String, InvalidAffinity),
+    #[error("It depends on itself: {}.", .0.join(" -> "))]
+    Cycle(Vec<String>),
+    /// A request that the rollout needs has failed, such as the write of its revision.
     #[error("The hub {0}")]
-    Unrecorded(Failure),
+    Request(Failure),
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -34,13 +72,20 @@ pub(super) enum Undecided {
     NoDecision,
     #[error("is changing its decisions")]
     Changing,
+    #[error("has no cluster set that is bound to its namespace")]
+    Unbound,
 }
 
 impl Blocked {
     pub(super) fn phase(&self) -> Phase {
         match self {
-            Self::PlacementMissing(_) | Self::PlacementUndecided(..) => Phase::Waiting,
-            Self::Unrecorded(failure) if !failure.cause.is_too_large() => Phase::Waiting,
+            Self::ContentUnavailable(DownloadError::Content(_)) => Phase::Invalid,
+            Self::PlacementMissing(_)
+            | Self::PlacementUndecided(..)
+            | Self::ContentUnavailable(_)
+            | Self::SecretsForbidden { .. }
+            | Self::OverrideMissing(_) => Phase::Waiting,
+            Self::Request(failure) if !failure.cause.is_too_large() => Phase::Waiting,
             _ => Phase::Invalid,
         }
     }
@@ -49,8 +94,15 @@ impl Blocked {
 impl From<Blocked> for Unfinished {
     fn from(blocked: Blocked) -> Self {
         match blocked {
-            Blocked::Unrecorded(failure) => failure.into(),
-            _ if blocked.phase() == Phase::Waiting => Self::waiting("PlacementUndecided", blocked),
+            Blocked::Request(failure) => failure.into(),
+            Blocked::PlacementMissing(_) | Blocked::PlacementUndecided(..) => {
+                Self::waiting("PlacementUndecided", blocked)
+            }
+            // No event tells of a new right.
+            Blocked::SecretsForbidden { .. } => {
+                Self::waiting("SecretsForbidden", blocked).recheck_after(RECHECK_RIGHTS)
+            }
+            _ if blocked.phase() == Phase::Waiting => Self::waiting("InputMissing", blocked),
             _ => Self::stalled("InvalidRollout", blocked),
         }
     }

@@ -1,26 +1,36 @@
 use std::{
-    collections::HashSet,
-    convert::Infallible,
+    collections::{BTreeMap, HashSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use kube::ResourceExt;
 use towline_api::{
-    cluster::{AVAILABLE, ManagedCluster},
+    application::{APPLICATION_LABEL, ON_DELETE_ANNOTATION},
+    cluster::{AVAILABLE, ClusterPhase, ManagedCluster},
     names::is_label_value,
-    replica_set::{CascadePolicy, ManifestWorkReplicaSet, REPLICA_SET_LABEL},
+    replica_set::{CascadePolicy, ManifestWorkReplicaSet},
 };
 use towline_control::{
-    Cache, Controller, Failure, Indexed, Key, Manager, Next, ObjectRef, Outcome, Scope, Step,
-    Unfinished, Watches, lock, retry_forever,
+    Cache, Controller, Failure, Indexed, Key, Next, ObjectRef, Outcome, Queue, Step, Unfinished,
+    Watches, lock,
 };
 use towline_schedule::placement::labels;
 
 use super::{
+    application::{
+        bundles::Bundles,
+        dependencies::{self, Dependencies},
+        inputs::InputsByCluster,
+        placement,
+        prepare::{Applications, Rendering},
+        withdrawal, works,
+    },
     blocked::Blocked,
     history::History,
+    parts::sum::{self, Summed},
     plan::{self, Member, Plan, Snapshot, Write},
     status::StatusWriter,
     targets::{self, Target},
@@ -32,7 +42,7 @@ use crate::{
     fleet::Fleet,
     placement::decision,
     work::{
-        admission, health_rules, names,
+        health_rules, names,
         writer::{SpecPatch, WorkUpdate, WorkWriter},
     },
 };
@@ -42,32 +52,42 @@ const CONCURRENT_WRITES: usize = 32;
 /// Every work's report brings a reconcile of all of them, so a rollout pauses this long for each.
 const PAUSE_PER_WORK: Duration = Duration::from_micros(250);
 
-pub(crate) async fn run(fleet: &Fleet) -> Infallible {
-    let client = &fleet.client;
-    retry_forever(|| admission::check_replica_sets_in_force(client)).await;
-    let writer = WorkWriter::watch(client, Scope::labels(REPLICA_SET_LABEL), Work::read);
-    let controller = RolloutController {
-        fleet,
-        replica_sets: Cache::of(client, Scope::default()),
-        works: Indexed::new(writer.cache.clone(), work::replica_set_of),
-        writer,
-        history: History::watch(client),
-        unwritable: UnwritableByRollout::default(),
-        hindered: Arc::default(),
-    };
-    Manager::new().with(&controller).run_and_notify(|| fleet.note_started()).await
-}
-
-struct RolloutController<'a> {
+pub(super) struct RolloutController<'a> {
     fleet: &'a Fleet,
+    queue: Queue<Key>,
     replica_sets: Cache<ManifestWorkReplicaSet>,
-    writer: WorkWriter<Work>,
+    writer: &'a WorkWriter<Work>,
     /// By their replica set.
-    works: Indexed<Key, Work>,
-    history: History,
+    works: &'a Indexed<Key, Work>,
+    history: &'a History,
+    applications: Applications<'a>,
     unwritable: UnwritableByRollout,
     /// The rollouts with a cluster that cannot be given the template, such as one that is not accepted.
     hindered: Arc<Mutex<HashSet<Key>>>,
+}
+
+impl<'a> RolloutController<'a> {
+    pub(super) fn new(
+        fleet: &'a Fleet,
+        replica_sets: &Cache<ManifestWorkReplicaSet>,
+        writer: &'a WorkWriter<Work>,
+        works: &'a Indexed<Key, Work>,
+        history: &'a History,
+        bundles: &Bundles,
+    ) -> Self {
+        let queue = Queue::default();
+        Self {
+            applications: Applications::new(fleet, replica_sets, bundles, &queue),
+            fleet,
+            queue,
+            replica_sets: replica_sets.clone(),
+            writer,
+            works,
+            history,
+            unwritable: UnwritableByRollout::default(),
+            hindered: Arc::default(),
+        }
+    }
 }
 
 impl Controller for RolloutController<'_> {
@@ -75,7 +95,7 @@ impl Controller for RolloutController<'_> {
     const NAME: &'static str = "rollout";
 
     fn watches(&self) -> Watches<Key> {
-        let watches = Watches::new()
+        let watches = Watches::with_queue(&self.queue)
             .map_ignoring_status(&self.replica_sets, Key::clone)
             .map(&self.works.cache, |key, work| [work::replica_set_of(key, work)])
             .reads(self.history.cache())
@@ -121,6 +141,8 @@ impl Controller for RolloutController<'_> {
         let Some(replica_set) = self.replica_sets.get(key) else {
             self.unwritable.forget(key);
             lock(&self.hindered).remove(key);
+            self.applications.forget(key);
+            self.queue.add_all(dependencies::dependents_of(&self.replica_sets, key));
             return Ok(Next::Idle);
         };
         if replica_set.metadata.deletion_timestamp.is_some() {
@@ -167,6 +189,8 @@ struct Prepared {
     template: String,
     revision: Key,
     targets: Vec<Target>,
+    /// Nothing for a rollout whose works are plain copies of its template.
+    application: Option<Rendering>,
 }
 
 /// What the failed writes of one reconcile come to.
@@ -186,20 +210,28 @@ impl RolloutController<'_> {
         }
         let template = template::checked_digest(replica_set)?;
         let recorded = self.history.record(replica_set, &template).await;
-        let revision = recorded.map_err(Blocked::Unrecorded)?;
+        let revision = recorded.map_err(Blocked::Request)?;
+        placement::keep_in_step(self.fleet.placements(), replica_set).await?;
         let targets = targets::of(replica_set, |name| {
             let placement = Key::new(&key.namespace, name);
             let decisions = self.fleet.decisions().of(&placement).into_iter();
             let decisions = decisions.map(|(_, decision)| decision).collect();
             Some((self.fleet.placements().get(&placement)?, decisions))
         })?;
-        Ok(Prepared { template, revision, targets })
+        let clusters = targets.iter().flat_map(|target| target.groups.values().flatten());
+        let has_parts = self
+            .works
+            .of(&key)
+            .iter()
+            .any(|(_, work)| work.note.part.is_some_and(|part| part.index > 0));
+        let application = self.applications.prepare(replica_set, clusters, has_parts).await?;
+        Ok(Prepared { template, revision, targets, application })
     }
 
     async fn roll_out(
         &self,
         replica_set: &ManifestWorkReplicaSet,
-        Prepared { template, revision, targets }: &Prepared,
+        Prepared { template, revision, targets, application }: &Prepared,
         status: &mut StatusWriter,
     ) -> Outcome {
         let key = Key::of(replica_set);
@@ -211,33 +243,44 @@ impl RolloutController<'_> {
             Member { is_allowed: cluster.as_ref().is_some_and(is_in_set), cluster }
         };
         let mut unwritable = self.unwritable.get(&key, template);
-        let is_proven = self.history.is_proven(revision);
+        let overrides = application.as_ref().and_then(|it| it.overrides_digest.as_deref());
+        let is_proven = self.history.is_proven(revision, overrides);
+        let dependencies = Dependencies::of(replica_set, &self.replica_sets, self.works);
+        let no_inputs = InputsByCluster::new();
         let snapshot = Snapshot {
             replica_set,
             template,
             is_proven,
             unwritable: &unwritable,
             member: &member,
+            inputs: application.as_ref().map_or(&no_inputs, |it| &it.inputs),
+            awaited: &|cluster| dependencies.awaited_on(cluster),
             now: Timestamp::now(),
         };
-        let plan = plan::plan(&snapshot, targets, self.works.of(&key));
+        let Summed { works, superseded } = sum::by_cluster(self.works.of(&key));
+        let plan = plan::plan(&snapshot, targets, works);
+        self.queue.add_all(dependencies::dependents_of(&self.replica_sets, &key));
         if plan.progress.iter().any(|progress| !progress.hindered.is_empty()) {
             lock(&self.hindered).insert(key.clone());
         } else {
             lock(&self.hindered).remove(&key);
         }
 
-        let mut failures = self.write_works(replica_set, &plan, &mut unwritable).await?;
+        let mut failures =
+            self.write_works(replica_set, application.as_ref(), &plan, &mut unwritable).await?;
         self.unwritable.set(&key, template, unwritable);
-        failures.new.extend(self.delete_works(&plan.deletions).await);
+        failures.new.extend(self.delete_works(&plan.deletions, None).await);
+        for (key, work) in &superseded {
+            failures.new.extend(self.writer.delete(key, &work.meta).await.err());
+        }
         for cluster in &plan.forbidden {
             let cause = "it is in no cluster set that is bound to this namespace";
             failures.new.push(Failure::new(&format!("deliver to {cluster}"), cause));
         }
         if !is_proven && plan.is_complete() {
-            failures.new.extend(self.history.prove(revision).await.err());
+            failures.new.extend(self.history.prove(revision, overrides).await.err());
         }
-        status.progress(&plan.progress, &failures.new);
+        status.progress(&plan.progress, self.history.number(revision), &failures.new);
         match failures.new.into_iter().chain(failures.known).next() {
             Some(failure) => Err(failure.into()),
             None => Ok(Next::at(plan.wake)),
@@ -249,15 +292,19 @@ impl RolloutController<'_> {
     async fn write_works(
         &self,
         replica_set: &ManifestWorkReplicaSet,
+        application: Option<&Rendering>,
         plan: &Plan<'_>,
         unwritable: &mut Unwritable,
     ) -> Result<WriteFailures, Failure> {
         let mut spec = None;
-        if plan.writes.iter().any(|write| write.with_spec) {
+        if application.is_none() && plan.writes.iter().any(|write| write.with_spec) {
             let template = health_rules::with_rules(&replica_set.spec.manifest_work_template);
             spec = Some(SpecPatch::new(&template).step("read its template")?);
         }
         let write = async |write: &Write| {
+            if let Some(application) = application.filter(|_| write.with_spec) {
+                return works::write(self.writer, replica_set, application, write).await;
+            }
             let spec = spec.as_ref().filter(|_| write.with_spec);
             let update = WorkUpdate { labels: &write.labels, note: &write.note, spec };
             let stored = write.stored.as_ref().map(|work| &work.meta);
@@ -284,28 +331,62 @@ impl RolloutController<'_> {
         Ok(failures)
     }
 
-    async fn delete_works(&self, works: &[(Key, Arc<Work>)]) -> Vec<Failure> {
-        let deletions = stream::iter(works).map(|(key, work)| self.writer.delete(key, &work.meta));
-        let results: Vec<_> = deletions.buffered(CONCURRENT_WRITES).collect().await;
+    async fn delete_works(&self, works: &[(Key, Arc<Work>)], policy: Option<&str>) -> Vec<Failure> {
+        let delete = async |(key, work): &(Key, Arc<Work>)| {
+            let is_reachable =
+                is_reachable(self.fleet.clusters().get(&Key::global(&key.namespace)));
+            withdrawal::take_next_step(self.writer, key, work, policy, is_reachable).await
+        };
+        let results: Vec<_> =
+            stream::iter(works).map(delete).buffered(CONCURRENT_WRITES).collect().await;
         results.into_iter().filter_map(Result::err).collect()
     }
 
     async fn remove(&self, replica_set: &Arc<ManifestWorkReplicaSet>) -> Outcome {
-        let mut works = self.works.of(&Key::of(&**replica_set));
-        let is_foreground = replica_set.spec.cascade_deletion_policy == CascadePolicy::Foreground;
-        let must_wait = is_foreground && !works.is_empty();
-        works.retain(|(key, work)| {
-            let cluster = self.fleet.clusters().get(&Key::global(&key.namespace));
-            plan::may_delete(work, cluster.as_deref())
-        });
-        if let Some(failure) = self.delete_works(&works).await.into_iter().next() {
+        let key = Key::of(&**replica_set);
+        let cluster = |work: &Key| self.fleet.clusters().get(&Key::global(&work.namespace));
+        let Summed { mut works, superseded } = sum::by_cluster(self.works.of(&key));
+        works.extend(superseded);
+        works.retain(|(key, work)| plan::may_delete(work, cluster(key).as_deref()));
+        let policy = replica_set.annotations().get(ON_DELETE_ANNOTATION);
+        if let Some(failure) =
+            self.delete_works(&works, policy.map(String::as_str)).await.into_iter().next()
+        {
             return Err(failure.into());
         }
-        if must_wait {
-            return Err(Unfinished::waiting("DeletingWorks", "it waits for its works to go"));
+
+        let is_foreground = replica_set.spec.cascade_deletion_policy == CascadePolicy::Foreground;
+        let is_application = replica_set.labels().contains_key(APPLICATION_LABEL);
+        let after = self.works.of(&key);
+        let holds_it_up = |(key, work): &&(Key, Arc<Work>)| {
+            let has_steps_left = (work.note.part.is_some() || policy.is_some())
+                && plan::may_delete(work, cluster(key).as_deref());
+            // A shop that is offline deletes the application when it returns, and the name is free meanwhile.
+            has_steps_left || (is_foreground && (!is_application || is_reachable(cluster(key))))
+        };
+        let remaining: BTreeMap<_, _> = after
+            .iter()
+            .filter(holds_it_up)
+            .map(|(key, work)| (&*key.namespace, &**work))
+            .collect();
+        if remaining.is_empty() {
+            let released = self.replica_sets.set_finalizer(replica_set, FINALIZER, false).await;
+            released.step("remove its finalizer")?;
+            return Ok(Next::Idle);
         }
-        let released = self.replica_sets.set_finalizer(replica_set, FINALIZER, false).await;
-        released.step("remove its finalizer")?;
-        Ok(Next::Idle)
+        if is_application {
+            let mut status = StatusWriter::new(replica_set, Timestamp::now());
+            status.deleting(&remaining);
+            let written = self
+                .replica_sets
+                .patch_status(replica_set, replica_set.status.as_ref(), status.status())
+                .await;
+            written.step("update its status")?;
+        }
+        Err(Unfinished::waiting("DeletingWorks", "it waits for its works to go"))
     }
+}
+
+fn is_reachable(cluster: Option<Arc<ManagedCluster>>) -> bool {
+    cluster.is_some_and(|cluster| cluster.phase() == ClusterPhase::Available)
 }

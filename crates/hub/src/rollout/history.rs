@@ -3,6 +3,7 @@
 
 use kube::{Client, Resource, ResourceExt};
 use serde_json::{Value, json};
+use towline_api::application::{BundleReference, StandIn};
 use towline_api::replica_set::{
     ManifestWorkReplicaSet, REVISION_ANNOTATION, REVISION_OF_LABEL, TemplateRevision,
     TemplateRevisionSpec,
@@ -10,14 +11,17 @@ use towline_api::replica_set::{
 use towline_control::{Cache, Failure, Indexed, Key, Objects, Scope, Step, json};
 
 const KEPT: usize = 10;
-/// Its template has been rolled out to its end.
+/// The index of the Bundles that its template refers to.
+const BUNDLE: &str = "towline.dev/bundle";
+/// Its template has been rolled out to its end. The value says with which overrides.
 const PROVEN: &str = "towline.dev/proven";
 
 #[derive(PartialEq)]
 pub(super) struct Entry {
     owner_uid: String,
     number: u64,
-    is_proven: bool,
+    proven_with: Option<String>,
+    pub(super) bundle: Option<String>,
 }
 
 pub(super) struct History {
@@ -34,7 +38,8 @@ impl History {
             Some(Entry {
                 owner_uid: json::label(&revision, REVISION_OF_LABEL)?.to_owned(),
                 number,
-                is_proven: json::annotation(&revision, PROVEN).is_some(),
+                proven_with: json::annotation(&revision, PROVEN).map(str::to_owned),
+                bundle: json::annotation(&revision, BUNDLE).map(str::to_owned),
             })
         };
         let cache = Cache::start(
@@ -78,7 +83,11 @@ impl History {
             None => {
                 let mut metadata = key.metadata();
                 metadata.labels = Some([(REVISION_OF_LABEL.into(), uid)].into());
-                metadata.annotations = Some([(REVISION_ANNOTATION.into(), number)].into());
+                let reference = BundleReference::of(&replica_set.spec.manifest_work_template);
+                let bundle = reference.and_then(Result::ok).map(|it| (BUNDLE.into(), it.bundle));
+                metadata.annotations = Some(
+                    [(REVISION_ANNOTATION.into(), number)].into_iter().chain(bundle).collect(),
+                );
                 metadata.owner_references =
                     Some(Vec::from_iter(replica_set.controller_owner_ref(&())));
                 let spec = TemplateRevisionSpec {
@@ -98,12 +107,23 @@ impl History {
         Ok(key)
     }
 
-    pub(super) fn is_proven(&self, revision: &Key) -> bool {
-        self.cache().get(revision).is_some_and(|entry| entry.is_proven)
+    pub(super) fn number(&self, revision: &Key) -> u64 {
+        self.cache().get(revision).map_or(0, |entry| entry.number)
     }
 
-    pub(super) async fn prove(&self, revision: &Key) -> Result<(), Failure> {
-        let patch = json!({ "metadata": { "annotations": { PROVEN: "true" } } });
+    /// `overrides` is a digest of the rollout's OverridePolicies, if it has any.
+    pub(super) fn is_proven(&self, revision: &Key, overrides: Option<&str>) -> bool {
+        let proof = overrides.unwrap_or("true");
+        self.cache().get(revision).is_some_and(|entry| entry.proven_with.as_deref() == Some(proof))
+    }
+
+    pub(super) async fn prove(
+        &self,
+        revision: &Key,
+        overrides: Option<&str>,
+    ) -> Result<(), Failure> {
+        let patch =
+            json!({ "metadata": { "annotations": { PROVEN: overrides.unwrap_or("true") } } });
         let patched = self.cache().objects().merge(revision, &patch).await;
         self.cache().absorb(patched.step(format_args!("mark TemplateRevision {revision}"))?);
         Ok(())

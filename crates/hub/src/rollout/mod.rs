@@ -3,16 +3,26 @@
 //! ```text
 //! decisions ─► targets ─► plan ─► works, status
 //! ```
+//!
+//! A rollout may be an application. `application` then works out what each cluster gets, and `parts`
+//! splits that into ordinary works for an agent that cannot expand it. `access` lets agents read its
+//! Bundles and Secrets, and `cleanup` deletes those that nothing refers to.
 
+mod access;
+pub(crate) mod application;
 mod blocked;
+mod cleanup;
 mod controller;
 mod history;
+mod parts;
 mod plan;
+mod progress;
+mod run;
 mod status;
 mod targets;
 mod template;
 mod unwritable;
 mod work;
 
-pub(crate) use self::controller::run;
+pub(crate) use self::run::run;
 pub use self::{template::template_digest, work::template_of_work};

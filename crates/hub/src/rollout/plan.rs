@@ -14,9 +14,10 @@ use towline_api::{
     replica_set::{ManifestWorkReplicaSet, PAUSED_ANNOTATION, Phase, REPLICA_SET_LABEL},
 };
 use towline_control::{Key, shorten};
-use towline_schedule::rollout::{self, Attempt, Report, Setting, Stage, State};
+use towline_schedule::rollout::{self, Attempt, Held, Report, Setting, Stage, State};
 
 use super::{
+    application::inputs::{InputsByCluster, Unmet},
     targets::Target,
     unwritable::Unwritable,
     work::{RolloutNote, Work},
@@ -33,6 +34,10 @@ pub(super) struct Snapshot<'a> {
     pub(super) is_proven: bool,
     pub(super) unwritable: &'a Unwritable,
     pub(super) member: &'a dyn Fn(&str) -> Member,
+    /// For an application, what each cluster is to get. It is empty for any other rollout.
+    pub(super) inputs: &'a InputsByCluster,
+    /// Why a cluster is not ready for the rollout, if one that it depends on is not healthy there.
+    pub(super) awaited: &'a dyn Fn(&str) -> Option<String>,
     pub(super) now: Timestamp,
 }
 
@@ -71,6 +76,8 @@ pub(super) struct Progress<'a> {
     pub(super) reason: String,
     /// The works that have the present template, by cluster.
     pub(super) current: BTreeMap<&'a str, Arc<Work>>,
+    /// How many of those that have succeeded no longer report.
+    pub(super) stale: usize,
     /// The clusters that cannot be given it.
     pub(super) hindered: BTreeMap<&'a str, Hindrance>,
 }
@@ -79,6 +86,12 @@ pub(super) enum Hindrance {
     NotAccepted,
     /// With the reason.
     Unwritable(String),
+    /// The hub cannot tell yet what its agent understands.
+    NotJoined,
+    /// It lacks what the application needs, such as a label. That says nothing of the template.
+    Unmet(String),
+    /// It waits for another rollout.
+    Dependency(String),
 }
 
 type WorksByCluster = HashMap<String, (Key, Arc<Work>)>;
@@ -192,11 +205,12 @@ impl Snapshot<'_> {
         let mut outdated = HashMap::new();
         let mut hindered = BTreeMap::new();
         let mut retries = Vec::new();
+        let mut held = Held::default();
         for ((index, name), clusters) in &target.groups {
             let mut stage = Stage { index: *index, name, clusters: Vec::new() };
             for cluster in clusters.iter().map(String::as_str) {
                 match works.remove(cluster) {
-                    Some((key, work)) if self.is_current(&work) => {
+                    Some((key, work)) if self.is_current(cluster, &work) => {
                         current.insert(cluster, work.clone());
                         let state = self.check_current(target, key, work, &labels, plan);
                         stage.clusters.push((cluster, state));
@@ -205,23 +219,37 @@ impl Snapshot<'_> {
                     Some(work) => _ = outdated.insert(cluster, work),
                     None => {}
                 }
-                let state = if (self.member)(cluster).is_unaccepted() {
-                    hindered.insert(cluster, Hindrance::NotAccepted);
-                    State::Offline { was_known: true }
-                } else if let Some(why) = self.unwritable.get(cluster) {
-                    hindered.insert(cluster, Hindrance::Unwritable(why.clone()));
-                    retries.push(cluster);
-                    State::Failed { is_overdue: true }
-                } else {
-                    State::Waiting
+                let hindrance = self.hindrance(cluster);
+                let is_unreachable = (self.member)(cluster).unreachable_since().is_some();
+                let state = match &hindrance {
+                    None => State::Waiting,
+                    Some(Hindrance::NotAccepted | Hindrance::NotJoined) => {
+                        State::Offline { was_known: true }
+                    }
+                    Some(Hindrance::Dependency(_)) if is_unreachable => {
+                        State::Offline { was_known: true }
+                    }
+                    Some(Hindrance::Dependency(_)) => {
+                        held.not_ready.insert(cluster);
+                        State::Waiting
+                    }
+                    Some(Hindrance::Unwritable(_)) => {
+                        retries.push(cluster);
+                        State::Failed { is_overdue: true }
+                    }
+                    Some(Hindrance::Unmet(_)) => {
+                        held.failed_alone.insert(cluster);
+                        State::Failed { is_overdue: true }
+                    }
                 };
+                hindered.extend(hindrance.map(|hindrance| (cluster, hindrance)));
                 stage.clusters.push((cluster, state));
             }
             stages.push(stage);
         }
 
         let setting = Setting { group_size: target.group_size, is_proven: self.is_proven, lost };
-        let mut step = rollout::step(&target.pace, &stages, setting);
+        let mut step = rollout::step_around(&target.pace, &stages, setting, &held);
         // Their turn has come, so they are tried again even while their failure stops the others.
         step.start.extend(retries);
         let mut states = stages.iter().flat_map(|stage| &stage.clusters);
@@ -241,7 +269,7 @@ impl Snapshot<'_> {
             if !(self.member)(cluster).is_allowed {
                 plan.forbidden.push(cluster);
             } else if stored.as_ref().is_none_or(|work| !work.meta.is_terminating) {
-                let note = RolloutNote::new(self.template, self.now);
+                let note = self.new_note(cluster, stored.as_deref());
                 plan.writes.push(Write {
                     key,
                     stored,
@@ -251,7 +279,11 @@ impl Snapshot<'_> {
                 });
             }
         }
+        let is_stale = |(cluster, state): &&(&str, State)| {
+            *state == State::Succeeded && (self.member)(cluster).unreachable_since().is_some()
+        };
         plan.progress.push(Progress {
+            stale: stages.iter().flat_map(|stage| &stage.clusters).filter(is_stale).count(),
             placement: &target.placement,
             phase: step.phase,
             reason: step.reason,
@@ -278,7 +310,7 @@ impl Snapshot<'_> {
         // A write that left the spec as it was has made no new generation.
         note.generation = note.generation.min(work.meta.generation);
         if is_edited {
-            note = RolloutNote::new(self.template, self.now);
+            note = self.new_note(&key.namespace, Some(&work));
         }
         let attempt = Attempt {
             started: note.started(),
@@ -286,12 +318,21 @@ impl Snapshot<'_> {
             unreachable_since: (self.member)(&key.namespace).unreachable_since(),
             report,
         };
-        let (state, changes_at) = attempt.judge(&target.pace, self.now);
+        let was_away = attempt.unreachable_since.is_some_and(|since| since <= attempt.started);
+        // An application's deadline is there for its pods. A shop that is known to be off must not
+        // take up a place for that long.
+        let (state, changes_at) =
+            if was_away && *report == Report::Silent && !note.inputs.is_empty() {
+                (State::Offline { was_known: true }, None)
+            } else {
+                attempt.judge(&target.pace, self.now)
+            };
         plan.wake = plan.wake.into_iter().chain(changes_at).min();
         let lacks_label = !work.labels.include(labels.iter());
-        if is_edited || lacks_label || note != work.note {
+        let with_spec = is_edited || work.is_due_for_step;
+        if with_spec || lacks_label || note != work.note {
             let labels = labels.clone();
-            plan.writes.push(Write { key, stored: Some(work), labels, note, with_spec: is_edited });
+            plan.writes.push(Write { key, stored: Some(work), labels, note, with_spec });
         }
         state
     }
@@ -303,8 +344,40 @@ impl Snapshot<'_> {
         labels
     }
 
-    fn is_current(&self, work: &Work) -> bool {
-        work.note.template == self.template && !work.meta.is_terminating
+    fn hindrance(&self, cluster: &str) -> Option<Hindrance> {
+        if (self.member)(cluster).is_unaccepted() {
+            return Some(Hindrance::NotAccepted);
+        }
+        match self.inputs.get(cluster) {
+            Some(Err(Unmet::NotJoined)) => return Some(Hindrance::NotJoined),
+            Some(Err(unmet)) => return Some(Hindrance::Unmet(unmet.to_string())),
+            _ => {}
+        }
+        let unwritable = self.unwritable.get(cluster).cloned().map(Hindrance::Unwritable);
+        (self.awaited)(cluster).map(Hindrance::Dependency).or(unwritable)
+    }
+
+    /// Nothing for a cluster that cannot be given the application.
+    fn inputs_digest(&self, cluster: &str) -> Option<&str> {
+        match self.inputs.get(cluster) {
+            Some(inputs) => inputs.as_ref().ok().map(|inputs| &*inputs.digest),
+            None => Some(""),
+        }
+    }
+
+    fn new_note(&self, cluster: &str, stored: Option<&Work>) -> RolloutNote {
+        let mut note = RolloutNote::new(self.template, self.now);
+        note.inputs = self.inputs_digest(cluster).unwrap_or_default().to_owned();
+        let is_still_first =
+            |work: &Work| work.note.is_install && work.note.template == self.template;
+        note.is_install = !note.inputs.is_empty() && stored.is_none_or(is_still_first);
+        note
+    }
+
+    fn is_current(&self, cluster: &str, work: &Work) -> bool {
+        work.note.template == self.template
+            && self.inputs_digest(cluster) == Some(&work.note.inputs)
+            && !work.meta.is_terminating
     }
 
     fn is_paused(&self) -> bool {
@@ -372,6 +445,8 @@ mod tests {
             is_proven: false,
             unwritable: &[("taken".to_owned(), "its name is taken".to_owned())].into(),
             member: &member,
+            inputs: &[("unlabelled".to_owned(), Err(Unmet::SecretMissing(Key::default())))].into(),
+            awaited: &|cluster| (cluster == "unready").then(String::new),
             now: NOW,
         };
         let works = works.iter().map(|(cluster, state)| work(cluster, state)).collect();
@@ -398,6 +473,8 @@ mod tests {
             (&["foreign"], &[], "Progressing, refuse foreign"),
             (&["a", "denied"], &[("a", "healthy"), ("denied", "old")], "Incomplete"),
             (&["taken", "b"], &[], "Stopped, write taken"),
+            (&["unlabelled", "b"], &[("unlabelled", "healthy")], "Progressing, write b"),
+            (&["unready", "b"], &[], "Progressing"),
         ] {
             assert_eq!(planned(clusters, works, json!({})), expected, "{clusters:?} {works:?}");
         }

@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use towline_api::{
-    Condition,
+    Condition, application,
     replica_set::{
         CAUSES, FAILED_CLUSTERS, ManifestWorkReplicaSet, Phase, PlacementSummary, ROLLOUT,
         ReplicaSetStatus, Summary, WRITE_FAILED,
     },
 };
+use towline_application::settings::Settings;
 use towline_control::{Failure, events::Event};
 use towline_schedule::rollout::{Report, Stage, State};
 
 use super::{
     blocked::Blocked,
     plan::{Hindrance, Progress},
+    progress,
     work::Work,
 };
 
@@ -28,6 +30,7 @@ const MAX_CAUSE_LINES: usize = 3;
 pub(super) struct StatusWriter {
     status: ReplicaSetStatus,
     generation: Option<i64>,
+    settings: Settings,
     now: Timestamp,
 }
 
@@ -51,7 +54,12 @@ enum Severity {
 impl StatusWriter {
     pub(super) fn new(replica_set: &ManifestWorkReplicaSet, now: Timestamp) -> Self {
         let status = replica_set.status.clone().unwrap_or_default();
-        Self { status, generation: replica_set.metadata.generation, now }
+        Self {
+            status,
+            generation: replica_set.metadata.generation,
+            settings: Settings::of(replica_set),
+            now,
+        }
     }
 
     pub(super) fn status(&self) -> &ReplicaSetStatus {
@@ -62,7 +70,7 @@ impl StatusWriter {
     pub(super) fn blocked(&mut self, blocked: &Blocked) {
         let message = blocked.to_string();
         match blocked {
-            Blocked::Unrecorded(failure) if failure.cause.is_conflict() => return,
+            Blocked::Request(failure) if failure.cause.is_conflict() => return,
             Blocked::NameTooLong => {
                 self.set(WORKS_APPLIED, false, "InvalidManifestWorkName", &message)
             }
@@ -76,12 +84,19 @@ impl StatusWriter {
             self.set(ROLLED_OUT, false, "Progressing", &message);
         }
         self.set_phase(blocked.phase(), &message);
-        let has_failed_write = matches!(blocked, Blocked::Unrecorded(_));
+        self.set_progress(application::Progress::of(&self.status).unwrap_or_default());
+        let has_failed_write = matches!(blocked, Blocked::Request(_));
         self.set_causes(&Causes { lines: vec![message], has_failed_write, ..Causes::default() });
     }
 
     /// `failures` are the requests that failed in this reconcile.
-    pub(super) fn progress(&mut self, progress: &[Progress<'_>], failures: &[Failure]) {
+    pub(super) fn progress(
+        &mut self,
+        progress: &[Progress<'_>],
+        revision: u64,
+        failures: &[Failure],
+    ) {
+        self.set_progress(progress::for_programs(progress, revision));
         let summary = summarise(progress);
         self.status.summary = summary;
         self.status.placement_summary = progress.iter().map(placement_summary).collect();
@@ -120,6 +135,31 @@ impl StatusWriter {
         let lines = [vec![headline], causes.lines.clone(), group_lines(progress)];
         self.set_phase(phase, &lines.concat().join("\n"));
         self.set_causes(&causes);
+    }
+
+    /// `remaining` are the works that the deletion waits for, by cluster.
+    pub(super) fn deleting(&mut self, remaining: &BTreeMap<&str, &Work>) {
+        let mut lines = vec![format!("It is still on {} cluster(s).", remaining.len())];
+        for (cluster, work) in remaining.iter().take(MAX_CAUSE_LINES) {
+            let why = work.waits_for.as_deref().filter(|_| work.meta.is_terminating);
+            lines.push(format!(
+                "{cluster}: {}",
+                why.unwrap_or("its agent has yet to finish.").replace('\n', " ")
+            ));
+        }
+        self.set(application::DELETING, true, "DeletingWorks", &lines.join("\n"));
+    }
+
+    /// Only a rollout with an application's annotations has this condition.
+    fn set_progress(&mut self, mut progress: application::Progress) {
+        if self.settings == Settings::default() {
+            return self.remove(application::PROGRESS);
+        }
+        progress.settings = self.settings.digest();
+        let mut condition = Condition::new(application::PROGRESS, true, "Reported", "");
+        // It is not abridged, as other messages are.
+        condition.message = serde_json::json!(progress).to_string();
+        self.status.conditions.set(condition.at_generation(self.generation), self.now);
     }
 
     /// The Event for a change of phase. An invalid rollout gets its own from being stalled.
@@ -278,7 +318,13 @@ fn cause_in_work(state: State, work: &Work) -> Option<(Severity, String)> {
 
 fn cause_in_hindrance(hindrance: &Hindrance) -> (Severity, String) {
     match hindrance {
-        Hindrance::Unwritable(why) => (Severity::Failed, format!("failed: {why}")),
+        Hindrance::Unwritable(why) | Hindrance::Unmet(why) => {
+            (Severity::Failed, format!("failed: {why}"))
+        }
+        Hindrance::NotJoined => {
+            (Severity::Delayed, "has not joined: it gets the update when it has.".into())
+        }
+        Hindrance::Dependency(why) => (Severity::UnderWay, format!("waits for {why}")),
         Hindrance::NotAccepted => {
             (Severity::Delayed, "is not accepted: it gets the update when it is.".into())
         }

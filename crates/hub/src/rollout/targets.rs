@@ -5,14 +5,19 @@ use std::{
     sync::Arc,
 };
 
+use kube::ResourceExt;
 use towline_api::{
-    placement::{MISCONFIGURED, Placement},
+    application::PLACEMENT_ANNOTATION,
+    placement::{MISCONFIGURED, Placement, PlacementStatus, SATISFIED},
     replica_set::ManifestWorkReplicaSet,
 };
 use towline_schedule::{placement::group_size, rollout::Pace};
 
 use super::blocked::{Blocked, Undecided};
-use crate::Decision;
+use crate::{
+    Decision,
+    placement::status::{NO_BINDINGS, NO_INTERSECTION},
+};
 
 /// One Placement's part of a rollout.
 pub(super) struct Target {
@@ -78,6 +83,9 @@ fn settled_groups(placement: &Placement, decisions: &[Arc<Decision>]) -> Result<
         clusters.sort_unstable();
     }
     let status = placement.status.clone().unwrap_or_default();
+    if placement.annotations().contains_key(PLACEMENT_ANNOTATION) {
+        check_own_placement(placement, &status)?;
+    }
     if groups.is_empty() {
         let is_misconfigured = status.conditions.is_true(MISCONFIGURED);
         return Err(if is_misconfigured {
@@ -98,4 +106,20 @@ fn settled_groups(placement: &Placement, decisions: &[Arc<Decision>]) -> Result<
     };
     let has_duplicates = clusters.iter().collect::<HashSet<_>>().len() < clusters.len();
     if agrees && !has_duplicates { Ok(groups) } else { Err(Undecided::Changing) }
+}
+
+/// An application's Placement may have changed in the same write as its template, and a set's binding
+/// may still be on its way.
+fn check_own_placement(placement: &Placement, status: &PlacementStatus) -> Result<(), Undecided> {
+    let observed = status.conditions.get(MISCONFIGURED).and_then(|it| it.observed_generation);
+    if observed.is_some()
+        && observed != placement.metadata.generation
+        && !placement.is_scheduled_by_others()
+    {
+        return Err(Undecided::Changing);
+    }
+    match status.conditions.get(SATISFIED).map(|it| it.reason.as_str()) {
+        Some(NO_BINDINGS | NO_INTERSECTION) => Err(Undecided::Unbound),
+        _ => Ok(()),
+    }
 }

@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::{
+    application::{API_VERSION, Application, ON_DELETE_ANNOTATION, StandIn},
     replica_set::REPLICA_SET_LABEL,
-    work_status::{APPLIED, AVAILABLE},
+    work_status::{APPLIED, AVAILABLE, DELETING},
 };
 use towline_control::{Key, json};
 use towline_schedule::rollout::Report;
@@ -15,7 +16,10 @@ use crate::{
     labels::Labels,
     work::{
         health_rules::{DEGRADED, PROGRESSING},
-        report::{ignored, work_report, work_waits_for},
+        part_note::{PartNote, ROLLOUT_NOTE_ANNOTATION},
+        report::{
+            ignored, is_observed, manifest_entry, reached_report, work_report, work_waits_for,
+        },
         writer::{Note, WorkMeta},
     },
 };
@@ -31,14 +35,26 @@ pub(super) struct RolloutNote {
     started: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     healthy_since: Option<i64>,
+    /// For an application, a digest of the cluster's values, overrides and Secrets' versions.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) inputs: String,
+    /// The template is the first that the cluster got.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_install: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) part: Option<PartNote>,
 }
 
 impl Note for RolloutNote {
-    const ANNOTATION: &'static str = "towline.dev/rollout";
+    const ANNOTATION: &'static str = ROLLOUT_NOTE_ANNOTATION;
     const OWNER_LABEL: &'static str = REPLICA_SET_LABEL;
 
     fn with_generation(&self, generation: i64) -> Self {
         Self { generation, ..self.clone() }
+    }
+
+    fn drops_managed_fields(&self) -> bool {
+        !self.inputs.is_empty()
     }
 }
 
@@ -48,7 +64,7 @@ impl RolloutNote {
             template: template.to_owned(),
             generation: 1,
             started: now.as_millisecond(),
-            healthy_since: None,
+            ..Self::default()
         }
     }
 
@@ -70,7 +86,7 @@ impl RolloutNote {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Work {
     pub(super) labels: Labels,
     pub(super) note: RolloutNote,
@@ -81,10 +97,26 @@ pub(super) struct Work {
     /// The parts of it that have no effect, such as misspelt fields.
     pub(super) ignored: String,
     pub(super) conditions: TrueConditions,
+    /// Its agent has read the present spec.
+    pub(super) is_observed: bool,
+    /// It is a part of an application, and is ready for the next wave.
+    pub(super) is_due_for_step: bool,
+    /// It has been told how the rollout is being deleted.
+    pub(super) has_delete_policy: bool,
+    /// What its agent must be able to read, if it holds an [`Application`].
+    pub(super) sources: Option<Box<Sources>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Sources {
+    pub(super) namespace: String,
+    /// Empty if the manifests are in the work.
+    pub(super) bundle: String,
+    pub(super) secrets: Vec<String>,
 }
 
 /// What OCM's summary counts, whichever generation they are about.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct TrueConditions {
     pub(super) applied: bool,
     pub(super) available: bool,
@@ -97,15 +129,31 @@ impl Work {
         let conditions = json::items(&work["status"]["conditions"]);
         let is_true =
             |type_| conditions.iter().any(|c| c["type"] == type_ && c["status"] == "True");
+        let sources = Sources::of(&work);
+        let report = work_report(&work);
+        // An application's work has no rules, which give these two conditions to others.
+        let is_application = sources.is_some();
+        let deleting = conditions.iter().find(|condition| condition["type"] == DELETING);
+        let waits_for = match deleting.and_then(|condition| condition["message"].as_str()) {
+            Some(message) => Some(message.to_owned()),
+            None => work_waits_for(&work).map(|health| health.reason),
+        };
         Some(Self {
             conditions: TrueConditions {
                 applied: is_true(APPLIED),
                 available: is_true(AVAILABLE),
-                progressing: is_true(PROGRESSING),
-                degraded: is_true(DEGRADED),
+                progressing: is_true(PROGRESSING)
+                    || (is_application && matches!(report, Report::Progressing { .. })),
+                degraded: is_true(DEGRADED)
+                    || (is_application && matches!(report, Report::Degraded { .. })),
             },
-            report: work_report(&work),
-            waits_for: work_waits_for(&work).map(|health| health.reason),
+            report,
+            waits_for,
+            sources,
+            is_observed: is_observed(&work) && !(is_application && is_taken_for_an_object(&work)),
+            is_due_for_step: matches!(reached_report(&work), Some(Report::Healthy { .. }))
+                || has_misplaced_namespace(&work),
+            has_delete_policy: json::annotation(&work, ON_DELETE_ANNOTATION).is_some(),
             ignored: ignored(&work).to_owned(),
             note: RolloutNote::of(&work),
             meta: WorkMeta::read(&work)?,
@@ -114,9 +162,55 @@ impl Work {
     }
 }
 
+impl Sources {
+    fn of(work: &Value) -> Option<Box<Self>> {
+        let [only] = json::items(&work["spec"]["workload"]["manifests"]) else { return None };
+        if only["apiVersion"] != API_VERSION || only["kind"] != Application::KIND {
+            return None;
+        }
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let secrets = json::items(&only["secrets"]).iter().map(text).collect();
+        Some(Box::new(Self {
+            namespace: text(&only["namespace"]),
+            bundle: text(&only["bundle"]),
+            secrets,
+        }))
+    }
+}
+
+/// An agent that knows no applications reports on the work's manifest as on any other.
+fn is_taken_for_an_object(work: &Value) -> bool {
+    let entry = &manifest_entry(work, 0)["resourceMeta"];
+    entry["kind"] == Application::KIND && entry["name"].as_str().is_none_or(str::is_empty)
+}
+
+/// The entry of a manifest whose kind the cluster knows to have no namespace.
+pub(super) fn is_cluster_scoped(entry: &Value) -> bool {
+    let is_set =
+        |field: &str| entry["resourceMeta"][field].as_str().is_some_and(|text| !text.is_empty());
+    is_set("resource") && !is_set("namespace")
+}
+
+/// OCM's agent cannot apply such an object until the hub takes the namespace off.
+fn has_misplaced_namespace(work: &Value) -> bool {
+    let mut manifests = json::items(&work["spec"]["workload"]["manifests"]).iter().enumerate();
+    PartNote::of(work).is_some()
+        && is_observed(work)
+        && manifests.any(|(ordinal, manifest)| {
+            let entry = manifest_entry(work, ordinal);
+            !json::metadata(manifest, "namespace").is_empty()
+                && is_cluster_scoped(entry)
+                && entry["resourceMeta"]["kind"] == manifest["kind"]
+        })
+}
+
 /// The digest of the template that it was given.
 pub fn template_of_work(work: &Value) -> String {
     RolloutNote::of(work).template
+}
+
+pub(super) fn is_install(work: &Value) -> bool {
+    RolloutNote::of(work).is_install
 }
 
 pub(super) fn replica_set_of(_: &Key, work: &Work) -> Key {

@@ -3,7 +3,9 @@
 use k8s_openapi::api::admissionregistration::v1::MatchCondition;
 use kube::{Client, Resource};
 use serde_json::json;
-use towline_api::{replica_set::ManifestWorkReplicaSet, work::ManifestWork};
+use towline_api::{
+    application::API_VERSION, replica_set::ManifestWorkReplicaSet, work::ManifestWork,
+};
 use towline_control::{
     Failure,
     policy::{Policy, forbidden, invalid, policy, refuses, variable},
@@ -72,7 +74,7 @@ fn for_works<K: Resource<DynamicType = ()>>(
         invalid("size(variables.manifests) > 0", "a work needs at least one manifest"),
         invalid(
             &format!(
-                "size(variables.manifests) > {MAX_LOOP_ITEMS} || variables.manifests.all(m, m.?metadata.?name.orValue('') != '' && m.?metadata.?generateName.orValue('') == '')"
+                "size(variables.manifests) > {MAX_LOOP_ITEMS} || variables.manifests.all(m, m.apiVersion == '{API_VERSION}' || m.?metadata.?name.orValue('') != '' && m.?metadata.?generateName.orValue('') == '')"
             ),
             "every manifest needs metadata.name, and may not have generateName; give a List's items as manifests of their own",
         ),

@@ -20,6 +20,12 @@ pub(crate) fn of_rollout(replica_set: &Key) -> String {
     with_digest(&replica_set.name, &rollout_label(replica_set), 8)
 }
 
+/// The first part of an application has the name that its single work would have.
+pub(crate) fn of_part(replica_set: &Key, index: usize) -> String {
+    let first = of_rollout(replica_set);
+    if index == 0 { first } else { format!("{first}-{index}") }
+}
+
 /// `stem` is a valid name that a person would recognise. The binding takes this name too if
 /// Karmada's is not free.
 pub(crate) fn of_template(stem: &str, group: &str, kind: &str, template: &Key) -> String {

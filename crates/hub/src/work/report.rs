@@ -1,11 +1,14 @@
 //! How a work stands, by what its agent says of the present generation. Rollouts, propagation,
 //! `status` and the dashboard all take their verdict from here.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use towline_api::{
     abridge,
+    application::{CONTENT_UNAVAILABLE, WAITING_FOR_WAVE},
     work::ResourceIdentifier,
     work_status::{APPLIED, AVAILABLE, COMPLETE, IGNORED},
 };
@@ -20,20 +23,131 @@ use super::{
     feedback,
     health_rules::{DEGRADED, PROGRESSING, is_added_rule},
     names::PROPAGATED_LABEL,
+    part_note::PartNote,
 };
 
+const RULE_ERROR: &str = "ConditionRuleExpressionError";
 const MAX_CAUSE_CHARS: usize = 400;
 
 /// Only what is said of the present generation counts.
 pub fn work_report(work: &Value) -> Report {
+    match reached_report(work) {
+        Some(Report::Healthy { .. }) => Report::Progressing { since: None },
+        Some(report) => report,
+        None => whole_report(work),
+    }
+}
+
+/// For a part of an application that has further waves to come: how the waves so far stand.
+pub(crate) fn reached_report(work: &Value) -> Option<Report> {
+    let reached = PartNote::of(work)?.reached?;
+    if current(work, &work["status"], APPLIED).is_null() {
+        return Some(Report::Silent);
+    }
+    let reports = (0..reached).map(|ordinal| manifest_report(work, manifest_entry(work, ordinal)));
+    Some(worst(reports))
+}
+
+/// No reports count as healthy.
+pub(crate) fn worst(reports: impl Iterator<Item = Report>) -> Report {
+    let rank = |report: &Report| match report {
+        Report::Degraded { .. } => (0, None),
+        Report::NotApplied { .. } => (1, None),
+        Report::Silent => (2, None),
+        Report::Progressing { .. } => (3, None),
+        Report::Healthy { since } => (4, Some(Reverse(*since))),
+    };
+    reports.min_by_key(rank).unwrap_or(Report::Healthy { since: None })
+}
+
+/// Null if the status has none for the manifest in that place.
+pub(crate) fn manifest_entry(work: &Value, ordinal: usize) -> &Value {
+    let is_for_it = |entry: &&Value| entry["resourceMeta"]["ordinal"] == ordinal;
+    let in_place = manifests(work).get(ordinal).filter(is_for_it);
+    in_place.or_else(|| manifests(work).iter().find(is_for_it)).unwrap_or(&Value::Null)
+}
+
+/// How one object stands, by its entry in the work's status.
+pub(crate) fn manifest_report(work: &Value, entry: &Value) -> Report {
+    let [applied, available, progressing, degraded] =
+        [APPLIED, AVAILABLE, PROGRESSING, DEGRADED].map(|type_| current(work, entry, type_));
+    let why = |text: &str| abridge(&format!("{}: {text}", title(entry)), MAX_CAUSE_CHARS);
+    // OCM's agent reports that a version is applied before it reads the objects again.
+    let is_read =
+        [APPLIED, AVAILABLE].iter().all(|type_| !current(work, &work["status"], type_).is_null());
+    if is_read && applied["status"] == "False" {
+        return Report::NotApplied { since: since(applied), why: why(&message(applied)) };
+    }
+    if !is_read || applied["status"] != "True" || available["status"] != "True" {
+        return Report::Progressing { since: since(applied) };
+    }
+    let is_done = match object_health(work, entry) {
+        Some(health) if health.state == State::Failed => {
+            return Report::Degraded {
+                since: since(current(work, entry, health::CONDITION)),
+                why: why(&health.reason),
+            };
+        }
+        Some(health) => health.state == State::Healthy,
+        None if degraded["status"] == "True" => {
+            return Report::Degraded { since: since(degraded), why: why(&message(degraded)) };
+        }
+        None if progressing.is_null() => !has_progressing_rule(work, entry),
+        None => progressing["status"] == "False" && progressing["reason"] != RULE_ERROR,
+    };
+    if is_done {
+        Report::Healthy { since: None }
+    } else {
+        Report::Progressing { since: since(applied) }
+    }
+}
+
+pub(crate) fn is_manifest_applied(work: &Value, entry: &Value) -> bool {
+    is_observed(work) && current(work, entry, APPLIED)["status"] == "True"
+}
+
+fn has_progressing_rule(work: &Value, entry: &Value) -> bool {
+    let Ok(id) = ResourceIdentifier::deserialize(&entry["resourceMeta"]) else { return false };
+    json::items(&work["spec"]["manifestConfigs"]).iter().any(|config| {
+        json::items(&config["conditionRules"]).iter().any(|rule| rule["condition"] == PROGRESSING)
+            && ResourceIdentifier::deserialize(&config["resourceIdentifier"])
+                .is_ok_and(|it| it.selects(&id))
+    })
+}
+
+/// Whether the agent has read the present spec, whatever came of it.
+pub(crate) fn is_observed(work: &Value) -> bool {
+    let applied = current(work, &work["status"], APPLIED);
+    !applied.is_null() && applied["reason"] != CONTENT_UNAVAILABLE
+}
+
+/// OCM's agent names the cause only in the manifest's own condition.
+fn why_not_applied(work: &Value, applied: &Value) -> String {
+    let mut failures = manifests(work).iter().map(|entry| (entry, current(work, entry, APPLIED)));
+    match failures.find(|(_, own)| own["status"] == "False") {
+        Some((entry, own))
+            if !applied["message"].as_str().unwrap_or_default().contains(&title(entry)) =>
+        {
+            abridge(&format!("{}: {}", title(entry), message(own)), MAX_CAUSE_CHARS)
+        }
+        _ => message(applied),
+    }
+}
+
+fn whole_report(work: &Value) -> Report {
     let [applied, progressing, degraded] =
         [APPLIED, PROGRESSING, DEGRADED].map(|type_| current(work, &work["status"], type_));
     match applied["status"].as_str() {
         None => return Report::Silent,
         Some("False") => {
-            return Report::NotApplied { since: since(applied), why: message(applied) };
+            return Report::NotApplied {
+                since: since(applied),
+                why: why_not_applied(work, applied),
+            };
         }
         Some("True") => {}
+        // A wave waits for ever for an object that has failed.
+        Some(_) if applied["reason"] == WAITING_FOR_WAVE => {}
         Some(_) => return Report::Progressing { since: since(applied).max(since(progressing)) },
     }
     let unhealthy = unhealthy(work);
@@ -53,7 +167,7 @@ pub fn work_report(work: &Value) -> Report {
         };
     }
     let changed = since(applied).max(since(progressing));
-    if unhealthy.is_empty() && is_done_by_rules(work) {
+    if unhealthy.is_empty() && applied["status"] == "True" && is_done_by_rules(work) {
         let recovered = manifests(work)
             .iter()
             .filter_map(|manifest| since(current(work, manifest, health::CONDITION)))
@@ -68,10 +182,28 @@ pub fn work_report(work: &Value) -> Report {
 
 /// What a work that is not yet healthy waits for: the health of its worst object, named in the reason.
 pub fn work_waits_for(work: &Value) -> Option<Health> {
-    let worst = unhealthy(work).into_iter().min_by_key(|verdict| verdict.health.is_serving)?;
+    let applied = current(work, &work["status"], APPLIED);
+    let Some(worst) = unhealthy(work).into_iter().min_by_key(|verdict| verdict.health.is_serving)
+    else {
+        return waits_without_verdict(work, applied);
+    };
     let mut health = worst.health.clone();
     health.reason = worst.sentence();
+    if applied["reason"] == WAITING_FOR_WAVE {
+        health.reason += &format!(" {}", message(applied));
+    }
     Some(health)
+}
+
+/// A write that has not ended, or an object that only a rule judges.
+fn waits_without_verdict(work: &Value, applied: &Value) -> Option<Health> {
+    if applied["status"] == "Unknown" {
+        return Some(Health::new(State::Progressing, &message(applied)));
+    }
+    PartNote::of(work)?;
+    let mut rules = manifests(work).iter().map(|entry| (entry, current(work, entry, PROGRESSING)));
+    let (entry, rule) = rules.find(|(_, rule)| rule["status"] == "True")?;
+    Some(Health::new(State::Progressing, &format!("{}: {}", title(entry), message(rule))))
 }
 
 /// The parts of a work that have no effect, such as misspelt fields.
@@ -177,9 +309,9 @@ fn is_done_by_rules(work: &Value) -> bool {
             && !rules.any(|rule| rule["condition"] == PROGRESSING);
     }
     // A rule that fails gives False, which would read as done.
-    let is_unjudged = manifests(work).iter().any(|manifest| {
-        current(work, manifest, PROGRESSING)["reason"] == "ConditionRuleExpressionError"
-    });
+    let is_unjudged = manifests(work)
+        .iter()
+        .any(|manifest| current(work, manifest, PROGRESSING)["reason"] == RULE_ERROR);
     progressing["status"] == "False"
         && (available["status"] != "False" || have_all_ended)
         && !is_unjudged

@@ -22,6 +22,11 @@ pub(crate) trait Note: Serialize + DeserializeOwned + Default {
     /// With the generation that our write made. A later one is someone else's edit.
     fn with_generation(&self, generation: i64) -> Self;
 
+    /// `managedFields` are a third of a small work, and each change of it sends them to its cluster.
+    fn drops_managed_fields(&self) -> bool {
+        false
+    }
+
     fn of(work: &Value) -> Self {
         let text = json::annotation(work, Self::ANNOTATION);
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -42,7 +47,7 @@ pub(crate) struct WorkMeta {
     version: Quiet<Version>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Version {
     uid: Box<str>,
     resource_version: Box<str>,
@@ -58,6 +63,12 @@ impl WorkMeta {
                 resource_version: json::metadata(work, "resourceVersion").into(),
             }),
         })
+    }
+}
+
+impl Clone for WorkMeta {
+    fn clone(&self) -> Self {
+        Self { version: Quiet(self.version.0.clone()), ..*self }
     }
 }
 
@@ -92,6 +103,9 @@ pub(crate) enum WriteError {
     NameTaken(String),
     #[error("the work is over the size limit of the hub's API server")]
     TooLarge { spec_bytes: usize },
+    /// Its manifests could not be made.
+    #[error("{0}")]
+    Unmade(String),
     #[error(transparent)]
     Request(#[from] RequestError),
 }
@@ -100,7 +114,7 @@ impl WriteError {
     /// Whether it will recur until a person changes something.
     pub(crate) fn is_lasting(&self) -> bool {
         match self {
-            Self::NameTaken(_) | Self::TooLarge { .. } => true,
+            Self::NameTaken(_) | Self::TooLarge { .. } | Self::Unmade(_) => true,
             Self::Request(error) => error.code() == Some(422),
         }
     }
@@ -181,6 +195,20 @@ impl<W: PartialEq + Send + Sync + 'static> WorkWriter<W> {
         patched.map(drop).step(format_args!("delete ManifestWork {key}"))
     }
 
+    /// Sends a merge patch to the version that is `stored`, and leaves the note as it is.
+    pub(crate) async fn edit(
+        &self,
+        key: &Key,
+        stored: &WorkMeta,
+        mut patch: Value,
+    ) -> Result<(), Failure> {
+        patch["metadata"]["uid"] = json!(stored.version.0.uid);
+        patch["metadata"]["resourceVersion"] = json!(stored.version.0.resource_version);
+        let written = self.cache.objects().merge(key, &patch).await;
+        self.cache.absorb(written.step(format_args!("write ManifestWork {key}"))?);
+        Ok(())
+    }
+
     async fn create_or_adopt<N: Note>(
         &self,
         key: &Key,
@@ -222,6 +250,10 @@ impl<W: PartialEq + Send + Sync + 'static> WorkWriter<W> {
         };
         patch["metadata"]["uid"] = json!(stored.version.0.uid);
         patch["metadata"]["resourceVersion"] = json!(stored.version.0.resource_version);
+        if update.note.drops_managed_fields() {
+            // The server keeps none from then on.
+            patch["metadata"]["managedFields"] = json!([{}]);
+        }
         let written = works.merge(key, &patch).await?;
 
         // A write that leaves the spec as it was makes no new generation, so its note is corrected.

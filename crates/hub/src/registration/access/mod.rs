@@ -3,7 +3,6 @@
 mod controller;
 mod namespaces;
 mod plan;
-mod rbac_applier;
 mod rights;
 pub(super) mod status;
 

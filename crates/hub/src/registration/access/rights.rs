@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding};
 use kube::Client;
+use towline_api::names::CLUSTER_NAME_LABEL;
 use towline_control::{Backoff, Failure, Key, Watches};
 
-use super::rbac_applier::RbacApplier;
-use crate::registration::{
-    holder::Holder,
-    roles::{self, AgentRole},
+use crate::{
+    rbac_applier::{RbacApplier, RbacSummary},
+    registration::{
+        cluster_label::named_cluster,
+        holder::Holder,
+        roles::{self, AgentRole},
+    },
 };
 
 const BIND_RETRIES: usize = 3;
@@ -23,18 +27,20 @@ pub(super) struct Rights<'a> {
 impl<'a> Rights<'a> {
     pub(super) fn new(client: &Client, extra_labels: &'a BTreeMap<String, String>) -> Self {
         Self {
-            cluster_roles: RbacApplier::new(client, extra_labels),
-            cluster_role_bindings: RbacApplier::new(client, extra_labels),
-            role_bindings: RbacApplier::new(client, extra_labels),
+            cluster_roles: RbacApplier::new(client, CLUSTER_NAME_LABEL, extra_labels),
+            cluster_role_bindings: RbacApplier::new(client, CLUSTER_NAME_LABEL, extra_labels),
+            role_bindings: RbacApplier::new(client, CLUSTER_NAME_LABEL, extra_labels),
         }
     }
 
     /// Queues a cluster whenever one of its roles or bindings changes.
     pub(super) fn add_watches(&self, watches: Watches<String>) -> Watches<String> {
+        let cluster =
+            |_: &Key, object: &RbacSummary| named_cluster(object.label(CLUSTER_NAME_LABEL)?);
         watches
-            .map(&self.cluster_roles.cache, |_, role| role.cluster())
-            .map(&self.cluster_role_bindings.cache, |_, binding| binding.cluster())
-            .map(&self.role_bindings.cache, |_, binding| binding.cluster())
+            .map(&self.cluster_roles.cache, cluster)
+            .map(&self.cluster_role_bindings.cache, cluster)
+            .map(&self.role_bindings.cache, cluster)
     }
 
     pub(super) fn has_any(&self, cluster: &str) -> bool {

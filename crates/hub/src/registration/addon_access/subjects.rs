@@ -1,7 +1,10 @@
 //! Which cluster a role binding serves, by its subjects.
 
 use serde_json::{Value, json};
-use towline_api::names::{self, ADDON_NAME_LABEL};
+use towline_api::{
+    application::ACCESS_LABEL,
+    names::{self, ADDON_NAME_LABEL},
+};
 use towline_control::{json, rbac};
 
 use crate::registration::roles;
@@ -58,7 +61,9 @@ impl<'a> Subject<'a> {
 
 /// The hub's own bindings count as having no subjects, since it withdraws them by other rules.
 fn subjects(binding: &Value) -> Vec<Subject<'_>> {
-    if json::metadata(binding, "name").starts_with(&roles::role_name("")) {
+    if json::metadata(binding, "name").starts_with(&roles::role_name(""))
+        || json::label(binding, ACCESS_LABEL).is_some()
+    {
         return Vec::new();
     }
     let namespace = json::metadata(binding, "namespace");

@@ -5,14 +5,13 @@ use std::{collections::BTreeMap, marker::PhantomData};
 use kube::{Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
-use towline_api::names::CLUSTER_NAME_LABEL;
 use towline_connect::RequestError;
 use towline_control::{Cache, Failure, Key, Objects, Scope, Step, install::FIELD_MANAGER, json};
 
-use crate::{labels::Labels, registration::cluster_label::named_cluster};
+use crate::labels::Labels;
 
-pub(super) struct RbacApplier<'a, K> {
-    pub(super) cache: Cache<RbacSummary>,
+pub(crate) struct RbacApplier<'a, K> {
+    pub(crate) cache: Cache<RbacSummary>,
     /// Added to every object that does not set the same key itself.
     extra_labels: &'a BTreeMap<String, String>,
     kind: PhantomData<K>,
@@ -20,7 +19,7 @@ pub(super) struct RbacApplier<'a, K> {
 
 /// What the cache keeps of a role or a binding.
 #[derive(PartialEq)]
-pub(super) struct RbacSummary {
+pub(crate) struct RbacSummary {
     labels: Labels,
     /// A digest of the rules, the role reference and the subjects.
     grants: Box<str>,
@@ -37,8 +36,8 @@ impl RbacSummary {
         }
     }
 
-    pub(super) fn cluster(&self) -> Option<String> {
-        named_cluster(self.labels.get(CLUSTER_NAME_LABEL)?)
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key)
     }
 
     fn satisfies(&self, wanted: &Self) -> bool {
@@ -47,20 +46,25 @@ impl RbacSummary {
 }
 
 impl<'a, K: Resource<DynamicType = ()> + Serialize> RbacApplier<'a, K> {
-    pub(super) fn new(client: &Client, extra_labels: &'a BTreeMap<String, String>) -> Self {
-        let scope = Scope::labels(CLUSTER_NAME_LABEL);
+    /// For the objects that have `label`.
+    pub(crate) fn new(
+        client: &Client,
+        label: &str,
+        extra_labels: &'a BTreeMap<String, String>,
+    ) -> Self {
+        let scope = Scope::labels(label);
         let summarize = |object| Some(RbacSummary::of(&object));
         let cache = Cache::start(Objects::of::<K>(client), scope, summarize);
         Self { cache, extra_labels, kind: PhantomData }
     }
 
     /// An object that cannot be read counts as existing.
-    pub(super) fn exists(&self, key: &Key) -> bool {
+    pub(crate) fn exists(&self, key: &Key) -> bool {
         !self.cache.is_absent(key)
     }
 
     /// Writes the object unless it is already as wanted.
-    pub(super) async fn apply(&self, mut object: K) -> Result<(), Failure> {
+    pub(crate) async fn apply(&self, mut object: K) -> Result<(), Failure> {
         for (key, value) in self.extra_labels {
             object.labels_mut().entry(key.clone()).or_insert_with(|| value.clone());
         }
@@ -92,7 +96,7 @@ impl<'a, K: Resource<DynamicType = ()> + Serialize> RbacApplier<'a, K> {
     }
 
     /// Deletes the object at once, whatever finalizers it has.
-    pub(super) async fn delete(&self, key: &Key) -> Result<(), Failure> {
+    pub(crate) async fn delete(&self, key: &Key) -> Result<(), Failure> {
         if !self.exists(key) {
             return Ok(());
         }

@@ -1,0 +1,134 @@
+//! The mistakes that `apply` can find before it writes. A check that needs a right which the user
+//! lacks is left to the hub, which reports the same mistake in the rollout's status.
+
+use std::collections::BTreeMap;
+
+use kube::{Client, Resource, ResourceExt};
+use serde_json::Value;
+use towline_api::{
+    application::PLACEMENT_ANNOTATION, cluster::ManagedCluster, cluster_set::ManagedClusterSet,
+    overrides::OverridePolicy, placement::Placement, replica_set::ManifestWorkReplicaSet,
+    selector::LabelSelector,
+};
+use towline_application::settings::{self, Settings};
+use towline_control::{Key, Objects, Scope, Step, json};
+
+use super::{error::ApplyError, release::Release};
+
+impl Release {
+    /// Returns warnings about what is allowed, and is probably a mistake.
+    pub async fn check(&self, client: &Client) -> Result<Vec<String>, ApplyError> {
+        let settings = Settings::of(&self.rollout);
+        for name in &settings.overrides {
+            self.check_exists::<OverridePolicy>(client, "OverridePolicy", name).await?;
+        }
+        for set in &self.sets_to_bind {
+            if matches!(
+                Objects::of::<ManagedClusterSet>(client).get(&Key::global(set)).await,
+                Ok(None)
+            ) {
+                return Err(ApplyError::NoSet(set.clone()));
+            }
+        }
+        let mut warnings = self.check_dependencies(client, &settings).await?;
+        match &self.placement {
+            Some(placement) if self.changes_placement() => {
+                let stored = Objects::of::<Placement>(client).get(&self.key).await.ok().flatten();
+                if stored
+                    .is_some_and(|stored| json::annotation(&stored, PLACEMENT_ANNOTATION).is_none())
+                {
+                    return Err(ApplyError::PlacementTaken(self.key.clone()));
+                }
+                warnings.extend(unmatched_selectors(client, placement).await);
+            }
+            Some(_) => {}
+            None => {
+                for reference in &self.rollout.spec.placement_refs {
+                    self.check_exists::<Placement>(client, "Placement", &reference.name).await?;
+                }
+            }
+        }
+        Ok(warnings)
+    }
+
+    async fn check_exists<K: Resource<DynamicType = ()>>(
+        &self,
+        client: &Client,
+        kind: &'static str,
+        name: &str,
+    ) -> Result<(), ApplyError> {
+        let key = Key::new(&self.key.namespace, name);
+        match Objects::of::<K>(client).get(&key).await {
+            Ok(None) => Err(ApplyError::Missing { kind, key }),
+            _ => Ok(()),
+        }
+    }
+
+    async fn check_dependencies(
+        &self,
+        client: &Client,
+        settings: &Settings,
+    ) -> Result<Vec<String>, ApplyError> {
+        if settings.depends_on.is_empty() {
+            return Ok(Vec::new());
+        }
+        let scope = Scope::namespace(&self.key.namespace).metadata_only();
+        let mut dependencies = BTreeMap::new();
+        let keep = |mut object: Value| {
+            let metadata = serde_json::from_value(object["metadata"].take()).unwrap_or_default();
+            let rollout = ManifestWorkReplicaSet { metadata, ..Default::default() };
+            dependencies.insert(rollout.name_any(), Settings::of(&rollout).depends_on);
+        };
+        Objects::of::<ManifestWorkReplicaSet>(client)
+            .list(&scope, keep)
+            .await
+            .step("list the namespace's rollouts")?;
+        dependencies.insert(self.key.name.clone(), settings.depends_on.clone());
+        if let Some(names) = settings::find_cycle(&self.key.name, |name| {
+            dependencies.get(name).cloned().unwrap_or_default()
+        }) {
+            return Err(ApplyError::Cycle(names));
+        }
+        let absent = settings.depends_on.iter().filter(|name| !dependencies.contains_key(*name));
+        Ok(absent.map(|name| format!("It depends on {name}, which does not exist yet. No cluster gets it until that is healthy there.")).collect())
+    }
+}
+
+async fn unmatched_selectors(client: &Client, placement: &Placement) -> Vec<String> {
+    let mut labels: Vec<BTreeMap<String, String>> = Vec::new();
+    let keep = |mut cluster: Value| {
+        labels
+            .push(serde_json::from_value(cluster["metadata"]["labels"].take()).unwrap_or_default())
+    };
+    if Objects::of::<ManagedCluster>(client)
+        .list(&Scope::default().metadata_only(), keep)
+        .await
+        .is_err()
+    {
+        return Vec::new();
+    }
+    let everything = LabelSelector::default();
+    let predicate = placement.spec.predicates.first();
+    let selector =
+        predicate.map_or(&everything, |it| &it.required_cluster_selector.facts.label_selector);
+    labels.retain(|labels| selector.matches_unchecked(labels));
+    if labels.is_empty() {
+        return vec![
+            "No cluster has the labels that it asks for, so it goes nowhere for now.".into(),
+        ];
+    }
+    let mut warnings = Vec::new();
+    for group in &placement.spec.decision_strategy.group_strategy.decision_groups {
+        let before = labels.len();
+        labels.retain(|labels| {
+            !group.group_cluster_selector.label_selector.matches_unchecked(labels)
+        });
+        if labels.len() == before {
+            warnings.push(format!(
+                "None of its clusters is in the group {}. The rollout waits until one is.",
+                group.group_name
+            ));
+        }
+    }
+    warnings
+}
