@@ -5,6 +5,7 @@
 //! objects ─► edits on the hub ─► changes of works ─► changes of objects on the clusters
 //! ```
 
+mod applications;
 mod changes;
 mod edit;
 mod manifests;
@@ -14,6 +15,7 @@ mod run;
 mod size;
 mod text;
 mod unknown_fields;
+mod works;
 
 pub use self::{
     changes::{Action, Change},

@@ -11,15 +11,19 @@ use serde_json::Value;
 use towline_api::{
     cluster::ManagedCluster,
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
+    overrides::OverridePolicy,
     placement::Placement,
-    replica_set::{ManifestWorkReplicaSet, REPLICA_SET_LABEL},
-    work::{ManifestWork, ManifestWorkSpec},
+    replica_set::ManifestWorkReplicaSet,
+    work::ManifestWorkSpec,
 };
-use towline_control::{Failure, Key, Kind, Objects, Scope, Step, json};
-use towline_hub::{ExplainError, Forecast, PlacementFacts, Proposal, WorkChange};
+use towline_application::settings::Settings;
+use towline_control::{Failure, Key, Kind, json};
+use towline_hub::{
+    ApplicationPreview, ExplainError, Forecast, PlacementFacts, Proposal, WorkChange,
+};
 use towline_schedule::rollout::Pace;
 
-use super::report::Reselection;
+use super::{applications, report::Reselection, works};
 
 type Clusters = BTreeSet<String>;
 type Choices = BTreeMap<Key, Choice>;
@@ -70,6 +74,7 @@ pub(super) async fn forecast(
     } else {
         namespaces.extend(namespaces_of(Kind::of::<Placement>()));
         namespaces.extend(namespaces_of(Kind::of::<ManifestWorkReplicaSet>()));
+        namespaces.extend(namespaces_of(Kind::of::<OverridePolicy>()));
         namespaces.extend(triggers.binding_namespaces.iter().cloned());
     }
     let mut reselections = Vec::new();
@@ -132,6 +137,10 @@ async fn forecast_rollouts(
     for (key, proposed) in list::<ManifestWorkReplicaSet>(client, proposal, namespace).await? {
         let stored = stored.get(&key);
         let is_edited = stored.is_none_or(|stored| stored.spec != proposed.spec);
+        let is_application = ApplicationPreview::is_needed(&proposed)
+            || stored.is_some_and(ApplicationPreview::is_needed);
+        let is_edited =
+            is_edited || (is_application && has_new_settings(proposal, stored, &proposed));
         if !is_edited && !choices_of(&proposed, choices).any(|choice| choice.is_affected) {
             continue;
         }
@@ -146,6 +155,20 @@ async fn forecast_rollouts(
         }
         let old_targets: BTreeSet<_> =
             choices_of(&proposed, choices).flat_map(|choice| &choice.before).collect();
+        if is_application {
+            let changed_clusters = Kind::of::<ManagedCluster>();
+            let changed_clusters: Clusters =
+                proposal.of_kind(&changed_clusters).map(|it| Key::of_json(it).name).collect();
+            let is_concerned = |cluster: &String| {
+                is_edited
+                    || !targets.contains(cluster)
+                    || !old_targets.contains(cluster)
+                    || changed_clusters.contains(cluster)
+            };
+            applications::forecast(client, proposal, &proposed, &targets, is_concerned, forecast)
+                .await?;
+            continue;
+        }
         let template = Arc::new(proposed.spec.manifest_work_template.clone());
         let works = stored_works(client, &key).await?;
         for cluster in works.keys().chain(&targets).collect::<BTreeSet<_>>() {
@@ -162,6 +185,20 @@ async fn forecast_rollouts(
         }
     }
     Ok(())
+}
+
+/// An application's annotations and OverridePolicies change its works as its template does.
+fn has_new_settings(
+    proposal: &Proposal,
+    stored: Option<&ManifestWorkReplicaSet>,
+    proposed: &ManifestWorkReplicaSet,
+) -> bool {
+    let settings = Settings::of(proposed);
+    let is_used = |policy: Key| {
+        policy.namespace == Key::of(proposed).namespace && settings.overrides.contains(&policy.name)
+    };
+    stored.map(Settings::of).as_ref() != Some(&settings)
+        || proposal.of_kind(&Kind::of::<OverridePolicy>()).map(Key::of_json).any(is_used)
 }
 
 fn choices_of<'a>(
@@ -218,21 +255,13 @@ async fn stored_works(
     let mut by_digest = HashMap::new();
     let mut by_cluster = BTreeMap::new();
     let keep = |work: Value| {
-        if json::is_terminating(&work) {
-            return;
-        }
         let decode = || ManifestWorkSpec::deserialize(&work["spec"]).ok().map(Arc::new);
         if let Some(spec) = by_digest.entry(json::digest(&work["spec"])).or_insert_with(decode) {
             by_cluster.insert(Key::of_json(&work).namespace, spec.clone());
         }
     };
-    let label = format!("{REPLICA_SET_LABEL}={}.{}", replica_set.namespace, replica_set.name);
-    match Objects::of::<ManifestWork>(client).list(&Scope::labels(label), keep).await {
-        Ok(_) => Ok(by_cluster),
-        // A rollout whose name is too long for a label has no works.
-        Err(error) if error.code() == Some(400) => Ok(by_cluster),
-        Err(error) => Err(error).step("list works"),
-    }
+    works::list(client, replica_set, keep).await?;
+    Ok(by_cluster)
 }
 
 /// Lists objects as they would be with the proposal applied.

@@ -4,12 +4,14 @@ use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
 use towline_api::{
+    application::Bundle,
     cluster::ManagedCluster,
     work::{ManifestWork, ManifestWorkSpec},
 };
 use towline_control::{
     Failure, Key, Kind, Objects, Step,
     discovery::{self, Served},
+    json,
 };
 use towline_hub::{Forecast, Proposal, WorkChange};
 
@@ -46,6 +48,12 @@ pub async fn review(
     apply: Apply,
 ) -> Result<Review, Failure> {
     let mut notes = BTreeSet::new();
+    // A Bundle does nothing by itself. Its manifests are shown for the clusters that would get them.
+    let (mut bundles, objects): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|it| Kind::of::<Bundle>().is_that_of(it));
+    for bundle in &mut bundles {
+        json::map_at(bundle, &["metadata"]).entry("namespace").or_insert(namespace.into());
+    }
     let mut edits = edit::dry_run_all(client, objects, namespace, &mut notes).await?;
     let mut problems = BTreeSet::new();
     if apply == Apply::ClientSide {
@@ -58,7 +66,7 @@ pub async fn review(
         Vec::new()
     });
     edits.retain(Edit::changes_something);
-    let mut difference = compare(client, &edits, &mut problems).await?;
+    let mut difference = compare(client, &edits, bundles, &mut problems).await?;
     difference.notes.extend(notes);
     difference.notes.extend(problems.iter().cloned());
     difference.notes.extend(unknown_fields.iter().map(UnknownField::to_string));
@@ -68,9 +76,11 @@ pub async fn review(
 async fn compare(
     client: &Client,
     edits: &[Edit],
+    bundles: Vec<Value>,
     problems: &mut BTreeSet<String>,
 ) -> Result<Difference, Failure> {
-    let proposal = Proposal(edits.iter().map(|edit| edit.proposed.clone()).collect());
+    let proposal =
+        Proposal(edits.iter().map(|edit| edit.proposed.clone()).chain(bundles).collect());
     let mut forecast = forecast_works(client, edits, &proposal).await;
     let placements = rollouts::forecast(client, &proposal, &mut forecast).await?;
     let propagated = towline_hub::preview_propagation(client, &proposal).await?;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use towline_api::{
     Condition,
+    application::Progress,
     replica_set::{CAUSES, ManifestWorkReplicaSet, Phase, ROLLOUT},
 };
 use towline_control::Key;
@@ -79,10 +80,10 @@ pub(super) fn rollouts(snapshot: &Snapshot, clusters: &[Cluster]) -> Vec<Rollout
     for cluster in clusters {
         for work in cluster.works.iter().filter(|work| work.reported.state != WorkState::Deleting) {
             if let Some((rollout, template)) = &work.reported.rollout {
-                by_rollout
-                    .entry(rollout)
-                    .or_default()
-                    .insert((template, &cluster.name), work.state);
+                // An application may be in several works, and the worst of them counts.
+                let states = by_rollout.entry(rollout).or_default();
+                let state = states.entry((template, &cluster.name)).or_insert(work.state);
+                *state = work.state.min(*state);
             }
         }
     }
@@ -135,6 +136,13 @@ fn groups(
 ) -> Vec<Group> {
     let namespace = Key::of(replica_set).namespace;
     let template = towline_hub::template_digest(replica_set);
+    let held = replica_set.status.as_ref().and_then(Progress::of).unwrap_or_default().held;
+    let failed: HashSet<_> = held
+        .iter()
+        .filter(|it| it.has_failed)
+        .flat_map(|it| &it.clusters)
+        .map(String::as_str)
+        .collect();
     let mut groups = Vec::new();
     let mut seen = HashSet::new();
     for reference in &replica_set.spec.placement_refs {
@@ -148,6 +156,7 @@ fn groups(
                     continue;
                 }
                 let state = states.get(&(&template, cluster)).unwrap_or(&WorkState::Waiting);
+                let state = if failed.contains(cluster) { &WorkState::Failed } else { state };
                 by_group.entry(group).or_default().insert(cluster.to_owned(), *state);
             }
         }

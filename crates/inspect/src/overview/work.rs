@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::{
     Conditions, abridge,
+    application::{API_VERSION, Application, StandIn},
     replica_set::REPLICA_SET_LABEL,
     work::ManifestWork,
     work_status::{AVAILABLE, COMPLETE, DELETING},
@@ -84,7 +85,10 @@ impl ReportedWork {
             since: status.since,
             note: abridge(note, MAX_NOTE_CHARS),
             warning: abridge(&warning, MAX_NOTE_CHARS),
-            objects: abridge(&object_names(work), MAX_OBJECTS_CHARS),
+            objects: abridge(
+                &object_names(&work["spec"]["workload"]["manifests"]),
+                MAX_OBJECTS_CHARS,
+            ),
             rollout: rollout(work),
         }
     }
@@ -174,11 +178,23 @@ fn warnings(work: &Value, conditions: &Conditions) -> String {
     messages.join("; ")
 }
 
-fn object_names(work: &Value) -> String {
+fn object_names(manifests: &Value) -> String {
     let title = |manifest: &Value| {
         format!("{} {}", manifest["kind"].as_str().unwrap_or_default(), Key::of_json(manifest))
     };
-    let manifests = json::items(&work["spec"]["workload"]["manifests"]);
+    let manifests = json::items(manifests);
+    if let [only] = manifests
+        && only["apiVersion"] == API_VERSION
+        && only["kind"] == Application::KIND
+    {
+        return match only["bundle"].as_str() {
+            Some(bundle) => format!(
+                "Bundle {}",
+                Key::new(only["namespace"].as_str().unwrap_or_default(), bundle)
+            ),
+            None => object_names(&only["manifests"]),
+        };
+    }
     let named: Vec<_> = manifests.iter().take(MAX_NAMED_OBJECTS).map(title).collect();
     first_of(&named, manifests.len())
 }
