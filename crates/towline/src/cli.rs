@@ -7,8 +7,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use towline_connect::Selection;
 
 use crate::{
-    accept, agent, deny, diff, doctor, explain, get, help, hub, install, logs, operator,
-    output::print_yaml, remove, rollout, status, ui,
+    accept, agent, apply, delete, deny, diff, doctor, explain, get, help, hub, install, logs,
+    operator, output::print_yaml, remove, rollout, status, ui,
 };
 
 /// Manage a fleet of Kubernetes clusters from one hub, also through proxies.
@@ -32,6 +32,10 @@ enum Command {
     /// Run a hub and clusters on this machine, to try things out
     #[cfg(feature = "sandbox")]
     Sandbox(crate::sandbox::Args),
+    /// Ship manifests, a kustomization or a Helm chart to clusters, or update them there
+    Apply(Box<apply::Args>),
+    /// Remove an application from its clusters and from the hub
+    Delete(delete::Args),
     /// Make this cluster a hub, or upgrade it
     Init(install::init::Args),
     /// Print the command that joins a cluster to this hub
@@ -56,11 +60,11 @@ enum Command {
     Diff(diff::Args),
     /// Serve a read-only dashboard on this machine
     Ui(ui::Args),
-    /// List or watch clusters, works, rollouts, or any other of Towline's kinds
+    /// List or watch apps, clusters, works, rollouts, or any other of Towline's kinds
     Get(get::Args),
     /// Say how a cluster or a rollout stands, or why something is placed or propagated where it is
     Explain(explain::Args),
-    /// Follow, pause, resume or undo a ManifestWorkReplicaSet's rollout
+    /// Follow, pause, resume or undo the rollout of an application or a ManifestWorkReplicaSet
     Rollout(rollout::Args),
     /// Run the hub's controllers
     Hub(hub::Args),
@@ -84,7 +88,7 @@ impl Cli {
     }
 
     pub(crate) fn failure_code(&self) -> ExitCode {
-        if matches!(self.command, Command::Diff(_)) {
+        if matches!(self.command, Command::Diff(_) | Command::Apply(_) | Command::Delete(_)) {
             diff::TROUBLE.into()
         } else {
             ExitCode::FAILURE
@@ -103,6 +107,8 @@ impl Cli {
             Command::Hub(args) => args.run(selection.load()?).await,
             Command::Agent(args) => args.run(selection.load()?).await,
             Command::Operator(args) => args.run(selection.load()?).await,
+            Command::Apply(args) => return args.run(&selection).await,
+            Command::Delete(args) => return args.run(&selection.load()?).await,
             Command::Init(args) => args.run(&selection).await,
             Command::Token(args) => args.run(&selection.load()?).await,
             Command::Join(args) => args.run(&selection).await,

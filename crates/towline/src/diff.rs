@@ -45,15 +45,15 @@ impl Args {
         let apply = if self.server_side { Apply::ServerSide } else { Apply::ClientSide };
         let namespace = self.namespace.or_that_of(access);
         let review = diff::review(&access.link().client(), objects, namespace, apply).await?;
-        let is_empty = review.difference.is_empty();
-        unless_closed(print(&review, self.output))?;
-        ensure!(
-            review.problems.is_empty(),
-            "{} would fail",
-            count(review.problems.len(), "object")
-        );
-        Ok(if is_empty { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        report(&review, self.output)
     }
+}
+
+/// Prints the review, and returns the exit code that goes with it.
+pub(crate) fn report(review: &Review, format: Report) -> Result<ExitCode> {
+    unless_closed(print(review, format))?;
+    ensure!(review.problems.is_empty(), "{} would fail", count(review.problems.len(), "object"));
+    Ok(if review.difference.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn print(review: &Review, format: Report) -> Result<()> {

@@ -67,7 +67,12 @@ pub(crate) struct Namespace {
 
 impl Namespace {
     pub(crate) fn or_that_of<'a>(&'a self, access: &'a Access) -> &'a str {
-        self.namespace.as_deref().or(access.namespace.as_deref()).unwrap_or("default")
+        self.or_that_of_any(Some(access))
+    }
+
+    pub(crate) fn or_that_of_any<'a>(&'a self, access: Option<&'a Access>) -> &'a str {
+        let of_context = access.and_then(|access| access.namespace.as_deref());
+        self.namespace.as_deref().or(of_context).unwrap_or("default")
     }
 }
 

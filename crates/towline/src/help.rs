@@ -11,6 +11,10 @@ use crate::{get, output::say};
 const EXAMPLES: &str = "\
 sandbox up --clusters 3
 sandbox down --delete
+apply ingress -f deploy.yaml --clusters env=prod --canary ring=canary --wait
+apply ingress --helm ingress-nginx --repo https://charts.example.com --all-clusters
+apply ingress -f deploy-next.yaml --diff
+delete ingress --wait
 init --image registry.example.com/towline:0.1.0 --wait
 init --image registry.example.com/towline:0.1.0 --dry-run
 token --cluster-name edge1
@@ -26,6 +30,7 @@ doctor
 doctor --context edge1
 diff -f rollout.yaml
 diff -f manifests/ -o json
+get apps -A
 get clusters -l ring=canary -o wide
 get works -n edge1 -w
 get placements -A -o name

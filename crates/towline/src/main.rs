@@ -2,7 +2,10 @@
 
 mod accept;
 mod agent;
+mod apply;
 mod cli;
+mod confirm;
+mod delete;
 mod deny;
 mod diff;
 mod doctor;

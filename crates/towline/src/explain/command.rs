@@ -9,7 +9,7 @@ use crate::{flags, get::Kind};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A cluster, a rollout, a Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
+    /// An app, a cluster, a rollout, a Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
     #[arg(value_name = "KIND NAME", num_args = 0..=2, required_unless_present = "filename")]
     what: Vec<String>,
     /// Preview the Placements in a file, and change nothing. `-` is standard input
@@ -38,7 +38,7 @@ impl Args {
         {
             match &*own.word {
                 "clusters" => return cluster::run(client, name, self.output).await,
-                "rollouts" => return rollout::run(client, &key, self.output).await,
+                "rollouts" | "apps" => return rollout::run(client, &key, self.output).await,
                 "works" => {
                     bail!("a cluster's works are explained with it: towline explain cluster NAME")
                 }

@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
-use towline_api::replica_set::ManifestWorkReplicaSet;
+use towline_api::{
+    application::{HeldClusters, Progress},
+    replica_set::ManifestWorkReplicaSet,
+};
 use towline_control::{Key, Objects};
 use towline_inspect::{
     overview::{Fleet, Overview, Rollout, Work, WorkState, in_words},
@@ -20,14 +23,14 @@ pub(super) async fn run(client: &Client, key: &Key, format: Format) -> Result<()
     ensure!(!key.name.is_empty(), "name the rollout");
     let overview = explained(Fleet::watch(client).await)?.overview();
     let rollout = overview.rollouts.iter().find(|rollout| rollout.key() == *key);
-    if rollout.is_none() {
-        // A rollout that cannot be decoded is missing from the overview. Reading it gives the reason.
-        Objects::of::<ManifestWorkReplicaSet>(client).get_as::<ManifestWorkReplicaSet>(key).await?;
-    }
+    // A rollout that cannot be decoded is missing from the overview. Reading it gives the reason.
+    let stored: Option<ManifestWorkReplicaSet> =
+        Objects::of::<ManifestWorkReplicaSet>(client).get_as(key).await?;
+    let held = stored.and_then(|stored| Progress::of(&stored.status?)).unwrap_or_default().held;
     let rollout = rollout.with_context(|| {
         format!("there is no rollout {:?} in namespace {}", key.name, key.namespace)
     })?;
-    let targets = targets(rollout, &overview);
+    let targets = targets(rollout, &overview, &held);
     match format {
         Format::Table => say!("{}", describe(rollout, &targets, overview.time)),
         Format::Json => {
@@ -49,7 +52,11 @@ struct Target<'a> {
     reason: String,
 }
 
-fn targets<'a>(rollout: &'a Rollout, overview: &Overview) -> Vec<Target<'a>> {
+fn targets<'a>(
+    rollout: &'a Rollout,
+    overview: &Overview,
+    held: &[HeldClusters],
+) -> Vec<Target<'a>> {
     let key = rollout.key();
     let is_ours = |work: &&Work| work.reported.rollout.iter().any(|(owner, _)| *owner == key);
     let clusters: HashMap<_, _> =
@@ -58,8 +65,13 @@ fn targets<'a>(rollout: &'a Rollout, overview: &Overview) -> Vec<Target<'a>> {
     for group in &rollout.groups {
         for (name, &state) in &group.clusters {
             let cluster = clusters.get(name);
-            let work = cluster.and_then(|cluster| cluster.works.iter().find(is_ours));
+            let work = cluster.and_then(|cluster| {
+                cluster.works.iter().filter(is_ours).min_by_key(|work| work.state)
+            });
             let reason = match state {
+                _ if let Some(held) = held.iter().find(|held| held.clusters.contains(name)) => {
+                    held.reason.clone()
+                }
                 WorkState::Waiting => "It has not been sent this template.".into(),
                 WorkState::Stale => cluster.map(|cluster| cluster.note.clone()).unwrap_or_default(),
                 _ => work.map(work_reason).unwrap_or_default(),

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use kube::Client;
 use serde_json::Value;
-use towline_api::cluster::ManagedCluster;
+use towline_api::{application::APPLICATION_LABEL, cluster::ManagedCluster};
 use towline_connect::Access;
 use towline_control::{Key, Objects, Scope, json};
 
@@ -17,7 +17,7 @@ use crate::output::note;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// clusters, works, rollouts, placements, sets, or any other of Towline's kinds. Also KIND/NAME
+    /// apps, clusters, works, rollouts, placements, sets, or any other of Towline's kinds. Also KIND/NAME
     kind: String,
     /// Only those with these names
     #[arg(value_name = "NAME")]
@@ -44,7 +44,7 @@ impl Args {
         let kind = self.resolve_kind()?;
         let client = access.link().client();
         let namespace = self.namespace(&kind, access);
-        let scope = self.scope(namespace);
+        let scope = self.scope(&kind, namespace);
         // A watch lists first too, so that a missing kind or right is an error and not a long wait.
         let mut items = list(&kind, &client, &scope).await?;
         items.retain(|item| self.is_wanted(item));
@@ -92,8 +92,13 @@ impl Args {
         }
     }
 
-    fn scope(&self, namespace: &str) -> Scope {
-        let labels = self.selector.clone().unwrap_or_default();
+    fn scope(&self, kind: &Kind, namespace: &str) -> Scope {
+        let own = (kind.word == "apps").then_some(APPLICATION_LABEL);
+        let labels = own
+            .into_iter()
+            .chain(self.selector.as_deref().filter(|it| !it.is_empty()))
+            .collect::<Vec<_>>()
+            .join(",");
         let mut scope = Scope { labels, ..Scope::namespace(namespace) };
         // A field selector can match only one name.
         if let [only] = &self.names[..] {

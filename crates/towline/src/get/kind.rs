@@ -29,7 +29,15 @@ pub(crate) struct Kind {
 
 impl Kind {
     pub(crate) fn all() -> Vec<Self> {
-        towline_api::all_crds().into_iter().filter_map(Self::of).collect()
+        let mut all: Vec<_> = towline_api::all_crds().into_iter().filter_map(Self::of).collect();
+        // Applications are the rollouts that `apply` has made.
+        let rollouts = all.iter().find(|kind| kind.word == "rollouts").cloned();
+        all.extend(rollouts.map(|kind| Self {
+            word: "apps".into(),
+            short_names: vec!["application".into(), "applications".into()],
+            ..kind
+        }));
+        all
     }
 
     fn of(crd: CustomResourceDefinition) -> Option<Self> {

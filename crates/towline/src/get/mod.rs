@@ -1,5 +1,6 @@
 //! `get`, which lists or watches the objects of one of Towline's kinds.
 
+mod app_row;
 mod cells;
 mod cluster_row;
 mod command;

@@ -1,4 +1,4 @@
-//! Objects as rows. Clusters and works have columns of their own, and other kinds have their CRD's.
+//! Objects as rows. Applications, clusters and works have columns of their own, and other kinds have their CRD's.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use towline_inspect::{
     words,
 };
 
-use super::{Kind, cells::shortened, cluster_row, work_row};
+use super::{Kind, app_row, cells::shortened, cluster_row, work_row};
 use crate::output::table;
 
 pub(super) struct Rows<'a> {
@@ -48,6 +48,7 @@ impl<'a> Rows<'a> {
     pub(super) fn header(&self) -> Vec<String> {
         match &*self.kind.word {
             "clusters" => cluster_row::header().into_cells(self.is_wide),
+            "apps" => app_row::header(self.has_namespace_column).into_cells(self.is_wide),
             "works" => work_row::header().into_cells(self.is_wide),
             _ => self.crd_row("NAMESPACE", "NAME", |column| {
                 column.name.to_uppercase().replace(' ', "-")
@@ -64,6 +65,9 @@ impl<'a> Rows<'a> {
                 let state = states.and_then(|states| states.get(&key.name));
                 let is_silent = state == Some(&ClusterState::Silent);
                 cluster_row::row(&read(item), is_silent, now).into_cells(self.is_wide)
+            }
+            "apps" => {
+                app_row::row(&read(item), self.has_namespace_column, now).into_cells(self.is_wide)
             }
             "works" => {
                 let why_stale =

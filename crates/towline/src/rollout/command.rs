@@ -7,18 +7,20 @@ use clap::Subcommand;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::{
-    Condition,
+    application::{APPLICATION_LABEL, BundleReference, StandIn},
     replica_set::{
-        ManifestWorkReplicaSet, PAUSED_ANNOTATION, Phase, REVISION_ANNOTATION, REVISION_OF_LABEL,
-        ROLLOUT, TemplateRevision,
+        ManifestWorkReplicaSet, PAUSED_ANNOTATION, REVISION_ANNOTATION, REVISION_OF_LABEL,
+        TemplateRevision,
     },
 };
 use towline_connect::Access;
-use towline_control::{Cache, Key, Objects, Scope, Step};
+use towline_control::{Key, Objects, Scope, Step};
+use towline_hub::admin::application;
 
+use super::follow::{Ending, Follower, within};
 use crate::{
-    flags,
-    output::{printable, say, table},
+    confirm, flags,
+    output::{say, table},
 };
 
 #[derive(clap::Args)]
@@ -53,12 +55,15 @@ enum Verb {
         /// A number from `history`; 0 is the previous one
         #[arg(long, value_name = "N", default_value_t = 0)]
         to_revision: u64,
+        /// Don't ask before deleting an application's Namespace, CRD or volume claim
+        #[arg(long, short)]
+        yes: bool,
     },
 }
 
 #[derive(clap::Args)]
 struct Subject {
-    /// The ManifestWorkReplicaSet: `NAME`, `mwrs/NAME` or `mwrs NAME`
+    /// The application or ManifestWorkReplicaSet: `NAME`, `mwrs/NAME` or `mwrs NAME`
     #[arg(value_name = "NAME", num_args = 1..=2, required = true)]
     words: Vec<String>,
     #[command(flatten)]
@@ -71,7 +76,8 @@ impl Subject {
         let (kind, name) = words.split_once('/').unwrap_or(("mwrs", &words));
         let short = kind.split('.').next().unwrap_or_default().to_lowercase();
         ensure!(
-            ["mwrs", "manifestworkreplicaset", "manifestworkreplicasets"].contains(&&*short),
+            ["mwrs", "manifestworkreplicaset", "manifestworkreplicasets", "app", "apps"]
+                .contains(&&*short),
             "only a ManifestWorkReplicaSet has a rollout, and not {kind:?}"
         );
         let key = Key::new(self.namespace.or_that_of(access), name);
@@ -96,12 +102,9 @@ impl Args {
         let client = &access.link().client();
         match self.verb {
             Verb::Status { subject, watch, timeout } => {
-                let followed = follow(client, subject.read(access, client).await?, watch);
-                if timeout.is_zero() {
-                    return followed.await;
-                }
-                let outcome = tokio::time::timeout(timeout, followed).await;
-                outcome.ok().context("timed out waiting for the rollout")?
+                let mut follower = Follower::new(client, subject.read(access, client).await?);
+                let followed = within(timeout, status(&mut follower, watch)).await;
+                followed.context("timed out waiting for the rollout")?
             }
             Verb::Pause(subject) => {
                 set_paused(client, &subject.read(access, client).await?, true).await
@@ -110,77 +113,27 @@ impl Args {
                 set_paused(client, &subject.read(access, client).await?, false).await
             }
             Verb::History(subject) => history(client, &subject.read(access, client).await?).await,
-            Verb::Undo { subject, to_revision } => {
-                undo(client, &subject.read(access, client).await?, to_revision).await
+            Verb::Undo { subject, to_revision, yes } => {
+                undo(client, &subject.read(access, client).await?, to_revision, yes).await
             }
         }
     }
 }
 
-/// The rollout's condition, if the hub has written it for the present spec.
-fn progress(replica_set: &ManifestWorkReplicaSet) -> Option<Condition> {
-    let condition = replica_set.status.as_ref()?.conditions.get(ROLLOUT)?;
-    if condition.observed_generation != replica_set.metadata.generation {
-        return None;
-    }
-    Some(condition.clone())
-}
-
-/// What ends one wait of `rollout status`.
-enum Change {
-    Progress(Option<Condition>),
-    Deleted,
-}
-
-async fn follow(client: &Client, first: ManifestWorkReplicaSet, watch: bool) -> Result<()> {
-    let key = Key::of(&first);
-    let cache = Cache::<ManifestWorkReplicaSet>::of(client, Scope::named(&key));
-    let mut condition = progress(&first);
+async fn status(follower: &mut Follower, watch: bool) -> Result<()> {
     loop {
-        match &condition {
-            Some(condition) => say!("{}. {}", condition.reason, printable(&condition.message))?,
-            None => say!("Waiting for the hub to see the change.")?,
-        }
-        match condition
-            .as_ref()
-            .and_then(|condition| serde_json::from_value(json!(condition.reason)).ok())
-        {
-            Some(Phase::Complete) => {
-                let latest = cache.get(&key).unwrap_or_else(|| first.clone().into());
-                let has_clusters =
-                    latest.status.as_ref().is_some_and(|status| status.summary.desired_total > 0);
-                ensure!(
-                    has_clusters,
-                    "{} is on no cluster, since its Placements select none",
-                    key.name
-                );
-                return say!("{} is rolled out.", key.name);
+        say!("{}", follower.describe())?;
+        match follower.ending() {
+            Some(Ending::RolledOut) => {
+                return say!("{}", Ending::RolledOut.describe(&follower.key()));
             }
-            Some(Phase::Stopped) => bail!(
-                "the rollout of {0} has stopped. For the templates that `undo` can return to, run: towline rollout history {0} -n {1}",
-                key.name,
-                key.namespace
-            ),
-            Some(Phase::Incomplete) => bail!(
-                "the rollout of {} has ended with clusters that failed or are offline",
-                key.name
-            ),
-            Some(Phase::Invalid) => bail!("{} cannot be rolled out as it is", key.name),
-            _ if !watch => return Ok(()),
-            _ => {}
+            Some(other) => bail!("{}", other.describe(&follower.key())),
+            None if !watch => return Ok(()),
+            None => {}
         }
-        let change = cache.until(&key, |current| {
-            let Some(current) = current else { return Some(Change::Deleted) };
-            if current.uid() != first.uid() || current.metadata.deletion_timestamp.is_some() {
-                return Some(Change::Deleted);
-            }
-            let new = progress(&current);
-            if new == condition { None } else { Some(Change::Progress(new)) }
-        });
-        condition = match change.await {
-            Change::Progress(new) => new,
-            Change::Deleted => bail!("{} has been deleted", key.name),
-        };
+        if !follower.next().await {
+            bail!("{}", Ending::Deleted.describe(&follower.key()));
+        }
     }
 }
 
@@ -238,21 +191,37 @@ async fn revisions(
 }
 
 async fn history(client: &Client, replica_set: &ManifestWorkReplicaSet) -> Result<()> {
+    let is_application = replica_set.labels().contains_key(APPLICATION_LABEL);
     let row = |(number, revision): (u64, TemplateRevision)| {
         let is_present = revision.spec.template == replica_set.spec.manifest_work_template;
         let created =
             revision.creation_timestamp().map(|time| time.0.to_string()).unwrap_or_default();
-        vec![
+        let mut cells = vec![
             format!("{number}{}", if is_present { " (present)" } else { "" }),
             created,
             revision.name_any(),
-        ]
+        ];
+        if let Some(Ok(reference)) =
+            BundleReference::of(&revision.spec.template).filter(|_| is_application)
+        {
+            cells.extend([reference.objects.to_string(), reference.chart]);
+        }
+        cells
     };
     let rows = revisions(client, replica_set).await?.into_iter().map(row);
-    say!("{}", table(&["REVISION", "FIRST USED", "TEMPLATEREVISION"], rows))
+    let mut header = vec!["REVISION", "FIRST USED", "TEMPLATEREVISION"];
+    if is_application {
+        header.extend(["OBJECTS", "CHART"]);
+    }
+    say!("{}", table(&header, rows))
 }
 
-async fn undo(client: &Client, replica_set: &ManifestWorkReplicaSet, wanted: u64) -> Result<()> {
+async fn undo(
+    client: &Client,
+    replica_set: &ManifestWorkReplicaSet,
+    wanted: u64,
+    is_agreed: bool,
+) -> Result<()> {
     let name = replica_set.name_any();
     let present = &replica_set.spec.manifest_work_template;
 
@@ -264,6 +233,14 @@ async fn undo(client: &Client, replica_set: &ManifestWorkReplicaSet, wanted: u64
         0 => format!("{name} has had no other template"),
         _ => format!("{name} has no revision {wanted}; `towline rollout history` lists them"),
     })?;
+    let template = &revision.spec.template;
+    if BundleReference::of(present).or(BundleReference::of(template)).is_some() {
+        let namespace = Key::of(replica_set).namespace;
+        confirm::losses(
+            &application::lost_objects(client, &namespace, present, template).await?,
+            is_agreed,
+        )?;
+    }
     patch(
         client,
         replica_set,

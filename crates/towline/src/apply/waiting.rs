@@ -1,0 +1,114 @@
+//! `apply --wait`: live progress on a terminal, and a line for each change in a pipe.
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Result;
+use kube::Client;
+use serde_json::{Value, json};
+use towline_api::{
+    application::Progress,
+    replica_set::{CAUSES, ManifestWorkReplicaSet},
+};
+
+use crate::{
+    diff::TROUBLE,
+    flags::Report,
+    output::{note, say, unless_closed},
+    rollout::{Ending, Follower, LiveDisplay, TIMED_OUT, within},
+};
+
+/// The display shows the time, so it is drawn again even if nothing else has changed.
+const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Ended {
+    ending: Ending,
+    follower: Follower,
+}
+
+enum Display {
+    Live(LiveDisplay),
+    Lines,
+    None,
+}
+
+pub(super) async fn wait(
+    client: &Client,
+    rollout: ManifestWorkReplicaSet,
+    timeout: Duration,
+    format: Report,
+) -> Result<Ended> {
+    let can_redraw =
+        io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let mut display = match format {
+        Report::Json => Display::None,
+        Report::Text if can_redraw => Display::Live(LiveDisplay::new()),
+        Report::Text => Display::Lines,
+    };
+    let mut follower = Follower::new(client, rollout);
+    let ending = within(timeout, follow(&mut follower, &mut display))
+        .await
+        .unwrap_or(Ok(Ending::TimedOut))?;
+    if let Display::Live(live) = &mut display {
+        live.draw(&follower, true)?;
+    }
+    let words = ending.describe(&follower.key());
+    match ending {
+        Ending::RolledOut if format == Report::Text => unless_closed(say!("{words}"))?,
+        Ending::RolledOut => {}
+        _ => note(&format!("error: {words}")),
+    }
+    Ok(Ended { ending, follower })
+}
+
+async fn follow(follower: &mut Follower, display: &mut Display) -> Result<Ending> {
+    let template = follower.rollout.spec.manifest_work_template.clone();
+    let mut has_changed = true;
+    loop {
+        if follower.rollout.spec.manifest_work_template != template {
+            return Ok(Ending::Superseded);
+        }
+        match display {
+            Display::Live(live) => live.draw(follower, false)?,
+            Display::Lines if has_changed && follower.progress().is_some() => {
+                unless_closed(say!("{}", follower.describe()))?
+            }
+            _ => {}
+        }
+        if let Some(ending) = follower.ending() {
+            return Ok(ending);
+        }
+        has_changed = match tokio::time::timeout(REDRAW_INTERVAL, follower.next()).await {
+            Ok(false) => return Ok(Ending::Deleted),
+            changed => changed.is_ok(),
+        };
+    }
+}
+
+impl Ended {
+    pub(super) fn exit_code(&self) -> ExitCode {
+        match self.ending {
+            Ending::RolledOut => ExitCode::SUCCESS,
+            Ending::Invalid => TROUBLE.into(),
+            Ending::TimedOut => TIMED_OUT.into(),
+            _ => ExitCode::FAILURE,
+        }
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        // An earlier status would be about another revision.
+        let status = self.follower.progress().and(self.follower.rollout.status.as_ref());
+        let progress = status.and_then(Progress::of).unwrap_or_default();
+        let causes = status.and_then(|status| status.conditions.get(CAUSES));
+        json!({
+            "result": self.ending,
+            "revision": status.map(|_| progress.revision),
+            "clusters": progress.clusters,
+            "groups": progress.groups,
+            "causes": Vec::from_iter(causes.iter().flat_map(|causes| causes.message.lines())),
+        })
+    }
+}

@@ -1,0 +1,11 @@
+//! `towline rollout`, and following a rollout for any command.
+
+mod command;
+mod follow;
+mod live;
+
+pub(crate) use self::{
+    command::Args,
+    follow::{Ending, Follower, TIMED_OUT, within},
+    live::LiveDisplay,
+};
