@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kube::Client;
+use tokio::sync::Notify;
 use towline_api::work::ManifestWork;
 use towline_control::{Cache, Key, Scope};
 
@@ -24,6 +25,8 @@ pub(crate) struct Context {
     pub(crate) cluster_name: String,
     pub(crate) hub_hash: String,
     pub(crate) triggers: Triggers,
+    /// A pass has parsed so much that it is worth giving the memory back.
+    pub(crate) large_pass_ended: Notify,
 
     // On the hub.
     pub(crate) hub: Client,
@@ -75,6 +78,7 @@ impl Context {
             cluster_name: identity.cluster,
             hub_hash: identity.hub_hash,
             triggers,
+            large_pass_ended: Notify::new(),
             works,
             works_by_object,
         }

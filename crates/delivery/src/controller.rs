@@ -44,6 +44,9 @@ use crate::{
 /// While an application's objects come up, its status follows their details no faster than this.
 const DETAIL_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Memory that is given back must be asked for again, so a busy agent does that no more often.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(2);
+
 /// Delivers the works on `hub` to the cluster behind `local`, until the future is dropped. While
 /// `is_denied` holds true, the works are not watched.
 pub async fn run(
@@ -122,6 +125,7 @@ impl Controller for WorkController {
         tokio::select! {
             never = self.queue_works_when_hub_returns() => never,
             never = self.queue_works_when_rbac_changes() => never,
+            never = self.release_memory_after_large_passes() => never,
         }
     }
 
@@ -560,6 +564,14 @@ impl WorkController {
         loop {
             self.context.executor_rights.changed().await;
             self.queue_works(|work| work.spec.executor.is_some());
+        }
+    }
+
+    async fn release_memory_after_large_passes(&self) -> Infallible {
+        loop {
+            self.context.large_pass_ended.notified().await;
+            tokio::time::sleep(RELEASE_INTERVAL).await;
+            towline_heap::release_free_pages();
         }
     }
 

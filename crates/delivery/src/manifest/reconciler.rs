@@ -46,6 +46,7 @@ use crate::{
 const CONCURRENT_MANIFESTS: usize = 16;
 /// A manifest takes many times its size while it is reconciled, so large ones take turns.
 const CONCURRENT_BYTES: usize = 256 << 10;
+const LARGE_PASS_BYTES: usize = 64 << 10;
 /// A busy API server can take this long to serve the kinds of an application's large CRDs.
 const WAIT_FOR_APPLICATIONS_CRD: Duration = Duration::from_secs(60);
 /// A wait this short is not worth a status of its own.
@@ -83,6 +84,9 @@ impl WorkPass<'_> {
                 results.extend(self.reconcile_batch(batch, &gate, states).await);
             }
             gate.pass(wave.iter().filter_map(|target| results.get(&target.index)));
+        }
+        if targets.iter().map(|target| target.bytes()).sum::<usize>() > LARGE_PASS_BYTES {
+            self.context.large_pass_ended.notify_one();
         }
         results
     }
