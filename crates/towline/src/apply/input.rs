@@ -46,7 +46,11 @@ impl Input {
             );
             for file in found {
                 let (name, bytes) = files::read(&file)?;
-                import(&mut importer, &name, &bytes, false, |line| format!("{name}, line {line}"))?;
+                for (lines_before, part) in files::split_json_values(&bytes) {
+                    import(&mut importer, &name, part, false, |line| {
+                        format!("{name}, line {}", lines_before + line)
+                    })?;
+                }
             }
         }
         for folder in &self.kustomize {
