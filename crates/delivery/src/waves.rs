@@ -25,7 +25,7 @@ impl Gate {
     /// Why the wave may not be written, if it may not.
     pub(crate) fn holds_back(&self, wave: i64) -> Option<String> {
         let (object, lower) = self.blocker.as_ref().filter(|_| Some(wave) > self.reached)?;
-        Some(format!("Wave {wave} waits for {object} in wave {lower}."))
+        Some(format!("Later waves wait for {object} in wave {lower}."))
     }
 
     /// Takes in the results of one wave.
@@ -114,7 +114,8 @@ mod tests {
             let results: Vec<_> = names.iter().map(|name| result(name, -1)).collect();
             gate.pass(results.iter());
             gate.pass([result("done", 0)].iter());
-            let expected = waits_for.map(|name| format!("Wave 3 waits for Job {name} in wave -1."));
+            let expected =
+                waits_for.map(|name| format!("Later waves wait for Job {name} in wave -1."));
             assert_eq!(gate.holds_back(3), expected, "{names:?}");
         }
     }

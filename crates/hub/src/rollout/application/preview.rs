@@ -112,6 +112,8 @@ impl<'a> ApplicationPreview<'a> {
     ) -> Result<ClusterPreview, Unchanged> {
         let mut before = Vec::new();
         let mut keeps_data = false;
+        let cluster_scoped = works.iter().flat_map(parts::stored::cluster_scoped_kinds).collect();
+        let comparable = |manifest: &Manifest| parts::object::comparable(manifest, &cluster_scoped);
         for work in works {
             let spec: ManifestWorkSpec =
                 serde_json::from_value(work["spec"].clone()).map_err(Unchanged::because)?;
@@ -122,9 +124,7 @@ impl<'a> ApplicationPreview<'a> {
                 }
                 None => {
                     keeps_data |= PartNote::of(work).is_some();
-                    before.extend(
-                        spec.workload.manifests.iter().filter_map(parts::object::comparable),
-                    );
+                    before.extend(spec.workload.manifests.iter().filter_map(comparable));
                 }
             }
         }
@@ -136,7 +136,7 @@ impl<'a> ApplicationPreview<'a> {
         };
         let mut after = self.proposed(rollout, cluster, works).await?;
         if works.iter().any(|work| PartNote::of(work).is_some()) {
-            after = after.iter().filter_map(parts::object::comparable).collect();
+            after = after.iter().filter_map(comparable).collect();
         }
         let old: HashSet<_> = before.iter().map(Manifest::as_str).collect();
         let new: HashSet<_> = after.iter().map(Manifest::as_str).collect();

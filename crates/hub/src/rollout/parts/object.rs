@@ -31,10 +31,7 @@ impl Object {
     /// `cluster_scoped` are the kinds that the cluster has reported to have no namespace.
     pub(super) fn wanted(manifest: &Manifest, cluster_scoped: &Kinds) -> serde_json::Result<Self> {
         let mut object = manifest.parse()?;
-        let id = id_of(&object, cluster_scoped);
-        if id.key.namespace.is_empty() {
-            json::map_at(&mut object, &["metadata"]).remove("namespace");
-        }
+        drop_needless_namespace(&mut object, cluster_scoped);
         drop_ttl(&mut object);
         let digest = json::digest(&object);
         object::annotate(&mut object, DIGEST_ANNOTATION, &digest);
@@ -70,6 +67,12 @@ fn id_of(object: &Value, cluster_scoped: &Kinds) -> ObjectId {
     id
 }
 
+fn drop_needless_namespace(object: &mut Value, cluster_scoped: &Kinds) {
+    if id_of(object, cluster_scoped).key.namespace.is_empty() {
+        json::map_at(object, &["metadata"]).remove("namespace");
+    }
+}
+
 /// OCM's agent would run a Job again each time that the cluster deletes it.
 fn drop_ttl(object: &mut Value) {
     if ObjectId::of(object).known_kind().runs_once {
@@ -78,8 +81,12 @@ fn drop_ttl(object: &mut Value) {
 }
 
 /// A manifest without what differs between a part and a preview of it.
-pub(in crate::rollout) fn comparable(manifest: &Manifest) -> Option<Manifest> {
+pub(in crate::rollout) fn comparable(
+    manifest: &Manifest,
+    cluster_scoped: &Kinds,
+) -> Option<Manifest> {
     let mut object = manifest.parse().ok()?;
+    drop_needless_namespace(&mut object, cluster_scoped);
     drop_ttl(&mut object);
     if json::annotation(&object, DATA_FROM_ANNOTATION).is_some() {
         json::map_at(&mut object, &[]).remove("data");

@@ -44,14 +44,7 @@ impl StoredPart {
         let Some(meta) = WorkMeta::read(work).filter(|meta| !meta.is_terminating) else {
             return Ok(None);
         };
-        let entries = json::items(&work["status"]["resourceStatus"]["manifests"]).iter();
-        let kind_of = |entry: &Value| {
-            ["group", "kind"]
-                .map(|field| entry["resourceMeta"][field].as_str().unwrap_or_default().to_owned())
-                .into()
-        };
-        let cluster_scoped =
-            entries.filter(|entry| is_cluster_scoped(entry)).map(kind_of).collect();
+        let cluster_scoped = cluster_scoped_kinds(work);
         let mut objects = Vec::new();
         for (ordinal, manifest) in
             json::items(&work["spec"]["workload"]["manifests"]).iter().enumerate()
@@ -73,6 +66,17 @@ impl StoredPart {
             cluster_scoped,
         }))
     }
+}
+
+/// The kinds among a work's manifests that its cluster has reported to have no namespace.
+pub(in crate::rollout) fn cluster_scoped_kinds(work: &Value) -> Kinds {
+    let entries = json::items(&work["status"]["resourceStatus"]["manifests"]).iter();
+    let kind_of = |entry: &Value| {
+        ["group", "kind"]
+            .map(|field| entry["resourceMeta"][field].as_str().unwrap_or_default().to_owned())
+            .into()
+    };
+    entries.filter(|entry| is_cluster_scoped(entry)).map(kind_of).collect()
 }
 
 /// The cache has no manifests, so this asks the server. The parts come in the order of their indexes.
