@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 const VARIABLE: &str = "KUBEBUILDER_ASSETS";
 const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"];
 const NODE_PROGRAMS: [&str; 5] = ["kube-scheduler", "kubelet", "kube-proxy", "coredns", "helm"];
+const TEMPLATE_PROGRAMS: [&str; 3] = ["helm", "kubectl", "kustomize"];
 const MAX_PACKAGE_BYTES: u64 = 256 << 20;
 
 struct Package {
@@ -22,7 +23,7 @@ struct Package {
     programs: &'static [&'static str],
 }
 
-const LINUX_64: [Package; 6] = [
+const LINUX_64: [Package; 7] = [
     Package {
         file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
         sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
@@ -53,6 +54,11 @@ const LINUX_64: [Package; 6] = [
         sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
         programs: &["helm"],
     },
+    Package {
+        file: "kustomize-5.8.1-ha8f183a_0.conda",
+        sha256: "be2209a7226f840c39efa6a794706dbabcea5638fa4c31c658b513a95d3c8856",
+        programs: &["kustomize"],
+    },
 ];
 
 /// The servers of the oldest Kubernetes that Towline supports.
@@ -75,6 +81,11 @@ impl Assets {
     /// Also those of a node that runs pods, and Helm.
     pub async fn locate_for_node(progress: impl Fn(&str)) -> Result<Self> {
         Self::with(&[&PROGRAMS[..], &NODE_PROGRAMS].concat(), progress).await
+    }
+
+    /// Those that `towline apply` runs: Helm, kustomize and kubectl.
+    pub async fn locate_for_templates(progress: impl Fn(&str)) -> Result<Self> {
+        Self::with(&TEMPLATE_PROGRAMS, progress).await
     }
 
     async fn with(programs: &[&str], progress: impl Fn(&str)) -> Result<Self> {

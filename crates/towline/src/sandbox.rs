@@ -150,7 +150,7 @@ fn next_steps(folder: &Folder, running: &Running, towline: &str, dir_flag: &str)
     let programs = quoted(running.kubectl.parent().unwrap_or(&running.kubectl));
     let hub = quoted(&folder.kubeconfig("hub"));
     let member = quoted(&folder.kubeconfig("member1"));
-    let example = quoted(&folder.example());
+    let application = quoted(&folder.application());
     let logs = folder.logs();
     let proxy = &running.proxy;
     format!(
@@ -161,9 +161,8 @@ fn next_steps(folder: &Folder, running: &Running, towline: &str, dir_flag: &str)
          Try:\n  \
            export KUBECONFIG={hub}\n  \
            export PATH={programs}:\"$PATH\"   # kubectl is here\n  \
+           {towline} apply welcome -f {application} --all-clusters --wait\n  \
            {towline} status\n  \
-           {towline} diff -f {example}\n  \
-           kubectl apply -f {example}\n  \
            kubectl --kubeconfig {member} get configmaps,deployments\n  \
            {towline} doctor --kubeconfig {member}\n  \
            {towline} ui\n\n\

@@ -102,6 +102,10 @@ impl Folder {
         self.0.join("logs")
     }
 
+    pub fn application(&self) -> PathBuf {
+        self.0.join("application.yaml")
+    }
+
     pub fn example(&self) -> PathBuf {
         self.0.join("example.yaml")
     }

@@ -26,6 +26,7 @@ const STEP_LIMIT: Duration = Duration::from_secs(180);
 const WEBHOOK_PLUGINS: &str = "MutatingAdmissionWebhook,ValidatingAdmissionWebhook";
 const SAMPLE: &str = include_str!("sample.yaml");
 const EXAMPLE: &str = include_str!("example.yaml");
+const APPLICATION: &str = include_str!("application.yaml");
 
 /// What runs inside the supervisor, for as long as it is held.
 pub(super) struct Services {
@@ -61,6 +62,7 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
     supervisor.proxy_url.replace(proxy_url.clone());
     folder.save(&settings)?;
     files::write(&folder.example(), EXAMPLE)?;
+    files::write(&folder.application(), APPLICATION)?;
 
     progress(format!(
         "Starting etcd, a proxy and {} Kubernetes control planes",

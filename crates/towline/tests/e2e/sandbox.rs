@@ -81,6 +81,10 @@ async fn a_fleet_comes_up_is_kept_running_goes_down_and_comes_back_with_its_data
     .ok();
     api("member1").until_present(CONFIG_MAP, "default/greeting").await;
     assert_eq!(agent().restarts, 1);
+    let application = folder.join("application.yaml");
+    let apply =
+        ["apply", "welcome", "-f", application.to_str().unwrap(), "--all-clusters", "--wait"];
+    towline(&folder.join("hub.kubeconfig"), &apply).await.exits(0, "welcome is rolled out.");
     assert_says(run(&mut sandbox(&folder, &["status"])).await.ok(), "greeting");
     run(&mut sandbox(&folder, &["up"])).await.ok();
 

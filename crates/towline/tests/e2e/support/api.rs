@@ -16,6 +16,7 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub(crate) const ACCOUNT: Kind = Kind("v1", "ServiceAccount", "serviceaccounts");
 pub(crate) const ADDON: Kind =
     Kind("addon.open-cluster-management.io/v1beta1", "ManagedClusterAddOn", "managedclusteraddons");
+pub(crate) const BUNDLE: Kind = Kind("towline.dev/v1", "Bundle", "bundles");
 pub(crate) const CLAIM: Kind =
     Kind("cluster.open-cluster-management.io/v1alpha1", "ClusterClaim", "clusterclaims");
 pub(crate) const CLUSTER: Kind =

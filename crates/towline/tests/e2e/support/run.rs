@@ -21,6 +21,15 @@ impl Ran {
         self.out
     }
 
+    /// Its output and its error together.
+    #[track_caller]
+    pub(crate) fn exits(self, code: i32, part: &str) -> String {
+        let all = format!("{}{}", self.out, self.err);
+        assert_eq!(self.code, Some(code), "{all}");
+        assert_says(&all, part);
+        all
+    }
+
     /// Its error.
     #[track_caller]
     pub(crate) fn fails_with(self, part: &str) -> String {

@@ -300,3 +300,21 @@ pub(crate) fn member() -> &'static Plane {
         LazyLock::new(|| apart(async || Plane::start("shared-member", Role::Member, YEAR).await));
     &MEMBER
 }
+
+/// Up to three clusters, for objects that have the same name on each.
+pub(crate) fn members(count: usize) -> Vec<&'static Plane> {
+    static SECOND: LazyLock<Plane> =
+        LazyLock::new(|| apart(async || Plane::start("second-member", Role::Member, YEAR).await));
+    static THIRD: LazyLock<Plane> =
+        LazyLock::new(|| apart(async || Plane::start("third-member", Role::Member, YEAR).await));
+    let all: [fn() -> &'static Plane; 3] = [member, || &SECOND, || &THIRD];
+    all[..count].iter().map(|plane| plane()).collect()
+}
+
+/// The folder with Helm, kustomize and kubectl.
+pub(crate) fn template_programs() -> &'static Path {
+    static HELM: LazyLock<PathBuf> = LazyLock::new(|| {
+        apart(async || Assets::locate_for_templates(|_| {}).await.unwrap().program("helm"))
+    });
+    HELM.parent().unwrap()
+}
