@@ -1,9 +1,15 @@
-//! Lets the tests against Open Cluster Management show as ignored where its programs are missing.
+//! Lets the tests that need other people's programs or files show as ignored where those are missing.
 
 fn main() {
-    println!("cargo::rustc-check-cfg=cfg(ocm)");
-    println!("cargo::rerun-if-env-changed=OCM_BIN");
-    if std::env::var_os("OCM_BIN").is_some_and(|folder| !folder.is_empty()) {
-        println!("cargo::rustc-cfg=ocm");
+    for (name, variable) in [
+        ("ocm", "OCM_BIN"),
+        ("sample_apps", "TOWLINE_SAMPLE_APPS"),
+        ("released", "TOWLINE_RELEASED"),
+    ] {
+        println!("cargo::rustc-check-cfg=cfg({name})");
+        println!("cargo::rerun-if-env-changed={variable}");
+        if std::env::var_os(variable).is_some_and(|path| !path.is_empty()) {
+            println!("cargo::rustc-cfg={name}");
+        }
     }
 }

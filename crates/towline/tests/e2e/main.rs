@@ -7,6 +7,7 @@ mod addons;
 mod admission;
 mod agent_rights;
 mod applications;
+mod apply;
 mod cel;
 mod chaos;
 mod cli;

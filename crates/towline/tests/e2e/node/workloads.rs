@@ -21,6 +21,7 @@ async fn a_job_runs_once_a_stateful_set_is_healthy_and_a_bad_image_says_so() {
         run_a_job_once(node).await;
         update_part_of_a_stateful_set(node).await;
         fail_to_pull(node).await;
+        ship_a_chart(node).await;
     })
     .await;
 }
@@ -85,4 +86,40 @@ async fn fail_to_pull(node: &Node) {
     assert_says(&reason, "ImagePull");
     assert_says(node.towline(&["status", "--all"]).await.ok(), "localhost/absent:1");
     until_judged(node, sleeper("app/web"), "Healthy").await;
+}
+
+async fn ship_a_chart(node: &Node) {
+    let chart = crate::apply::write_chart(&world().folder);
+    let apply = async |flags: &[&str]| {
+        let mut apply = command(TOWLINE);
+        apply
+            .args([
+                "apply",
+                "till",
+                "--target-namespace=till",
+                "--all-clusters",
+                "--wait",
+                "--helm",
+            ])
+            .arg(&chart);
+        run(apply.args(flags).env("KUBECONFIG", &node.kubeconfig).env("PATH", template_programs()))
+            .await
+    };
+    let running = async || -> Vec<_> {
+        let pods =
+            node.pods("till").await.into_iter().filter(|pod| pod["status"]["phase"] == "Running");
+        pods.map(|pod| pod["spec"]["containers"][0]["env"][0]["value"].clone()).collect()
+    };
+    apply(&[]).await.ok();
+    assert_eq!(running().await, ["1"]);
+    let first_migration = node.api.get(JOB, "till/migrate").await;
+    assert_eq!(first_migration["status"]["succeeded"], 1);
+
+    apply(&["--set=version=2"]).await.ok();
+    assert_ne!(uid(&node.api.get(JOB, "till/migrate").await), uid(&first_migration));
+    apply(&["--set=version=3,image=localhost/absent:1"]).await.exits(1, "ImagePull");
+    node.towline(&["rollout", "undo", "till"]).await.ok();
+    node.towline(&["rollout", "status", "till"]).await.ok();
+    until("the second version alone", running, |versions| *versions == ["2"]).await;
+    node.towline(&["delete", "till", "--wait"]).await.ok();
 }

@@ -132,11 +132,13 @@ impl Identity {
                     self.updates(WORK, &work, &["metadata", "labels", "a"], json!("b")).await,
                 ]
             }
-            "Read another cluster's works, or a Secret on the hub" => vec![
-                self.reads(WORK, &format!("{NEIGHBOUR}/app")).await,
-                self.reads(SECRET, &self.path("any")).await,
-                self.reads(SECRET, "kube-system/any").await,
-            ],
+            "Read another cluster's works, or a Secret on the hub that is not meant for it" => {
+                vec![
+                    self.reads(WORK, &format!("{NEIGHBOUR}/app")).await,
+                    self.reads(SECRET, &self.path("any")).await,
+                    self.reads(SECRET, "kube-system/any").await,
+                ]
+            }
             "List certificate requests, and send one for its cluster" => vec![
                 is_allowed(self.api.objects(CSR).list(&Scope::labels("none"), drop).await),
                 self.asks(CLIENT_SIGNER, json!({CLUSTER_LABEL: cluster})).await,
