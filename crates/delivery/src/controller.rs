@@ -300,7 +300,7 @@ impl WorkController {
         results.append(&mut done);
 
         // Remove what has left the work.
-        inventory.keep_all_while_held_back(&results);
+        inventory.keep_all_until_last_wave(&results);
         inventory.keep_possibly_misplaced(&results);
         let Inventory { in_doubt, unwanted, .. } = inventory;
         let has_leftovers = !in_doubt.is_empty() || !unwanted.is_empty();

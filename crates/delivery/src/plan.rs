@@ -13,6 +13,7 @@ use crate::{
     manifest::result::Results,
     removal::blocker::Remaining,
     target::{Problem, Target},
+    waves,
 };
 
 /// What the caches hold of one work.
@@ -94,9 +95,9 @@ impl Inventory {
         inventory
     }
 
-    /// Nothing is removed before the last wave is written, so a failed migration changes nothing.
-    pub(crate) fn keep_all_while_held_back(&mut self, results: &Results) {
-        if results.values().any(|result| result.is_held_back()) {
+    /// Nothing is removed before the last wave's turn, so a migration still finds what it reads from.
+    pub(crate) fn keep_all_until_last_wave(&mut self, results: &Results) {
+        if !self.unwanted.is_empty() && !waves::is_last_due(results) {
             self.in_doubt.append(&mut self.unwanted);
         }
     }

@@ -53,6 +53,15 @@ pub(crate) fn reached(results: &Results) -> Option<i64> {
     waves().filter(|wave| first_held.is_none_or(|held| *wave < held)).max()
 }
 
+/// Whether all waves below the last are healthy. That can be false while nothing is held back, since
+/// an object that has not changed waits for nothing.
+pub(crate) fn is_last_due(results: &Results) -> bool {
+    let last = results.values().map(|result| result.wave).max();
+    results.values().all(|result| {
+        !result.is_held_back() && (Some(result.wave) == last || is_healthy(&result.report))
+    })
+}
+
 fn has_failed(report: &ManifestReport) -> bool {
     report.applied.status == ConditionStatus::False
         || report.health.as_ref().is_some_and(|health| health.state == State::Failed)
@@ -117,6 +126,19 @@ mod tests {
             let expected =
                 waits_for.map(|name| format!("Later waves wait for Job {name} in wave -1."));
             assert_eq!(gate.holds_back(3), expected, "{names:?}");
+        }
+    }
+
+    #[test]
+    fn the_last_wave_is_due_when_the_others_are_healthy() {
+        for (first, last, expected) in [
+            ("done", "failed", true),
+            ("running", "done", false),
+            ("failed", "done", false),
+            ("done", "held", false),
+        ] {
+            let results = [(0, result(first, -1)), (1, result(last, 0))].into();
+            assert_eq!(is_last_due(&results), expected, "{first} {last}");
         }
     }
 

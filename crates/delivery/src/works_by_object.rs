@@ -2,7 +2,7 @@
 //! object pass from one work to another without being deleted in between.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{Arc, Mutex},
 };
 
@@ -22,9 +22,17 @@ pub(crate) struct WorksByObject {
 
 #[derive(Default)]
 struct Index {
-    listings: BTreeSet<Listing>,
+    listings: BTreeMap<Listing, Source>,
     /// The works that hold an application, and whether its objects are among the listings.
     applications: BTreeMap<String, bool>,
+}
+
+/// Where a work's manifest for an object is.
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// At this place in the work. A copy would outlive the cached work that it came from.
+    InWork(usize),
+    Application(Manifest),
 }
 
 /// The order of the fields lets `find` read one range.
@@ -55,8 +63,10 @@ impl WorksByObject {
         let mut index = lock(&self.index);
         if let Some(is_listed) = index.applications.get_mut(work) {
             *is_listed = true;
-            index.listings.retain(|listing| listing.work != work);
-            index.listings.extend(listings(work, manifests));
+            index.listings.retain(|listing, _| listing.work != work);
+            index
+                .listings
+                .extend(listings(work, manifests, |_, it| Source::Application(it.clone())));
         }
     }
 
@@ -67,16 +77,22 @@ impl WorksByObject {
         unread.map(|(name, _)| WorkId::new(&self.hub_hash, name)).collect()
     }
 
-    /// An object with no namespace matches whatever namespace its manifest gives.
     pub(crate) fn find(&self, kind: &str, object: &Key) -> Vec<WorkId> {
+        self.find_manifests(kind, object).into_iter().map(|(id, _)| id).collect()
+    }
+
+    /// An object with no namespace matches whatever namespace its manifest gives.
+    pub(crate) fn find_manifests(&self, kind: &str, object: &Key) -> Vec<(WorkId, Source)> {
         let first =
             Listing { name: object.name.clone(), kind: kind.to_owned(), ..Listing::default() };
         lock(&self.index)
             .listings
             .range(first..)
-            .take_while(|listing| listing.name == object.name && listing.kind == kind)
-            .filter(|listing| listing.namespace == object.namespace || object.namespace.is_empty())
-            .map(|listing| WorkId::new(&self.hub_hash, &listing.work))
+            .take_while(|(listing, _)| listing.name == object.name && listing.kind == kind)
+            .filter(|(listing, _)| {
+                listing.namespace == object.namespace || object.namespace.is_empty()
+            })
+            .map(|(listing, source)| (WorkId::new(&self.hub_hash, &listing.work), source.clone()))
             .collect()
     }
 }
@@ -89,19 +105,25 @@ impl Index {
             return;
         }
         if self.applications.remove(work).is_some() {
-            self.listings.retain(|listing| listing.work != work);
+            self.listings.retain(|listing, _| listing.work != work);
         }
-        for listing in listings(work, old) {
+        let in_work = |place, _: &Manifest| Source::InWork(place);
+        for (listing, _) in listings(work, old, in_work) {
             self.listings.remove(&listing);
         }
-        self.listings.extend(listings(work, new));
+        self.listings.extend(listings(work, new, in_work));
     }
 }
 
-fn listings(work: &str, manifests: &[Manifest]) -> impl Iterator<Item = Listing> {
-    manifests.iter().filter_map(|manifest| manifest.parse().ok()).map(|manifest| {
-        let Key { namespace, name } = Key::of_json(&manifest);
-        let kind = manifest["kind"].as_str().unwrap_or_default().to_owned();
-        Listing { name, kind, namespace, work: work.to_owned() }
+fn listings(
+    work: &str,
+    manifests: &[Manifest],
+    source: impl Fn(usize, &Manifest) -> Source,
+) -> impl Iterator<Item = (Listing, Source)> {
+    manifests.iter().enumerate().filter_map(move |(place, manifest)| {
+        let object = manifest.parse().ok()?;
+        let Key { namespace, name } = Key::of_json(&object);
+        let kind = object["kind"].as_str().unwrap_or_default().to_owned();
+        Some((Listing { name, kind, namespace, work: work.to_owned() }, source(place, manifest)))
     })
 }

@@ -8,5 +8,6 @@ pub(crate) mod reconciler;
 pub(crate) mod result;
 mod rules;
 mod run;
+mod sharing;
 pub(crate) mod state;
 mod write;

@@ -26,6 +26,8 @@ use crate::{
     work_id::SpecVersion,
 };
 
+/// The other work may give way without changing the object, and so without an event.
+const RECHECK_CONFLICT: Duration = Duration::from_secs(30);
 const LONGEST_BACKOFF_IF_INVALID: Duration = Duration::from_secs(60);
 
 impl ManifestReconciler<'_> {
@@ -45,6 +47,11 @@ impl ManifestReconciler<'_> {
         if self.state.write.is_none() {
             if !self.needs_write(desired, live.as_ref(), comparison.as_ref()) {
                 self.note_up_to_date();
+            } else if let Some(why) =
+                live.as_ref().and_then(|live| self.conflict_with_another_work(desired, live))
+            {
+                self.fail(&why);
+                self.requeue_after(RECHECK_CONFLICT);
             } else if self.is_backing_off(&versions) {
                 live = live.or_else(|| self.state.failed_write.as_ref()?.object.clone());
             } else if !self.delays_repair(desired, live.as_ref()) {

@@ -18,6 +18,8 @@ use super::{
 };
 use crate::{cluster::autoscalers::Autoscaling, merge, schema::Schema, target::Target};
 
+/// The stamp of a work that only creates the object.
+pub(crate) const CREATED_STAMP: &str = "created";
 const SPEC_HASH: &str = "open-cluster-management.io/config-spec-hash";
 
 #[derive(Clone)]
@@ -121,7 +123,7 @@ impl Desired {
         }
         let digest = match &strategy {
             Strategy::Update => json::digest(&body),
-            Strategy::CreateOnly => "created".into(),
+            Strategy::CreateOnly => CREATED_STAMP.into(),
             Strategy::ServerSide(config, ignored) => json::digest(&json!([
                 ignored.without_spokes_own(&body),
                 uncompared,

@@ -3,5 +3,6 @@
 pub(crate) mod blocker;
 mod claims;
 pub(crate) mod eviction;
+mod namespaces;
 mod plan;
 pub(crate) mod remover;

@@ -14,12 +14,13 @@ use towline_api::{
 };
 use towline_application::object::Lifecycle;
 use towline_connect::RequestError;
-use towline_control::{Failure, Key, Next, Objects, Scope, json};
+use towline_control::{Failure, Key, Next, Objects, json};
 use towline_kinds::Kind;
 
 use super::{
     blocker::{Blocker, Remaining},
     claims::{self, Claim},
+    namespaces,
     plan::{self, Removal},
 };
 use crate::{
@@ -43,7 +44,7 @@ pub(crate) struct Remover<'a> {
     /// It says which objects to orphan.
     work: Option<&'a ManifestWork>,
     has_waves: bool,
-    /// CRDs, volume claims and the Namespaces of claims stay.
+    /// CRDs, volume claims and Namespaces that others use stay.
     keeps_data: bool,
 }
 
@@ -166,14 +167,15 @@ impl<'a> Remover<'a> {
         stream::iter(entries).map(wave_of).buffered(CONCURRENT_REMOVALS).collect().await
     }
 
-    /// Deleting a Namespace would delete the claims in it, also those that a StatefulSet has made.
-    async fn has_claims(&self, entry: &AppliedResource) -> Result<bool, RequestError> {
-        let mut found = false;
-        if entry.group.is_empty() && entry.resource == "namespaces" {
-            let claims = Objects::new(&self.context.local, "", "v1", "persistentvolumeclaims");
-            claims.list(&Scope::namespace(&entry.name).metadata_only(), |_| found = true).await?;
+    async fn is_namespace_in_use(
+        &self,
+        entry: &AppliedResource,
+        live: &Value,
+    ) -> Result<bool, RequestError> {
+        if !entry.group.is_empty() || entry.resource != "namespaces" {
+            return Ok(false);
         }
-        Ok(found)
+        namespaces::is_in_use(&self.context.local, live, self.applied).await
     }
 
     /// Nothing once the object can leave the record.
@@ -215,7 +217,7 @@ impl<'a> Remover<'a> {
                 let Some((objects, mut live)) = self.read(entry).await? else { return Ok(None) };
                 let orphan = orphan
                     || Lifecycle::of(&live).is_ok_and(|lifecycle| lifecycle.is_kept)
-                    || (self.keeps_data && self.has_claims(entry).await?);
+                    || (self.keeps_data && self.is_namespace_in_use(entry, &live).await?);
                 let owner = applied_work::owner(self.applied);
                 self.drop_stale_stamps(&owner, entry, &mut live);
                 let patch = match plan::decide(&live, entry, &owner, orphan) {

@@ -253,7 +253,7 @@ async fn only_accepted_clusters_get_works() {
 }
 
 #[tokio::test]
-async fn a_work_whose_status_or_record_does_not_fit_says_so() {
+async fn a_status_that_does_not_fit_says_so_and_a_long_record_goes_on_in_another() {
     const UNSERVED: Kind = Kind("absent.example.com/v1", "Ghost", "ghosts");
     const WORDY: Kind = Kind(
         "size.example.com/v1",
@@ -290,10 +290,17 @@ async fn a_work_whose_status_or_record_does_not_fit_says_so() {
     // The record names each object's resource, so it can outgrow the work.
     define(&cluster.local, WORDY).await;
     cluster.send("w", &many(WORDY, 4200, 250), json!({})).await;
-    let says = |work: &Value| work["status"]["conditions"].to_string().contains("cannot record");
-    let status = async || json!({"status": cluster.hub.get(WORK, &path).await["status"].take()});
-    until("the refusal", status, says).await;
+    cluster.until_work("w", "Applied", "True").await;
+    let records = async || {
+        let mut all = cluster.local.list(RECORD, Default::default()).await;
+        all.retain(|record| record["status"]["appliedResources"][0]["resource"] == WORDY.2);
+        all.iter().map(|it| items(&it["status"]["appliedResources"]).len()).collect::<Vec<_>>()
+    };
+    let counts = records().await;
+    assert!(counts.len() > 1 && counts.iter().sum::<usize>() == 4200, "{counts:?}");
     cluster.withdraw("w").await;
+    assert!(cluster.local.list(WORDY, Default::default()).await.is_empty());
+    until("the records to go", records, Vec::is_empty).await;
 }
 
 #[tokio::test]
