@@ -100,6 +100,9 @@ pub struct BundleReference {
     pub secrets: Vec<String>,
     /// The namespace that objects without one were given. The next `apply` keeps it.
     pub target_namespace: String,
+    /// How often `--rerun-hooks` has been given. The next `apply` keeps it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reruns: u32,
     /// For people, as is the chart.
     pub objects: usize,
     #[serde(skip_serializing_if = "is_default")]
@@ -152,7 +155,7 @@ pub trait StandIn: Serialize + DeserializeOwned {
     fn is(manifest: &Manifest) -> bool {
         let is_of_kind =
             |object: Value| object["kind"] == Self::KIND && object["apiVersion"] == API_VERSION;
-        manifest.as_str().contains(API_VERSION) && manifest.parse().is_ok_and(is_of_kind)
+        manifest.may_contain(API_VERSION) && manifest.parse().is_ok_and(is_of_kind)
     }
 
     /// Nothing unless this is the spec's only manifest.

@@ -113,6 +113,12 @@ impl Manifest {
         self.0.get()
     }
 
+    /// A quick test before parsing. False means that no key or string has this printable ASCII text,
+    /// however the JSON spells it. The text must have no quote or backslash.
+    pub fn may_contain(&self, text: &str) -> bool {
+        [text, "\\u", "\\/"].iter().any(|part| self.as_str().contains(part))
+    }
+
     pub fn parse(&self) -> serde_json::Result<Value> {
         json_limits::parse(self.0.get())
     }

@@ -13,7 +13,7 @@ use towline_api::{application::APPLICATIONS_VERSION, work::Manifest};
 use towline_control::json;
 
 use crate::{
-    limits::{Allowance, MAX_OBJECT_BYTES, OverLimit},
+    limits::{Allowance, MAX_CONTENT_BYTES, MAX_OBJECT_BYTES, MAX_OBJECTS, OverLimit},
     object::ObjectId,
 };
 
@@ -23,6 +23,8 @@ const MAX_SHARED_CHUNK_BYTES: usize = 32 << 10;
 /// Even if nothing compresses, the Bundle fits into the annotation that `kubectl apply` writes.
 pub(crate) const MAX_CHUNK_BYTES: usize = 160 << 10;
 pub(crate) const MAX_INDEX_BYTES: usize = 4 << 20;
+/// Each object may end a chunk, and large ones fill further chunks.
+const MAX_CHUNKS: usize = MAX_OBJECTS + 1 + MAX_CONTENT_BYTES / MAX_CHUNK_BYTES;
 const DIGEST_DIGITS: usize = 32;
 
 /// One Bundle.
@@ -155,7 +157,10 @@ impl Compressed {
 impl Index {
     pub fn read(bundle: &Compressed) -> Result<Self, Damage> {
         let index: Option<Self> = serde_json::from_slice(&bundle.expand(MAX_INDEX_BYTES)?).ok();
-        index.filter(|index| index.version == APPLICATIONS_VERSION).ok_or(Damage::NoIndex)
+        let is_valid = |index: &Self| {
+            index.version == APPLICATIONS_VERSION && index.chunks.len() <= MAX_CHUNKS
+        };
+        index.filter(is_valid).ok_or(Damage::NoIndex)
     }
 
     /// The names of its chunks, given its own.
@@ -266,6 +271,9 @@ mod tests {
         assert_eq!(with(&other.gzip).expand(9999), Err(Damage::WrongDigest));
         assert_eq!(other.expand(1024), Err(Damage::TooLarge(1)));
         assert_eq!(Index::read(&good), Err(Damage::NoIndex));
+        let endless = json!({ "version": "1", "chunks": vec!["a"; MAX_CHUNKS + 1] }).to_string();
+        let endless = Compressed::new("app", endless.as_bytes()).unwrap();
+        assert_eq!(Index::read(&endless), Err(Damage::NoIndex));
     }
 
     #[test]

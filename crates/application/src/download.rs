@@ -56,6 +56,11 @@ impl Downloads {
             absent.into_iter().map(|name| Key::new(&index.namespace, name)).collect();
         self.read_chunks(hub, keys).await?;
 
+        // A chunk costs its compressed size each time that it is listed, even if it expands to nothing.
+        let listed = names.iter().filter_map(|name| self.bundles.get(name));
+        if listed.map(|chunk| chunk.gzip.len()).sum::<usize>() > MAX_CONTENT_BYTES {
+            return Err(InvalidContent::from(OverLimit::Bytes).into());
+        }
         let mut unpacker = Unpacker::new();
         for name in &names {
             let key = || Key::new(&index.namespace, name);

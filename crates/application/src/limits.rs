@@ -4,6 +4,12 @@ pub const MAX_OBJECTS: usize = 10_000;
 pub const MAX_BYTES: usize = 64 << 20;
 /// No API server takes a larger request.
 pub const MAX_OBJECT_BYTES: usize = 3 << 20;
+/// The hub works these out for each cluster, and each work lists them.
+pub const MAX_VALUES: usize = 1000;
+pub const MAX_SECRETS: usize = 1000;
+pub const MAX_OVERRIDE_BYTES: usize = 64 << 10;
+/// For a rollout's override policies, and for its dependencies.
+pub const MAX_NAMES: usize = 32;
 /// `apply` adds the target Namespace, and annotations and a namespace to objects. This leaves room
 /// for them, so that an input within the limits is never refused later.
 const ADDED_BYTES_PER_OBJECT: usize = 512;
@@ -17,6 +23,12 @@ pub enum OverLimit {
     Bytes,
     #[error("an object is over the limit of {} MiB, which no API server would take", MAX_OBJECT_BYTES >> 20)]
     ObjectBytes,
+    #[error("the application is over the limit of {MAX_VALUES} different placeholders")]
+    Values,
+    #[error("the application is over the limit of {MAX_SECRETS} Secrets with data")]
+    Secrets,
+    #[error("the application is over the limit of {MAX_NAMES} override policies or dependencies")]
+    Names,
 }
 
 /// What is left of the limits.

@@ -13,6 +13,7 @@ use towline_api::{
 use towline_control::json;
 
 use crate::{
+    limits::{MAX_SECRETS, MAX_VALUES, OverLimit},
     object::{InvalidAnnotation, Lifecycle, ObjectId},
     values::{self, Uses},
 };
@@ -39,6 +40,8 @@ pub enum InvalidObject {
     DataFromOnOtherKind,
     #[error("its kind is Towline's own, and cannot stand among other manifests")]
     StandIn,
+    #[error(transparent)]
+    OverLimit(#[from] OverLimit),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,8 +55,7 @@ impl Needs {
     pub fn of(manifests: &[Manifest]) -> Result<Self, InvalidManifest> {
         let mut needs = Self::default();
         for manifest in manifests {
-            let text = manifest.as_str();
-            if text.contains(values::START) || text.contains(ANNOTATION_PREFIX) {
+            if manifest.may_contain(values::START) || manifest.may_contain(ANNOTATION_PREFIX) {
                 let mut object = manifest.parse().unwrap_or_default();
                 let added = needs.add(manifest, &mut object);
                 added.map_err(|problem| InvalidManifest {
@@ -71,10 +73,7 @@ impl Needs {
         manifest: &Manifest,
         object: &mut Value,
     ) -> Result<(), InvalidObject> {
-        // An agent would follow such a manifest to any Bundle or Secret that it may read.
-        if Application::is(manifest) || BundleReference::is(manifest) {
-            return Err(InvalidObject::StandIn);
-        }
+        check_is_no_stand_in(manifest)?;
         self.has_lifecycle |= Lifecycle::of(object)? != Lifecycle::default();
         self.secrets.extend(data_source(object)?.map(str::to_owned));
         let in_data = json::annotation(object, DATA_VALUES_ANNOTATION).unwrap_or_default();
@@ -82,8 +81,22 @@ impl Needs {
         for text in values::texts_of(object) {
             values::note_uses(text, &mut self.values);
         }
+        if self.values.len() > MAX_VALUES {
+            return Err(OverLimit::Values.into());
+        }
+        if self.secrets.len() > MAX_SECRETS {
+            return Err(OverLimit::Secrets.into());
+        }
         Ok(())
     }
+}
+
+/// An agent would follow such a manifest to any Bundle or Secret, and the hub would let it.
+pub(crate) fn check_is_no_stand_in(manifest: &Manifest) -> Result<(), InvalidObject> {
+    if Application::is(manifest) || BundleReference::is(manifest) {
+        return Err(InvalidObject::StandIn);
+    }
+    Ok(())
 }
 
 pub(crate) fn data_source(manifest: &Value) -> Result<Option<&str>, InvalidObject> {
@@ -106,4 +119,34 @@ pub(crate) fn data_source(manifest: &Value) -> Result<Option<&str>, InvalidObjec
 /// The Secret that a source means for one cluster.
 pub fn secret_name(source: &str, cluster: &str) -> String {
     source.replace(CLUSTER_NAME, cluster)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn no_spelling_hides_a_stand_in_or_a_source() {
+        let needs = |text: &str| Needs::of(&[Manifest::from_json(text).unwrap()]);
+        for group in ["towline.dev/", r"towline.dev\/", r"\u0074owline.dev/"] {
+            let stand_in = format!(r#"{{"apiVersion":"{group}v1","kind":"Application"}}"#);
+            assert_eq!(needs(&stand_in).unwrap_err().problem, InvalidObject::StandIn);
+            let secret = format!(
+                r#"{{"apiVersion":"v1","kind":"Secret","metadata":{{"annotations":{{"{group}data-from":"a"}}}}}}"#
+            );
+            assert_eq!(needs(&secret).unwrap().secrets, ["a".to_owned()].into());
+        }
+    }
+
+    #[test]
+    fn too_many_placeholders_are_refused() {
+        let needs = |count: usize| {
+            let text: String = (0..count).map(|key| format!("${{cluster.labels.{key}}}")).collect();
+            Needs::of(&[Manifest::new(&json!({ "data": text })).unwrap()])
+        };
+        assert_eq!(needs(MAX_VALUES).unwrap().values.len(), MAX_VALUES);
+        assert_eq!(needs(MAX_VALUES + 1).unwrap_err().problem, OverLimit::Values.into());
+    }
 }

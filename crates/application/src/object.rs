@@ -127,6 +127,11 @@ fn annotation<T>(
     parse(text.trim()).map(Some).ok_or_else(invalid)
 }
 
+/// A Job's pods cannot change, so this makes a new Job.
+pub(crate) fn annotate_pods(job: &mut Value, key: &str, value: &str) {
+    annotate(json::map_at(job, &["spec"]).entry("template").or_insert(Value::Null), key, value);
+}
+
 pub fn annotate(manifest: &mut Value, key: &str, value: &str) {
     json::map_at(manifest, &["metadata", "annotations"]).insert(key.into(), value.into());
 }

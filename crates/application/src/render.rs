@@ -26,7 +26,6 @@ use crate::{
     values::{self, SubstitutionError, Values},
 };
 
-/// On the pods of a hook. A Job's pods cannot change, so each revision makes a new Job.
 const HOOK_REVISION_ANNOTATION: &str = "towline.dev/hook-revision";
 
 /// The `data` of Secrets on the hub, by their names.
@@ -115,7 +114,7 @@ impl Renderer<'_> {
     fn render(&mut self, manifest: &Manifest) -> Result<Option<Manifest>, Cause> {
         let marks =
             [values::START, RUN_ON_ANNOTATION, INSTALL_WAVE_ANNOTATION, DATA_FROM_ANNOTATION];
-        if self.policies.is_empty() && !marks.iter().any(|mark| manifest.as_str().contains(mark)) {
+        if self.policies.is_empty() && !marks.iter().any(|mark| manifest.may_contain(mark)) {
             return Ok(Some(manifest.clone()));
         }
         let mut object = manifest.parse()?;
@@ -145,10 +144,11 @@ impl Renderer<'_> {
         if matches!(run_on, Some(RunOn::Upgrade | RunOn::Revision))
             && ObjectId::of(&object).known_kind().runs_once
         {
-            let pod = json::map_at(&mut object, &["spec"]).entry("template").or_insert(Value::Null);
-            object::annotate(pod, HOOK_REVISION_ANNOTATION, &self.revision);
+            object::annotate_pods(&mut object, HOOK_REVISION_ANNOTATION, &self.revision);
         }
         let rendered = Manifest::new(&object)?;
+        // An override may have changed its API group.
+        needs::check_is_no_stand_in(&rendered)?;
         // An unchanged manifest shares its memory with the content.
         Ok(Some(if rendered == *manifest { manifest.clone() } else { rendered }))
     }

@@ -11,6 +11,8 @@ use towline_api::{
 };
 use towline_control::json;
 
+use crate::limits::{MAX_NAMES, OverLimit};
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub substitutes: bool,
@@ -25,7 +27,9 @@ impl Settings {
         let annotation = |key| rollout.annotations().get(key);
         let names = |key| {
             let names = annotation(key).into_iter().flat_map(|list| list.split(','));
-            names.map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+            let names = names.map(str::trim).filter(|name| !name.is_empty());
+            // One more than the limit is enough for `check` to refuse it.
+            names.take(MAX_NAMES + 1).map(str::to_owned).collect()
         };
         Self {
             substitutes: annotation(SUBSTITUTE_ANNOTATION).is_some_and(|value| value == "true"),
@@ -33,6 +37,11 @@ impl Settings {
             depends_on: names(DEPENDS_ON_ANNOTATION),
             placement: annotation(PLACEMENT_ANNOTATION).cloned(),
         }
+    }
+
+    pub fn check(&self) -> Result<(), OverLimit> {
+        let longest = self.overrides.len().max(self.depends_on.len());
+        if longest > MAX_NAMES { Err(OverLimit::Names) } else { Ok(()) }
     }
 
     /// Each annotation, with nothing for one that is not to be set.

@@ -5,7 +5,7 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::{Result, bail, ensure};
 use kube::{Client, ResourceExt};
 use towline_api::{
-    application::{APPLICATION_LABEL, DELETING},
+    application::{APPLICATION_LABEL, DELETING, Progress},
     replica_set::ManifestWorkReplicaSet,
 };
 use towline_connect::Access;
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// Leave all of its objects on the clusters
     #[arg(long)]
     keep_workloads: bool,
-    /// Delete its CRDs and volume claims too
+    /// Delete its CRDs, volume claims and Namespaces too, with all that is in them
     #[arg(long, conflicts_with = "keep_workloads")]
     purge: bool,
     /// Succeed if there is no such application
@@ -67,10 +67,15 @@ impl Args {
         }
         let (on_delete, effect) = match (self.keep_workloads, self.purge) {
             (true, _) => (OnDelete::KeepWorkloads, "All of its objects stay there."),
-            (_, true) => (OnDelete::Purge, "Its CRDs and volume claims go too."),
-            _ => (OnDelete::KeepData, "Any CRDs and volume claims stay."),
+            (_, true) => (
+                OnDelete::Purge,
+                "Its CRDs, volume claims and Namespaces go too, with all that is in them.",
+            ),
+            _ => (OnDelete::KeepData, "CRDs, volume claims and Namespaces that are in use stay."),
         };
         let clusters = rollout.status.as_ref().map_or(0, |status| status.summary.desired_total);
+        let effect =
+            if clusters == 0 { "What it has left on earlier clusters stays." } else { effect };
         let clusters = count(clusters.try_into().unwrap_or(0), "cluster");
         if self.dry_run {
             say!("{} would be removed from {clusters}. {effect}", key.name)?;
@@ -78,6 +83,15 @@ impl Args {
         }
         application::delete(client, &rollout, on_delete).await?;
         unless_closed(say!("{} is being removed from {clusters}. {effect}", key.name))?;
+        let progress = rollout.status.as_ref().and_then(Progress::of).unwrap_or_default();
+        let offline =
+            progress.stale.saturating_add(*progress.clusters.get("offline").unwrap_or(&0));
+        if offline > 0 {
+            note(&format!(
+                "Note: It stays on {} that cannot be reached, until the agent reconnects.",
+                count(offline, "cluster")
+            ));
+        }
         if self.wait && within(self.timeout, follow(client, &rollout)).await.transpose()?.is_none()
         {
             note("error: timed out. The clusters go on removing it");

@@ -1,10 +1,21 @@
 //! Checks one object of the input, and takes out what belongs to the cluster that it came from.
 
-use serde_json::Value;
-use towline_api::{json_limits, names};
+use serde_json::{Map, Value};
+use towline_api::{
+    application::{
+        DATA_FROM_ANNOTATION, KEEP_ANNOTATION, REPLACE_ANNOTATION, RUN_ON_ANNOTATION,
+        WAVE_ANNOTATION,
+    },
+    json_limits, names,
+};
 use towline_control::json;
 
-use crate::{limits::OverLimit, needs::InvalidObject, object::InvalidAnnotation, values};
+use crate::{
+    limits::OverLimit,
+    needs::InvalidObject,
+    object::{InvalidAnnotation, ObjectId},
+    values,
+};
 
 /// It holds a copy of the whole object, and so of a Secret's data.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -19,6 +30,12 @@ const SERVERS_METADATA: [&str; 8] = [
     "uid",
 ];
 
+const SECRET_FIELDS: [&str; 8] =
+    ["apiVersion", "data", "immutable", "kind", "metadata", "status", "stringData", "type"];
+const OWN_ANNOTATIONS: [&str; 5] =
+    [DATA_FROM_ANNOTATION, KEEP_ANNOTATION, REPLACE_ANNOTATION, RUN_ON_ANNOTATION, WAVE_ANNOTATION];
+const MAX_TYPO_EDITS: usize = 2;
+
 /// No message quotes a Secret's data.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -29,6 +46,12 @@ pub enum Problem {
     Kustomization,
     #[error("the object needs {0}, as text")]
     Missing(String),
+    #[error("a chart is not applied with -f; pass its folder with --helm")]
+    Chart,
+    #[error("{found} looks like a typo for {meant}")]
+    Typo { found: String, meant: String },
+    #[error("a Secret has no field {0}; its data belongs under data or stringData")]
+    UnknownSecretField(String),
     #[error("{field} {value:?} is not valid")]
     Malformed { field: &'static str, value: String },
     #[error("a cluster's values cannot be used in {0}")]
@@ -69,8 +92,13 @@ pub(super) fn check_and_clean(object: &mut Value) -> Result<(), Problem> {
     {
         return Err(Problem::Kustomization);
     }
+    if object["kind"].is_null() && object["name"].is_string() && !object["version"].is_null() {
+        return Err(Problem::Chart);
+    }
     name_argo_hook(object);
     check_identity(object)?;
+    check_secret(object)?;
+    check_annotation_names(object)?;
     json_limits::check_manifest(object)?;
     json::map_at(object, &[]).remove("status");
     let metadata = json::map_at(object, &["metadata"]);
@@ -86,6 +114,38 @@ pub(super) fn check_and_clean(object: &mut Value) -> Result<(), Problem> {
         !value.is_null() && *value != "" && value.as_object().is_none_or(|map| !map.is_empty())
     });
     Ok(())
+}
+
+/// Data that is not recognised as a Secret's would be stored as ordinary content.
+fn check_secret(object: &Value) -> Result<(), Problem> {
+    let kind = object["kind"].as_str().unwrap_or_default();
+    let id = ObjectId::of(object);
+    if id.group.is_empty() && !id.is_secret() && is_near(kind, "Secret") {
+        return Err(Problem::Typo { found: format!("kind {kind}"), meant: "Secret".into() });
+    }
+    let mut fields = object.as_object().into_iter().flatten().map(|(field, _)| field);
+    match fields.find(|field| id.is_secret() && !SECRET_FIELDS.contains(&field.as_str())) {
+        Some(field) => Err(Problem::UnknownSecretField(towline_api::abridge(field, 80))),
+        None => Ok(()),
+    }
+}
+
+/// A mistyped `keep` or `data-from` would lose data without a word.
+fn check_annotation_names(object: &Value) -> Result<(), Problem> {
+    for key in object["metadata"]["annotations"].as_object().into_iter().flat_map(Map::keys) {
+        if let Some(meant) = OWN_ANNOTATIONS.iter().find(|own| key != *own && is_near(key, own)) {
+            return Err(Problem::Typo {
+                found: format!("the annotation {key}"),
+                meant: (*meant).into(),
+            });
+        }
+    }
+    Ok(())
+}
+
+fn is_near(text: &str, known: &str) -> bool {
+    text.len().abs_diff(known.len()) <= MAX_TYPO_EDITS
+        && strsim::osa_distance(&text.to_lowercase(), &known.to_lowercase()) <= MAX_TYPO_EDITS
 }
 
 /// Argo CD's hooks usually ask for a new name each time. Ours are replaced under one name.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_api::{
-    application::{BundleReference, DATA_FROM_ANNOTATION},
+    application::{BundleReference, DATA_FROM_ANNOTATION, RUN_ON_ANNOTATION},
     work::Manifest,
 };
 use towline_control::json;
@@ -14,6 +14,8 @@ use crate::{
     object::{self, ObjectId},
 };
 
+const RERUN_ANNOTATION: &str = "towline.dev/rerun";
+
 pub struct Content {
     /// In the order of their ids.
     objects: Vec<(ObjectId, Manifest)>,
@@ -22,6 +24,8 @@ pub struct Content {
     target_namespace: String,
     /// It leaves out a Namespace that was added.
     count: usize,
+    /// Each new number makes the hooks' Jobs run again.
+    pub reruns: u32,
     pub warnings: Vec<String>,
 }
 
@@ -38,7 +42,14 @@ pub struct Packed {
 impl Content {
     pub(super) fn new(target_namespace: &str, count: usize, warnings: Vec<String>) -> Self {
         let target_namespace = target_namespace.to_owned();
-        Self { objects: Vec::new(), secrets: BTreeMap::new(), target_namespace, count, warnings }
+        Self {
+            objects: Vec::new(),
+            secrets: BTreeMap::new(),
+            target_namespace,
+            count,
+            reruns: 0,
+            warnings,
+        }
     }
 
     pub(super) fn add(&mut self, id: ObjectId, manifest: Manifest, secret: Option<MovedSecret>) {
@@ -48,6 +59,10 @@ impl Content {
 
     pub fn objects(&self) -> &[(ObjectId, Manifest)] {
         &self.objects
+    }
+
+    pub fn has_hook_jobs(&self) -> bool {
+        self.objects.iter().any(|(id, manifest)| is_hook_job(id, manifest))
     }
 
     pub fn moved_secrets(&self) -> impl Iterator<Item = &MovedSecret> {
@@ -68,6 +83,10 @@ impl Content {
                 continue;
             }
             let mut object = manifest.parse()?;
+            if self.reruns > 0 && is_hook_job(id, manifest) {
+                object::annotate_pods(&mut object, RERUN_ANNOTATION, &self.reruns.to_string());
+                *manifest = Manifest::new(&object)?;
+            }
             if let Some(secret) = self.secrets.remove(&place) {
                 let name = name_on_hub(&secret);
                 object::annotate(&mut object, DATA_FROM_ANNOTATION, &name);
@@ -83,6 +102,7 @@ impl Content {
         reference.secrets = sources.into_iter().collect();
         reference.target_namespace = self.target_namespace;
         reference.objects = self.count;
+        reference.reruns = self.reruns;
         // With subcharts, the labels do not say which one is the parent.
         if let [only] = &Vec::from_iter(charts)[..] {
             reference.chart.clone_from(only);
@@ -94,4 +114,9 @@ impl Content {
             ids: self.objects.into_iter().map(|(id, _)| id).collect(),
         })
     }
+}
+
+fn is_hook_job(id: &ObjectId, manifest: &Manifest) -> bool {
+    let is_hook = |object| json::annotation(&object, RUN_ON_ANNOTATION).is_some();
+    id.known_kind().runs_once && manifest.parse().is_ok_and(is_hook)
 }

@@ -20,7 +20,7 @@ use super::{
     secrets::{self, MovedSecret},
 };
 use crate::{
-    limits::Allowance,
+    limits::{Allowance, MAX_SECRETS, OverLimit},
     needs::Needs,
     object::{Lifecycle, ObjectId, RunOn, annotate},
     values,
@@ -43,6 +43,9 @@ pub enum InputError {
 pub struct Importer {
     objects: Vec<Imported>,
     allowance: Allowance,
+    needs: Needs,
+    /// How many Secrets have their data in the input.
+    moved_secrets: usize,
     /// The groups and kinds that the input's CRDs define with no namespace.
     cluster_scoped: HashSet<(String, String)>,
     warnings: Vec<String>,
@@ -63,6 +66,8 @@ impl Default for Importer {
         Self {
             objects: Vec::new(),
             allowance: Allowance::for_input(),
+            needs: Needs::default(),
+            moved_secrets: 0,
             cluster_scoped: HashSet::new(),
             warnings: Vec::new(),
         }
@@ -97,12 +102,17 @@ impl Importer {
         })
     }
 
+    /// How many objects it has taken in.
+    pub fn count(&self) -> usize {
+        self.objects.len()
+    }
+
     fn add_object(&mut self, object: &mut Value, place: &str) -> Result<(), Problem> {
         checks::check_and_clean(object)?;
         let id = ObjectId::of(object);
         let given = Manifest::new(object)?;
         self.allowance.take(given.as_str().len())?;
-        Needs::default().add(&given, object)?;
+        self.needs.add(&given, object)?;
         let (phase, install_phase, run_on) = match hooks::timing(object)? {
             Timing::Written { phase, install_phase, run_on } => (phase, install_phase, run_on),
             Timing::LeftOut(hook) => {
@@ -112,9 +122,15 @@ impl Importer {
             }
         };
         let secret_data = if id.is_secret() { secrets::take_data(object)? } else { None };
-        if values::texts_of(object).iter().any(|text| values::has_unknown(text)) {
+        self.moved_secrets += usize::from(secret_data.is_some());
+        if self.moved_secrets + self.needs.secrets.len() > MAX_SECRETS {
+            return Err(OverLimit::Secrets.into());
+        }
+        if values::texts_of(object).iter().any(|text| values::has_unknown(text))
+            || secret_data.as_ref().is_some_and(secrets::has_unknown_placeholder)
+        {
             self.warnings.push(format!(
-                "{id} has a ${{cluster.…}} that is none of name, labels.KEY, annotations.KEY and claims.KEY. It is left as it is."
+                "{place}, {id}: \"${{cluster.\" is followed by none of name, labels.KEY, annotations.KEY and claims.KEY. It is left as it is."
             ));
         }
         let is_job = id.known_kind().runs_once;

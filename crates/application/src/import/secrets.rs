@@ -75,3 +75,9 @@ pub(super) fn take_data(secret: &mut Value) -> Result<Option<Map<String, Value>>
     }
     Ok(Some(data))
 }
+
+pub(super) fn has_unknown_placeholder(data: &Map<String, Value>) -> bool {
+    let mut decoded =
+        data.values().filter_map(|entry| BASE64_STANDARD.decode(entry.as_str()?).ok());
+    decoded.any(|bytes| str::from_utf8(&bytes).is_ok_and(values::has_unknown))
+}

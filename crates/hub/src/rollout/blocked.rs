@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use towline_api::replica_set::Phase;
 use towline_application::{
-    download::DownloadError, hub_objects::SECRETS_ROLE, needs::InvalidManifest,
+    download::DownloadError, hub_objects::SECRETS_ROLE, limits::OverLimit, needs::InvalidManifest,
 };
 use towline_connect::RequestError;
 use towline_control::{Failure, Key, Unfinished};
@@ -57,6 +57,8 @@ pub(super) enum Blocked {
     OverrideMissing(String),
     #[error("OverridePolicy {0}: {1}.")]
     InvalidOverride(String, InvalidAffinity),
+    #[error("It cannot be rolled out, because {0}.")]
+    OverLimit(#[from] OverLimit),
     #[error("It depends on itself: {}.", .0.join(" -> "))]
     Cycle(Vec<String>),
     /// A request that the rollout needs has failed, such as the write of its revision.

@@ -254,6 +254,7 @@ impl RolloutController<'_> {
             unwritable: &unwritable,
             member: &member,
             inputs: application.as_ref().map_or(&no_inputs, |it| &it.inputs),
+            recipe: application.as_ref().map_or("", |it| &it.recipe_digest),
             awaited: &|cluster| dependencies.awaited_on(cluster),
             now: Timestamp::now(),
         };

@@ -36,6 +36,8 @@ pub(super) struct Snapshot<'a> {
     pub(super) member: &'a dyn Fn(&str) -> Member,
     /// For an application, what each cluster is to get. It is empty for any other rollout.
     pub(super) inputs: &'a InputsByCluster,
+    /// A digest of what the author decides besides the template, such as the override policies.
+    pub(super) recipe: &'a str,
     /// Why a cluster is not ready for the rollout, if one that it depends on is not healthy there.
     pub(super) awaited: &'a dyn Fn(&str) -> Option<String>,
     pub(super) now: Timestamp,
@@ -90,8 +92,8 @@ pub(super) enum Hindrance {
     NotJoined,
     /// It lacks what the application needs, such as a label. That says nothing of the template.
     Unmet(String),
-    /// It waits for another rollout.
-    Dependency(String),
+    /// It waits for another rollout, or for its earlier work to go. The text follows "waits for".
+    NotReady(String),
 }
 
 type WorksByCluster = HashMap<String, (Key, Arc<Work>)>;
@@ -204,7 +206,7 @@ impl Snapshot<'_> {
         let mut current = BTreeMap::new();
         let mut outdated = HashMap::new();
         let mut hindered = BTreeMap::new();
-        let mut retries = Vec::new();
+        let mut unpaced = Vec::new();
         let mut held = Held::default();
         for ((index, name), clusters) in &target.groups {
             let mut stage = Stage { index: *index, name, clusters: Vec::new() };
@@ -219,22 +221,28 @@ impl Snapshot<'_> {
                     Some(work) => _ = outdated.insert(cluster, work),
                     None => {}
                 }
-                let hindrance = self.hindrance(cluster);
+                let stored = outdated.get(cluster).map(|(_, work)| &**work);
+                if stored.is_some_and(|work| self.needs_only_new_inputs(cluster, work)) {
+                    unpaced.push(cluster);
+                    stage.clusters.push((cluster, State::Progressing));
+                    continue;
+                }
+                let hindrance = self.hindrance(cluster, stored);
                 let is_unreachable = (self.member)(cluster).unreachable_since().is_some();
                 let state = match &hindrance {
                     None => State::Waiting,
                     Some(Hindrance::NotAccepted | Hindrance::NotJoined) => {
                         State::Offline { was_known: true }
                     }
-                    Some(Hindrance::Dependency(_)) if is_unreachable => {
+                    Some(Hindrance::NotReady(_)) if is_unreachable => {
                         State::Offline { was_known: true }
                     }
-                    Some(Hindrance::Dependency(_)) => {
+                    Some(Hindrance::NotReady(_)) => {
                         held.not_ready.insert(cluster);
                         State::Waiting
                     }
                     Some(Hindrance::Unwritable(_)) => {
-                        retries.push(cluster);
+                        unpaced.push(cluster);
                         State::Failed { is_overdue: true }
                     }
                     Some(Hindrance::Unmet(_)) => {
@@ -250,8 +258,8 @@ impl Snapshot<'_> {
 
         let setting = Setting { group_size: target.group_size, is_proven: self.is_proven, lost };
         let mut step = rollout::step_around(&target.pace, &stages, setting, &held);
-        // Their turn has come, so they are tried again even while their failure stops the others.
-        step.start.extend(retries);
+        // They have had their turn, so they are written even while a failure stops the others.
+        step.start.extend(unpaced);
         let mut states = stages.iter().flat_map(|stage| &stage.clusters);
         let has_waiting = states.any(|(_, state)| *state == State::Waiting);
         if self.is_paused() && (has_waiting || !step.start.is_empty()) {
@@ -268,7 +276,7 @@ impl Snapshot<'_> {
             // Whoever may write decisions could otherwise name any cluster.
             if !(self.member)(cluster).is_allowed {
                 plan.forbidden.push(cluster);
-            } else if stored.as_ref().is_none_or(|work| !work.meta.is_terminating) {
+            } else {
                 let note = self.new_note(cluster, stored.as_deref());
                 plan.writes.push(Write {
                     key,
@@ -344,9 +352,26 @@ impl Snapshot<'_> {
         labels
     }
 
-    fn hindrance(&self, cluster: &str) -> Option<Hindrance> {
+    /// The cluster has this revision, and one of its values or Secrets has changed since.
+    fn needs_only_new_inputs(&self, cluster: &str, work: &Work) -> bool {
+        let has_revision = work.note.template == self.template
+            && work.note.recipe == self.recipe
+            && !work.note.inputs.is_empty();
+        let can_be_written = self.inputs_digest(cluster).is_some()
+            && !work.meta.is_terminating
+            && !self.unwritable.contains_key(cluster)
+            && !(self.member)(cluster).is_unaccepted();
+        has_revision && can_be_written && !self.is_paused()
+    }
+
+    fn hindrance(&self, cluster: &str, stored: Option<&Work>) -> Option<Hindrance> {
         if (self.member)(cluster).is_unaccepted() {
             return Some(Hindrance::NotAccepted);
+        }
+        if let Some(work) = stored.filter(|work| work.meta.is_terminating) {
+            let why = work.waits_for.as_deref().unwrap_or_default();
+            let awaited = format!("the removal of its earlier work. {why}");
+            return Some(Hindrance::NotReady(awaited.trim_end().to_owned()));
         }
         match self.inputs.get(cluster) {
             Some(Err(Unmet::NotJoined)) => return Some(Hindrance::NotJoined),
@@ -354,7 +379,7 @@ impl Snapshot<'_> {
             _ => {}
         }
         let unwritable = self.unwritable.get(cluster).cloned().map(Hindrance::Unwritable);
-        (self.awaited)(cluster).map(Hindrance::Dependency).or(unwritable)
+        (self.awaited)(cluster).map(Hindrance::NotReady).or(unwritable)
     }
 
     /// Nothing for a cluster that cannot be given the application.
@@ -368,9 +393,9 @@ impl Snapshot<'_> {
     fn new_note(&self, cluster: &str, stored: Option<&Work>) -> RolloutNote {
         let mut note = RolloutNote::new(self.template, self.now);
         note.inputs = self.inputs_digest(cluster).unwrap_or_default().to_owned();
-        let is_still_first =
-            |work: &Work| work.note.is_install && work.note.template == self.template;
-        note.is_install = !note.inputs.is_empty() && stored.is_none_or(is_still_first);
+        self.recipe.clone_into(&mut note.recipe);
+        note.is_install = !note.inputs.is_empty()
+            && stored.is_none_or(|work| work.is_still_installing(self.template));
         note
     }
 
@@ -391,18 +416,26 @@ mod tests {
     use towline_schedule::rollout::Pace;
 
     use super::*;
+    use crate::rollout::application::inputs::{Agent, Inputs};
 
     const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
 
-    /// `state` is `old`, `sent`, `healthy` or `edited`.
+    /// `state` is `old`, `sent`, `healthy`, `edited`, `deleted`, `old inputs` or `old recipe`.
     fn work(cluster: &str, state: &str) -> (Key, Arc<Work>) {
-        let note = RolloutNote::new(if state == "old" { "old" } else { "new" }, NOW);
+        let mut note = RolloutNote::new(if state == "old" { "old" } else { "new" }, NOW);
+        if state.starts_with("old ") {
+            note.inputs = "1".into();
+        }
+        if state == "old recipe" {
+            note.recipe = "1".into();
+        }
         let holds = |type_| json!({ "type": type_, "status": "True", "observedGeneration": 1, "lastTransitionTime": NOW.to_string() });
         let conditions =
             if state == "sent" { vec![] } else { vec![holds("Applied"), holds("Available")] };
         let work = json!({
             "metadata": {
                 "generation": if state == "edited" { 2 } else { 1 },
+                "deletionTimestamp": (state == "deleted").then(|| NOW.to_string()),
                 "labels": { REPLICA_SET_LABEL: "apps.web", PLACEMENT_LABEL: "shops" },
                 "annotations": { "towline.dev/rollout": json!(note).to_string() },
             },
@@ -439,13 +472,20 @@ mod tests {
             group_size: 1,
             groups: groups.collect(),
         }];
+        let new_inputs =
+            Inputs { application: Default::default(), agent: Agent::Current, digest: "2".into() };
         let snapshot = Snapshot {
             replica_set: &replica_set,
             template: "new",
             is_proven: false,
             unwritable: &[("taken".to_owned(), "its name is taken".to_owned())].into(),
             member: &member,
-            inputs: &[("unlabelled".to_owned(), Err(Unmet::SecretMissing(Key::default())))].into(),
+            inputs: &[
+                ("unlabelled".to_owned(), Err(Unmet::SecretMissing(Key::default()))),
+                ("rotated".to_owned(), Ok(new_inputs)),
+            ]
+            .into(),
+            recipe: "",
             awaited: &|cluster| (cluster == "unready").then(String::new),
             now: NOW,
         };
@@ -475,6 +515,13 @@ mod tests {
             (&["taken", "b"], &[], "Stopped, write taken"),
             (&["unlabelled", "b"], &[("unlabelled", "healthy")], "Progressing, write b"),
             (&["unready", "b"], &[], "Progressing"),
+            (&["a"], &[("a", "deleted")], "Progressing"),
+            (
+                &["taken", "rotated"],
+                &[("rotated", "old inputs")],
+                "Stopped, write taken, write rotated",
+            ),
+            (&["taken", "rotated"], &[("rotated", "old recipe")], "Stopped, write taken"),
         ] {
             assert_eq!(planned(clusters, works, json!({})), expected, "{clusters:?} {works:?}");
         }

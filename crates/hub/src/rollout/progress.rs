@@ -44,7 +44,7 @@ fn held(progress: &[Progress<'_>]) -> Vec<HeldClusters> {
     for (cluster, hindrance) in progress.iter().flat_map(|part| &part.hindered) {
         let (is_waiting, reason) = match hindrance {
             Hindrance::Unwritable(why) | Hindrance::Unmet(why) => (false, why.clone()),
-            Hindrance::Dependency(why) => (true, format!("It waits for {why}")),
+            Hindrance::NotReady(why) => (true, format!("It waits for {why}")),
             Hindrance::NotAccepted | Hindrance::NotJoined => continue,
         };
         by_reason

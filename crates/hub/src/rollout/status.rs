@@ -324,7 +324,7 @@ fn cause_in_hindrance(hindrance: &Hindrance) -> (Severity, String) {
         Hindrance::NotJoined => {
             (Severity::Delayed, "has not joined: it gets the update when it has.".into())
         }
-        Hindrance::Dependency(why) => (Severity::UnderWay, format!("waits for {why}")),
+        Hindrance::NotReady(why) => (Severity::UnderWay, format!("waits for {why}")),
         Hindrance::NotAccepted => {
             (Severity::Delayed, "is not accepted: it gets the update when it is.".into())
         }

@@ -38,7 +38,10 @@ pub(super) struct RolloutNote {
     /// For an application, a digest of the cluster's values, overrides and Secrets' versions.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) inputs: String,
-    /// The template is the first that the cluster got.
+    /// For an application, a digest of the settings and policies that those were made from.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) recipe: String,
+    /// The cluster has had no earlier template as a whole.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_install: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -160,6 +163,14 @@ impl Work {
             labels: Labels::of(&work),
         })
     }
+
+    /// Whether the cluster would get this template with the hooks for installation. An earlier one that
+    /// never reached its last wave has left nothing to upgrade.
+    pub(super) fn is_still_installing(&self, template: &str) -> bool {
+        let has_last_wave = self.note.part.is_none_or(|part| part.reached.is_none());
+        let is_installed = has_last_wave && (self.conditions.applied || self.conditions.available);
+        self.note.is_install && (self.note.template == template || !is_installed)
+    }
 }
 
 impl Sources {
@@ -207,10 +218,6 @@ fn has_misplaced_namespace(work: &Value) -> bool {
 /// The digest of the template that it was given.
 pub fn template_of_work(work: &Value) -> String {
     RolloutNote::of(work).template
-}
-
-pub(super) fn is_install(work: &Value) -> bool {
-    RolloutNote::of(work).is_install
 }
 
 pub(super) fn replica_set_of(_: &Key, work: &Work) -> Key {

@@ -1,12 +1,9 @@
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kube::Client;
 use serde_json::json;
-use towline_api::{
-    application::{BundleReference, StandIn},
-    replica_set::ManifestWorkReplicaSet,
-};
+use towline_api::application::{BundleReference, StandIn};
 use towline_connect::Selection;
 use towline_control::Key;
 use towline_hub::admin::application::{self, Release, Written};
@@ -20,6 +17,7 @@ use crate::{
     confirm,
     flags::{self, Report},
     output::{note, print_yaml, say, unless_closed},
+    rollout::is_paused,
 };
 
 #[derive(clap::Args)]
@@ -44,7 +42,13 @@ pub(crate) struct Args {
     /// Print the objects for the hub, and read no cluster
     #[arg(long)]
     dry_run: bool,
-    /// Don't ask before deleting a Namespace, CRD or volume claim, or leaving a cluster
+    /// With --dry-run, leave out the hub's Namespace and its cluster set bindings
+    #[arg(long, requires = "dry_run")]
+    skip_namespace: bool,
+    /// Make a new revision in which every hook runs again, even those that have failed at installation
+    #[arg(long, conflicts_with = "dry_run")]
+    rerun_hooks: bool,
+    /// Don't ask before deleting a Namespace, CRD or volume claim, leaving a cluster, or widening other applications
     #[arg(long, short)]
     yes: bool,
     /// json prints one object at the end
@@ -66,7 +70,25 @@ impl Args {
         let client = &access.link().client();
         let key = Key::new(self.namespace.or_that_of(&access), &self.name);
         let stored = application::read_rollout(client, &key).await?;
-        let content = self.input.read(&key.name, &self.target_namespace(&key, stored.as_ref()))?;
+        if stored.is_none() {
+            for other in application::namesakes(client, &key).await {
+                note(&format!(
+                    "Warning: Namespace {} has no {} yet, but {} has. To update that one, pass -n {2}.",
+                    key.namespace, key.name, other.namespace
+                ));
+            }
+        }
+        let last = stored
+            .as_ref()
+            .and_then(|stored| BundleReference::of(&stored.spec.manifest_work_template)?.ok());
+        let mut content =
+            self.input.read(&key.name, &self.target_namespace(&key, last.as_ref()))?;
+        content.reruns = last.map_or(0, |last| last.reruns).saturating_add(self.rerun_hooks.into());
+        ensure!(
+            !self.rerun_hooks || content.has_hook_jobs(),
+            "{} has no hook to run again",
+            key.name
+        );
         warn(&content.warnings);
         let release =
             Release::following(client, &key, stored, &self.request.to_request(), content).await?;
@@ -91,11 +113,8 @@ impl Args {
     }
 
     /// A later `apply` that forgot the flag would otherwise move every object.
-    fn target_namespace(&self, key: &Key, stored: Option<&ManifestWorkReplicaSet>) -> String {
-        let reference = stored
-            .and_then(|stored| BundleReference::of(&stored.spec.manifest_work_template)?.ok());
-        let last =
-            reference.map(|reference| reference.target_namespace).filter(|name| !name.is_empty());
+    fn target_namespace(&self, key: &Key, last: Option<&BundleReference>) -> String {
+        let last = last.map(|last| last.target_namespace.clone()).filter(|name| !name.is_empty());
         self.target_namespace.clone().or(last).unwrap_or_else(|| key.namespace.clone())
     }
 
@@ -105,7 +124,10 @@ impl Args {
         let key = Key::new(self.namespace.or_that_of_any(access.as_ref()), &self.name);
         let content = self.input.read(&key.name, &self.target_namespace(&key, None))?;
         warn(&content.warnings);
-        let release = Release::from_scratch(&key, &self.request.to_request(), content)?;
+        let mut release = Release::from_scratch(&key, &self.request.to_request(), content)?;
+        if self.skip_namespace {
+            release.leave_out_namespace();
+        }
         for set in &release.sets_to_bind {
             note(&format!(
                 "Note: The output binds cluster set {set} to namespace {}. Whoever may write rollouts there can then use its clusters.",
@@ -115,7 +137,7 @@ impl Args {
         if !release.packed.secrets.is_empty() {
             let secrets = count(release.packed.secrets.len(), "Secret");
             note(&format!(
-                "Warning: The output holds the data of {secrets}. Keep that out of Git, or use the annotation towline.dev/data-from."
+                "Warning: The output holds the data of {secrets}. A change of that data reaches all clusters at once, and undo does not bring it back. Keep it out of Git, and use the annotation towline.dev/data-from."
             ));
         }
         match self.output {
@@ -145,6 +167,11 @@ impl Args {
                 "{name} is {change}, with {}.",
                 count(reference.objects, "object")
             ))?;
+        }
+        if is_paused(&written.rollout) {
+            note(&format!(
+                "Warning: {name} is paused, so no cluster gets an update. To go on, run: towline rollout resume {name} -n {namespace}"
+            ));
         }
         let mut result = json!({ "name": name, "namespace": namespace, "change": change, "objects": reference.objects, "bundle": reference.bundle });
         let mut code = ExitCode::SUCCESS;

@@ -44,18 +44,18 @@ pub(super) fn list(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Returns the file's name for people, and its bytes. `-` is standard input.
-pub(super) fn read(path: &Path) -> Result<(String, Vec<u8>)> {
-    if path == "-" {
-        return Ok((
-            "standard input".into(),
-            read_limited(io::stdin()).context("cannot read standard input")?,
-        ));
-    }
-    let name = path.display().to_string();
-    let bytes =
-        File::open(path).and_then(read_limited).with_context(|| format!("cannot read {name}"))?;
-    Ok((name, bytes))
+pub(super) fn title(path: &Path) -> String {
+    if path == "-" { "standard input".into() } else { path.display().to_string() }
+}
+
+/// `-` is standard input.
+pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
+    let bytes = if path == "-" {
+        read_limited(io::stdin())
+    } else {
+        File::open(path).and_then(read_limited)
+    };
+    bytes.with_context(|| format!("cannot read {}", title(path)))
 }
 
 /// kubectl also reads JSON objects one after another, as jq prints them, and that is no YAML. Each

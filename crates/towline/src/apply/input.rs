@@ -38,33 +38,44 @@ impl Input {
         let mut importer = Importer::default();
         for path in &self.filename {
             let found = files::list(path, self.recursive)?;
-            // A wrong folder beside a right one would otherwise delete its objects without a word.
             ensure!(
                 !found.is_empty(),
                 "{} has no .yaml, .yml or .json file; -R reads the folders within it",
                 path.display()
             );
+            let before = importer.count();
             for file in found {
-                let (name, bytes) = files::read(&file)?;
+                ensure!(
+                    self.helm.is_none() || file.file_stem().is_none_or(|stem| stem != "values"),
+                    "-f reads manifests. To give the chart its values, pass --values {}",
+                    file.display()
+                );
+                let name = files::title(&file);
+                let bytes = files::read(&file)?;
                 for (lines_before, part) in files::split_json_values(&bytes) {
                     import(&mut importer, &name, part, false, |line| {
                         format!("{name}, line {}", lines_before + line)
                     })?;
                 }
             }
+            check_added(&importer, before, &files::title(path))?;
         }
         for folder in &self.kustomize {
             let name = format!("the output of kustomize for {}", folder.display());
+            let before = importer.count();
             import(&mut importer, &name, &programs::kustomize(folder)?, false, |line| {
                 format!("{name}, line {line}")
             })?;
+            check_added(&importer, before, &name)?;
         }
         let mut warning = None;
         if let Some(chart) = &self.helm {
             let template =
                 |messages| self.helm_flags.template(application, chart, target_namespace, messages);
             let first = template(Stdio::inherit())?;
+            let before = importer.count();
             import_chart(&mut importer, &first)?;
+            check_added(&importer, before, "Helm's output")?;
             // A second run that fails says nothing about the first.
             if self.helm_flags.can_run_twice()
                 && let Ok(second) = template(Stdio::null())
@@ -76,6 +87,15 @@ impl Input {
         content.warnings.extend(warning);
         Ok(content)
     }
+}
+
+/// A failed download beside a good file would otherwise delete its objects without a word.
+fn check_added(importer: &Importer, before: usize, source: &str) -> Result<()> {
+    ensure!(
+        importer.count() > before,
+        "{source} has no objects to apply, and so would remove all that came from it. To do that, leave it out or use `towline delete`"
+    );
+    Ok(())
 }
 
 /// Helm says in a comment which template each document comes from.

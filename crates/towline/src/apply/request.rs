@@ -38,7 +38,7 @@ pub(super) struct RequestFlags {
     /// How many clusters may fail before the rollout stops [default: 0]
     #[arg(long, value_name = "COUNT|PERCENT", value_parser = share, help_heading = PACE)]
     max_failures: Option<IntOrString>,
-    /// How long a cluster must stay healthy before the next one starts [default: 0s]
+    /// How long a cluster must stay healthy before it counts as done [default: 0s]
     #[arg(long, value_name = "DURATION", value_parser = soak, help_heading = PACE)]
     soak: Option<String>,
     /// How long a cluster may take to turn healthy; 0 is for ever [default: 10m]

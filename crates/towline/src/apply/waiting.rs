@@ -31,7 +31,8 @@ pub(super) struct Ended {
 
 enum Display {
     Live(LiveDisplay),
-    Lines,
+    /// With the text that was printed last.
+    Lines(String),
     None,
 }
 
@@ -46,7 +47,7 @@ pub(super) async fn wait(
     let mut display = match format {
         Report::Json => Display::None,
         Report::Text if can_redraw => Display::Live(LiveDisplay::new()),
-        Report::Text => Display::Lines,
+        Report::Text => Display::Lines(String::new()),
     };
     let mut follower = Follower::new(client, rollout);
     let ending = within(timeout, follow(&mut follower, &mut display))
@@ -66,25 +67,26 @@ pub(super) async fn wait(
 
 async fn follow(follower: &mut Follower, display: &mut Display) -> Result<Ending> {
     let template = follower.rollout.spec.manifest_work_template.clone();
-    let mut has_changed = true;
     loop {
         if follower.rollout.spec.manifest_work_template != template {
             return Ok(Ending::Superseded);
         }
         match display {
             Display::Live(live) => live.draw(follower, false)?,
-            Display::Lines if has_changed && follower.progress().is_some() => {
-                unless_closed(say!("{}", follower.describe()))?
+            Display::Lines(shown)
+                if follower.progress().is_some() && *shown != follower.describe() =>
+            {
+                *shown = follower.describe();
+                unless_closed(say!("{shown}"))?;
             }
             _ => {}
         }
         if let Some(ending) = follower.ending() {
             return Ok(ending);
         }
-        has_changed = match tokio::time::timeout(REDRAW_INTERVAL, follower.next()).await {
-            Ok(false) => return Ok(Ending::Deleted),
-            changed => changed.is_ok(),
-        };
+        if tokio::time::timeout(REDRAW_INTERVAL, follower.next()).await == Ok(false) {
+            return Ok(Ending::Deleted);
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use towline_api::{
 use towline_application::settings;
 
 use super::cells::{Row, age, shortened};
+use crate::rollout::is_paused;
 
 pub(super) fn header(with_namespace: bool) -> Row {
     let names = [
@@ -72,6 +73,7 @@ fn health(app: &ManifestWorkReplicaSet, progress: &Progress) -> &'static str {
     };
     match app.status.as_ref().filter(is_current).and_then(|status| status.phase()) {
         None => "Unseen",
+        Some(Phase::Complete) if is_paused(app) => "Paused",
         Some(Phase::Complete) if progress.clusters.is_empty() => "NoClusters",
         Some(Phase::Complete) if progress.stale > 0 => "Stale",
         Some(Phase::Complete) => "Healthy",

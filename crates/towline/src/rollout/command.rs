@@ -137,7 +137,7 @@ async fn status(follower: &mut Follower, watch: bool) -> Result<()> {
     }
 }
 
-fn is_paused(replica_set: &ManifestWorkReplicaSet) -> bool {
+pub(crate) fn is_paused(replica_set: &ManifestWorkReplicaSet) -> bool {
     replica_set.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value == "true")
 }
 
@@ -235,9 +235,8 @@ async fn undo(
     })?;
     let template = &revision.spec.template;
     if BundleReference::of(present).or(BundleReference::of(template)).is_some() {
-        let namespace = Key::of(replica_set).namespace;
         confirm::losses(
-            &application::lost_objects(client, &namespace, present, template).await?,
+            &application::lost_objects(client, replica_set, template).await?,
             is_agreed,
         )?;
     }

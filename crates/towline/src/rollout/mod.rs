@@ -5,7 +5,7 @@ mod follow;
 mod live;
 
 pub(crate) use self::{
-    command::Args,
+    command::{Args, is_paused},
     follow::{Ending, Follower, TIMED_OUT, within},
     live::LiveDisplay,
 };

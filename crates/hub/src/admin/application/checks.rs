@@ -6,8 +6,12 @@ use std::collections::BTreeMap;
 use kube::{Client, Resource, ResourceExt};
 use serde_json::Value;
 use towline_api::{
-    application::PLACEMENT_ANNOTATION, cluster::ManagedCluster, cluster_set::ManagedClusterSet,
-    overrides::OverridePolicy, placement::Placement, replica_set::ManifestWorkReplicaSet,
+    application::{APPLICATION_LABEL, PLACEMENT_ANNOTATION},
+    cluster::ManagedCluster,
+    cluster_set::ManagedClusterSet,
+    overrides::OverridePolicy,
+    placement::Placement,
+    replica_set::ManifestWorkReplicaSet,
     selector::LabelSelector,
 };
 use towline_application::settings::{self, Settings};
@@ -94,6 +98,16 @@ impl Release {
     }
 }
 
+/// The applications of this name in other namespaces, as far as the user may see them.
+pub async fn namesakes(client: &Client, key: &Key) -> Vec<Key> {
+    let scope = Scope::labels(format!("{APPLICATION_LABEL}={}", key.name)).metadata_only();
+    let mut found = Vec::new();
+    let keep = |rollout: Value| found.push(Key::of_json(&rollout));
+    let _ = Objects::of::<ManifestWorkReplicaSet>(client).list(&scope, keep).await;
+    found.retain(|other| other.namespace != key.namespace);
+    found
+}
+
 async fn unmatched_selectors(client: &Client, placement: &Placement) -> Vec<String> {
     let mut labels: Vec<BTreeMap<String, String>> = Vec::new();
     let keep = |mut cluster: Value| {
@@ -114,7 +128,7 @@ async fn unmatched_selectors(client: &Client, placement: &Placement) -> Vec<Stri
     labels.retain(|labels| selector.matches_unchecked(labels));
     if labels.is_empty() {
         return vec![
-            "No cluster has the labels that it asks for, so it goes nowhere for now.".into(),
+            "No cluster has the labels that it asks for, so it goes nowhere for now. To see their labels, run: towline get clusters -o wide".into(),
         ];
     }
     let mut warnings = Vec::new();
@@ -125,7 +139,7 @@ async fn unmatched_selectors(client: &Client, placement: &Placement) -> Vec<Stri
         });
         if labels.len() == before {
             warnings.push(format!(
-                "None of its clusters is in the group {}. The rollout waits until one is.",
+                "None of its clusters has the labels that --canary gives for the group {}. Check them for a typo, since the rollout waits until one has.",
                 group.group_name
             ));
         }

@@ -1,4 +1,4 @@
-use towline_application::hub_objects::InvalidRequest;
+use towline_application::{hub_objects::InvalidRequest, limits::OverLimit};
 use towline_control::{Failure, Key};
 
 #[derive(Debug, thiserror::Error)]
@@ -8,6 +8,8 @@ pub enum ApplyError {
     Invalid(#[from] InvalidRequest),
     #[error(transparent)]
     Request(#[from] Failure),
+    #[error(transparent)]
+    OverLimit(#[from] OverLimit),
     #[error("cannot pack the application: {0}")]
     Pack(#[from] std::io::Error),
     #[error("this cluster is not a hub: it serves no manifestworkreplicasets")]
@@ -22,7 +24,7 @@ pub enum ApplyError {
         "someone else has changed {0} since this command read it, and their revision stands. To replace it, run this command again"
     )]
     Conflict(Key),
-    #[error("an application cannot depend on itself: {}", .0.join(" -> "))]
+    #[error("the dependencies would form a cycle: {}", .0.join(" -> "))]
     Cycle(Vec<String>),
     #[error("there is no {kind} {} in namespace {}", key.name, key.namespace)]
     Missing { kind: &'static str, key: Key },

@@ -1,20 +1,21 @@
-//! What a change would delete that no later `apply` brings back. A person must agree to it first.
+//! What a change would do that no later `apply` takes back. A person must agree to it first.
 
 use std::{collections::BTreeSet, fmt};
 
 use kube::Client;
+use serde_json::Value;
 use towline_api::{
     application::{BundleReference, StandIn},
     placement::Placement,
-    replica_set::ManifestWorkReplicaSet,
+    replica_set::{ManifestWorkReplicaSet, Phase, ROLLOUT},
     work::ManifestWorkSpec,
 };
 use towline_application::{
     download::{DownloadError, Downloads},
     hub_objects,
-    object::{Lifecycle, ObjectId},
+    object::{Lifecycle, ObjectId, RunOn},
 };
-use towline_control::{Failure, Key};
+use towline_control::{Failure, Key, Objects, Scope, json};
 
 use super::release::Release;
 use crate::{ExplainError, PlacementFacts, Proposal};
@@ -25,8 +26,15 @@ const MAX_NAMED: usize = 10;
 #[non_exhaustive]
 pub enum Loss {
     Object(ObjectId),
+    /// It is marked to stay, but a cluster that is behind may not have seen the mark.
+    KeptTooLate(ObjectId),
     /// The application is taken off these.
     Clusters(Vec<String>),
+    /// Binding the set gives its clusters to these other Placements of the namespace too.
+    Widens {
+        set: String,
+        placements: Vec<String>,
+    },
     /// Why it cannot be told what is lost.
     Unknown(String),
 }
@@ -41,23 +49,40 @@ impl fmt::Display for Loss {
                 write!(f, "It deletes {id}, with all objects of that kind.")
             }
             Self::Object(id) => write!(f, "It deletes {id}, with its data."),
+            Self::KeptTooLate(id) => write!(
+                f,
+                "It deletes {id} on any cluster that has not yet got a revision that keeps it."
+            ),
             Self::Clusters(names) => {
-                let named = names.iter().take(MAX_NAMED).cloned().collect::<Vec<_>>().join(", ");
-                let more = if names.len() > MAX_NAMED { " and others" } else { "" };
-                write!(f, "It takes the application off {} cluster(s): {named}{more}.", names.len())
+                write!(
+                    f,
+                    "It takes the application off {} cluster(s): {}.",
+                    names.len(),
+                    list(names)
+                )
             }
+            Self::Widens { set, placements } => write!(
+                f,
+                "It binds cluster set {set} to the namespace, so these may spread to its clusters too: {}. Give them a --clusterset first, or use another namespace.",
+                list(placements)
+            ),
             Self::Unknown(why) => write!(f, "It may delete more than you expect, since {why}."),
         }
     }
 }
 
+fn list(names: &[String]) -> String {
+    let named = names.iter().take(MAX_NAMED).cloned().collect::<Vec<_>>().join(", ");
+    if names.len() > MAX_NAMED { named + " and others" } else { named }
+}
+
 impl Release {
     pub async fn losses(&self, client: &Client) -> Vec<Loss> {
-        let Some(stored) = &self.stored else { return Vec::new() };
-        let mut losses = Vec::new();
+        let mut losses = self.widened_placements(client).await;
+        let Some(stored) = &self.stored else { return losses };
         let template = &stored.spec.manifest_work_template;
         if *template != self.rollout.spec.manifest_work_template {
-            losses = objects_not_in(client, &self.key.namespace, template, &self.packed.ids).await;
+            losses.extend(objects_not_in(client, stored, &self.packed.ids).await);
         }
         let names = |rollout: &ManifestWorkReplicaSet| -> Vec<_> {
             rollout.spec.placement_refs.iter().map(|it| it.name.clone()).collect()
@@ -71,6 +96,29 @@ impl Release {
             }
         }
         losses
+    }
+
+    async fn widened_placements(&self, client: &Client) -> Vec<Loss> {
+        if self.sets_to_bind.is_empty() {
+            return Vec::new();
+        }
+        let mut others = Vec::new();
+        let keep = |placement: Value| {
+            let name = Key::of_json(&placement).name;
+            let sets = json::items(&placement["spec"]["clusterSets"]).to_vec();
+            others.extend((name != self.key.name).then_some((name, sets)));
+        };
+        let scope = Scope::namespace(&self.key.namespace);
+        // Someone who may bind a set and not list Placements is not stopped for that.
+        let _ = Objects::of::<Placement>(client).list(&scope, keep).await;
+        let widened = |set: &String| {
+            let users = others
+                .iter()
+                .filter(|(_, sets)| sets.is_empty() || sets.iter().any(|it| it == set));
+            let placements: Vec<_> = users.map(|(name, _)| name.clone()).collect();
+            (!placements.is_empty()).then(|| Loss::Widens { set: set.clone(), placements })
+        };
+        self.sets_to_bind.iter().filter_map(widened).collect()
     }
 
     async fn lost_clusters(
@@ -115,35 +163,52 @@ async fn selected_by(
     }
 }
 
-/// What going from one of a rollout's templates to another would delete, as `undo` does.
+/// What giving the rollout another of its templates would delete, as `undo` does.
 pub async fn lost_objects(
     client: &Client,
-    namespace: &str,
-    from: &ManifestWorkSpec,
+    rollout: &ManifestWorkReplicaSet,
     to: &ManifestWorkSpec,
 ) -> Result<Vec<Loss>, Failure> {
-    let kept = objects_of(client, namespace, to)
+    let kept = objects_of(client, &Key::of(rollout).namespace, to)
         .await
         .map_err(|why| Failure::new("read that revision", why))?;
-    Ok(objects_not_in(client, namespace, from, &kept.into_iter().map(|(id, _)| id).collect()).await)
+    Ok(objects_not_in(client, rollout, &kept.into_iter().map(|(id, _)| id).collect()).await)
 }
 
 async fn objects_not_in(
     client: &Client,
-    namespace: &str,
-    template: &ManifestWorkSpec,
-    kept: &BTreeSet<ObjectId>,
+    rollout: &ManifestWorkReplicaSet,
+    wanted: &BTreeSet<ObjectId>,
 ) -> Vec<Loss> {
-    let objects = match objects_of(client, namespace, template).await {
+    let template = &rollout.spec.manifest_work_template;
+    let mut objects = match objects_of(client, &Key::of(rollout).namespace, template).await {
         Ok(objects) => objects,
         Err(why) => {
             return vec![Loss::Unknown(format!("the present revision cannot be read: {why}"))];
         }
     };
-    let lost = objects
-        .into_iter()
-        .filter(|(id, lifecycle)| id.holds_data() && !lifecycle.is_kept && !kept.contains(id));
-    lost.map(|(id, _)| Loss::Object(id)).collect()
+    objects.retain(|(id, _)| !wanted.contains(id));
+    let is_everywhere = is_rolled_out(rollout);
+    objects.into_iter().filter_map(|(id, lifecycle)| loss(id, &lifecycle, is_everywhere)).collect()
+}
+
+fn is_rolled_out(rollout: &ManifestWorkReplicaSet) -> bool {
+    rollout.status.as_ref().is_some_and(|status| {
+        let seen = status.conditions.get(ROLLOUT).and_then(|it| it.observed_generation);
+        seen == rollout.metadata.generation && status.phase() == Some(Phase::Complete)
+    })
+}
+
+/// For an object that the next revision leaves out. `is_everywhere` says that every cluster has this one.
+fn loss(id: ObjectId, lifecycle: &Lifecycle, is_everywhere: bool) -> Option<Loss> {
+    // The target namespace is marked from its creation.
+    let has_mark_everywhere = is_everywhere || lifecycle.run_on == Some(RunOn::Install);
+    match lifecycle.is_kept {
+        _ if !id.holds_data() => None,
+        false => Some(Loss::Object(id)),
+        true if has_mark_everywhere => None,
+        true => Some(Loss::KeptTooLate(id)),
+    }
 }
 
 async fn objects_of(
@@ -162,4 +227,26 @@ async fn objects_of(
     Ok(objects
         .map(|object| (ObjectId::of(&object), Lifecycle::of(&object).unwrap_or_default()))
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn data_is_lost_unless_every_cluster_knows_to_keep_it() {
+        for (kind, is_kept, is_everywhere, expected) in [
+            ("ConfigMap", false, true, ""),
+            ("PersistentVolumeClaim", false, true, "with its data."),
+            ("PersistentVolumeClaim", true, true, ""),
+            ("PersistentVolumeClaim", true, false, "a revision that keeps it."),
+        ] {
+            let id = ObjectId::of(&json!({ "apiVersion": "v1", "kind": kind }));
+            let found = loss(id, &Lifecycle { is_kept, ..Lifecycle::default() }, is_everywhere);
+            let text = found.map(|loss| loss.to_string()).unwrap_or_default();
+            assert!(text.ends_with(expected) && text.is_empty() == expected.is_empty(), "{text}");
+        }
+    }
 }

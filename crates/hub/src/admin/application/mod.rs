@@ -11,6 +11,7 @@ mod release;
 mod store;
 
 pub use self::{
+    checks::namesakes,
     delete::{OnDelete, delete, dependents},
     error::ApplyError,
     losses::{Loss, lost_objects},

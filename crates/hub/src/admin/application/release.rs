@@ -14,6 +14,7 @@ use towline_api::{
 use towline_application::{
     hub_objects::{self, InvalidRequest, Request},
     import::{Content, MovedSecret, Packed},
+    settings::Settings,
 };
 use towline_control::{Key, Objects, Scope, Step, json};
 
@@ -73,6 +74,12 @@ impl Release {
         Ok(release)
     }
 
+    /// For a namespace that something else creates and binds.
+    pub fn leave_out_namespace(&mut self) {
+        self.creates_namespace = false;
+        self.sets_to_bind.clear();
+    }
+
     /// It reads the hub, and writes nothing.
     pub async fn following(
         client: &Client,
@@ -118,6 +125,7 @@ impl Release {
     ) -> Result<Self, ApplyError> {
         let packed = content.pack(&key.name, |secret| name_on_hub(&key.name, secret, secrets))?;
         let rollout = hub_objects::rollout(key, stored.as_ref(), request, &packed.reference)?;
+        Settings::of(&rollout).check()?;
         let placement =
             hub_objects::placement(&rollout).transpose().map_err(InvalidRequest::from)?;
         Ok(Self {

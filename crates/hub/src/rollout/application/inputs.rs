@@ -14,6 +14,7 @@ use towline_api::{
     propagation::Affinity,
 };
 use towline_application::{
+    limits::MAX_OVERRIDE_BYTES,
     needs::{self, Needs},
     values::{self, SubstitutionError, Uses},
 };
@@ -52,6 +53,8 @@ pub(in crate::rollout) enum Unmet {
         "its agent cannot fetch Secrets from the hub. Upgrade it, or let this cluster's works hold their data with the annotation {SECRETS_IN_WORKS_ANNOTATION}=true on its ManagedCluster."
     )]
     NeedsSecretsInWorks,
+    #[error("the override rules for it are over the limit of {} KiB.", MAX_OVERRIDE_BYTES >> 10)]
+    OverridesTooLarge,
 }
 
 /// All that is the same for every cluster.
@@ -66,6 +69,7 @@ pub(super) struct Recipe {
 struct Policy {
     /// It has no rules.
     outline: Override,
+    outline_bytes: usize,
     rules: Vec<Rule>,
 }
 
@@ -74,6 +78,7 @@ struct Rule {
     /// It names no clusters.
     changes: OverrideRule,
     uses: Uses,
+    bytes: usize,
 }
 
 impl Recipe {
@@ -106,7 +111,7 @@ impl Recipe {
         application.namespace.clone_from(&self.namespace);
         application.bundle.clone_from(&self.bundle);
         let mut uses = self.needs.values.clone();
-        application.overrides = self.overrides_for(cluster, &mut uses);
+        application.overrides = self.overrides_for(cluster, &mut uses)?;
         if self.substitutes {
             application.values = Some(values::of_cluster(cluster, &uses)?);
         }
@@ -129,23 +134,37 @@ impl Recipe {
         Ok(Inputs { digest: short_digest(&json!([application, agent])), application, agent })
     }
 
-    fn overrides_for(&self, cluster: &ManagedCluster, uses: &mut Uses) -> Vec<Override> {
+    fn overrides_for(
+        &self,
+        cluster: &ManagedCluster,
+        uses: &mut Uses,
+    ) -> Result<Vec<Override>, Unmet> {
         if self.policies.is_empty() {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         let member = Member::of(cluster);
         let mut overrides = Vec::new();
+        let mut bytes = 0;
         for policy in &self.policies {
+            let rules: Vec<_> =
+                policy.rules.iter().filter(|rule| member.matches(&rule.clusters)).collect();
+            if rules.is_empty() {
+                continue;
+            }
+            bytes += policy.outline_bytes + rules.iter().map(|rule| rule.bytes).sum::<usize>();
+            if bytes > MAX_OVERRIDE_BYTES {
+                return Err(Unmet::OverridesTooLarge);
+            }
             let mut own = policy.outline.clone();
-            for rule in policy.rules.iter().filter(|rule| member.matches(&rule.clusters)) {
+            for rule in rules {
                 own.spec.override_rules.push(rule.changes.clone());
                 for (key, is_needed) in &rule.uses {
                     *uses.entry(key.clone()).or_default() |= is_needed;
                 }
             }
-            overrides.extend((!own.spec.override_rules.is_empty()).then_some(own));
+            overrides.push(own);
         }
-        overrides
+        Ok(overrides)
     }
 
     /// Whether a change of a cluster can change its inputs. Most changes are of its free capacity.
@@ -168,6 +187,7 @@ impl Policy {
                 .map_err(|why| Blocked::InvalidOverride(policy.name_any(), why))?;
             let mut uses = Uses::new();
             let mut as_json = json!(overriders);
+            let bytes = as_json.to_string().len();
             let mut texts = Vec::new();
             values::collect_texts(&mut as_json, &mut texts);
             for text in texts {
@@ -177,7 +197,7 @@ impl Policy {
                 target_cluster: Affinity::default(),
                 overriders: overriders.clone(),
             };
-            rules.push(Rule { clusters: clusters.clone(), changes, uses });
+            rules.push(Rule { clusters: clusters.clone(), changes, uses, bytes });
         }
         let outline = Override {
             name: policy.name_any(),
@@ -190,7 +210,7 @@ impl Policy {
                 .get(ALL_IMAGES_ANNOTATION)
                 .is_some_and(|value| value == "true"),
         };
-        Ok(Self { outline, rules })
+        Ok(Self { outline_bytes: json!(outline).to_string().len(), outline, rules })
     }
 }
 
@@ -211,7 +231,7 @@ fn allows_secrets_in_works(cluster: &ManagedCluster) -> bool {
 }
 
 /// It only has to differ from the one before it.
-fn short_digest(value: &serde_json::Value) -> String {
+pub(super) fn short_digest(value: &serde_json::Value) -> String {
     json::digest(value).chars().take(16).collect()
 }
 

@@ -23,7 +23,7 @@ use towline_control::{Cache, Key, Objects, Queue, Scope, Step, json, lock};
 use super::{
     bundles::{self, Bundles},
     contents::Contents,
-    inputs::{Agent, InputsByCluster, Recipe, Unmet},
+    inputs::{self, Agent, InputsByCluster, Recipe, Unmet},
     namespace_watches::NamespaceWatches,
     template,
 };
@@ -46,6 +46,8 @@ pub(in crate::rollout) struct Rendering {
     pub(in crate::rollout) inputs: InputsByCluster,
     /// Nothing without overrides.
     pub(in crate::rollout) overrides_digest: Option<String>,
+    /// It changes with the overrides and the settings, and not with a cluster's values or Secrets.
+    pub(in crate::rollout) recipe_digest: String,
     /// The Bundles' manifests, if some cluster's agent cannot expand them.
     pub(super) content: Option<Arc<Vec<Manifest>>>,
     pub(super) secrets: Objects,
@@ -120,6 +122,7 @@ impl<'a> Applications<'a> {
     ) -> Result<Option<Rendering>, Blocked> {
         let key = Key::of(rollout);
         let settings = Settings::of(rollout);
+        settings.check()?;
         self.check_for_cycle(&key)?;
         let reference = template::reference(rollout)?;
         let index = reference.as_ref().map(|reference| Key::new(&key.namespace, &reference.bundle));
@@ -130,11 +133,7 @@ impl<'a> Applications<'a> {
                 Arc::new(Needs::of(manifests).map_err(Blocked::InvalidContent)?)
             }
         };
-        let has_features = settings.substitutes
-            || !settings.overrides.is_empty()
-            || needs.has_lifecycle
-            || !needs.secrets.is_empty();
-        if index.is_none() && !has_features && !has_parts {
+        if index.is_none() && template::is_plain(&settings, &needs) && !has_parts {
             self.forget(&key);
             return Ok(None);
         }
@@ -165,7 +164,9 @@ impl<'a> Applications<'a> {
             }
         };
         let secrets = Objects::of::<Secret>(&self.fleet.client);
-        Ok(Some(Rendering { inputs, overrides_digest: digest(&policies), content, secrets }))
+        let overrides_digest = digest(&policies);
+        let recipe_digest = inputs::short_digest(&json!([settings.substitutes, overrides_digest]));
+        Ok(Some(Rendering { inputs, overrides_digest, recipe_digest, content, secrets }))
     }
 
     pub(in crate::rollout) fn forget(&self, rollout: &Key) {

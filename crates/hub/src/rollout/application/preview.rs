@@ -27,12 +27,7 @@ use towline_control::{Failure, Key, Kind, Partial, json};
 use super::{inputs::Recipe, template};
 use crate::{
     Proposal,
-    rollout::{
-        blocked::Blocked,
-        parts,
-        template::template_digest,
-        work::{is_install, template_of_work},
-    },
+    rollout::{blocked::Blocked, parts, template::template_digest, work::Work},
     work::part_note::PartNote,
 };
 
@@ -77,8 +72,7 @@ impl<'a> ApplicationPreview<'a> {
     pub fn is_needed(rollout: &ManifestWorkReplicaSet) -> bool {
         let settings = Settings::of(rollout);
         let needs = Needs::of(&rollout.spec.manifest_work_template.workload.manifests);
-        let is_plain = needs.is_ok_and(|needs| needs.secrets.is_empty() && !needs.has_lifecycle);
-        !is_plain || settings.substitutes || !settings.overrides.is_empty()
+        !needs.is_ok_and(|needs| template::is_plain(&settings, &needs))
     }
 
     pub async fn of_rollout<'r>(
@@ -163,9 +157,9 @@ impl<'a> ApplicationPreview<'a> {
         let inputs =
             preview.recipe.inputs(&object, &|_| Some(String::new())).map_err(Unchanged::because)?;
         let mut application = inputs.application;
-        let is_still_first =
-            |work: &Value| is_install(work) && template_of_work(work) == preview.template_digest;
-        application.is_install = works.iter().all(is_still_first);
+        let mut stored = works.iter().cloned().filter_map(Work::read);
+        application.is_install = works.is_empty()
+            || stored.any(|work| work.is_still_installing(&preview.template_digest));
         if application.bundle.is_empty() {
             application
                 .manifests

@@ -4,7 +4,7 @@ use towline_api::{
     application::{BundleReference, StandIn},
     replica_set::ManifestWorkReplicaSet,
 };
-use towline_application::needs::Needs;
+use towline_application::{needs::Needs, settings::Settings};
 
 use crate::{rollout::blocked::Blocked, work::admission::MAX_LOOP_ITEMS};
 
@@ -14,6 +14,14 @@ pub(super) fn reference(
     BundleReference::of(&rollout.spec.manifest_work_template)
         .transpose()
         .map_err(Blocked::UnreadableTemplate)
+}
+
+/// Whether a copy of these manifests is all that a cluster needs.
+pub(super) fn is_plain(settings: &Settings, needs: &Needs) -> bool {
+    !settings.substitutes
+        && settings.overrides.is_empty()
+        && !needs.has_lifecycle
+        && needs.secrets.is_empty()
 }
 
 /// Admission has checked the author's right to Secrets only where it could see that they are used.

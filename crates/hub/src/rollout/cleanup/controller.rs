@@ -213,10 +213,12 @@ impl CleanupController<'_> {
             Err(error) if error.code() == Some(403) => {}
             listed => drop(listed.step(format_args!("list the Secrets of {application}"))?),
         }
-        for (key, same_object) in unneeded {
+        // An `apply` that has begun meanwhile may have found these, and counts on them.
+        let is_quiet = || self.quiet_period_left(application).is_none();
+        for (key, same_object) in unneeded.into_iter().take_while(|_| is_quiet()) {
             secrets.delete(&key, same_object).await.step(format_args!("delete Secret {key}"))?;
         }
-        if needed.secrets.is_empty() {
+        if needed.secrets.is_empty() && is_quiet() {
             let key = hub_objects::secrets_binding_key(application);
             let deleted = Objects::of::<RoleBinding>(&self.client).delete(&key, Value::Null).await;
             deleted.step(format_args!("delete RoleBinding {key}"))?;

@@ -44,8 +44,8 @@ enum Awaited {
 }
 
 pub(super) fn next_step(wanted: &[Object], stored: &[StoredPart]) -> Layout {
-    let mut draft = Draft::new(stored);
-    let awaited = draft.advance(wanted);
+    let mut planner = Planner::new(stored);
+    let awaited = planner.advance(wanted);
     let steps: HashMap<_, _> = wanted.iter().map(|object| (&object.id, object.step())).collect();
     let part = |objects: BTreeMap<ObjectId, Object>| {
         let mut objects: Vec<_> = objects.into_values().collect();
@@ -69,11 +69,11 @@ pub(super) fn next_step(wanted: &[Object], stored: &[StoredPart]) -> Layout {
         Part { objects, reached }
     };
     Layout {
-        parts: draft.parts.into_iter().map(|(index, objects)| (index, part(objects))).collect(),
+        parts: planner.parts.into_iter().map(|(index, objects)| (index, part(objects))).collect(),
     }
 }
 
-struct Draft<'a> {
+struct Planner<'a> {
     parts: BTreeMap<usize, BTreeMap<ObjectId, Object>>,
     /// Each stored object with the index of its part. Of one that is moving, the later copy.
     stored: HashMap<&'a ObjectId, (usize, &'a StoredObject)>,
@@ -81,23 +81,24 @@ struct Draft<'a> {
     moving: Vec<(usize, &'a ObjectId)>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Planner<'a> {
     fn new(stored: &'a [StoredPart]) -> Self {
-        let mut draft = Self { parts: BTreeMap::new(), stored: HashMap::new(), moving: Vec::new() };
+        let mut planner =
+            Self { parts: BTreeMap::new(), stored: HashMap::new(), moving: Vec::new() };
         for part in stored {
-            let objects = draft.parts.entry(part.index()).or_default();
+            let objects = planner.parts.entry(part.index()).or_default();
             for one in &part.objects {
                 let id = &one.object.id;
                 objects.insert(id.clone(), one.object.clone());
-                let earlier = draft.stored.insert(id, (part.index(), one));
-                draft.moving.extend(
+                let earlier = planner.stored.insert(id, (part.index(), one));
+                planner.moving.extend(
                     earlier
                         .filter(|(index, _)| *index != part.index())
                         .map(|(index, _)| (index, id)),
                 );
             }
         }
-        draft
+        planner
     }
 
     fn advance(&mut self, wanted: &[Object]) -> Awaited {
@@ -227,10 +228,22 @@ impl<'a> Draft<'a> {
         self.parts.keys().last().map_or(0, |last| last + 1)
     }
 
+    /// A migration must still find what it reads from, even if the last wave has no change to wait with.
+    fn unfinished_step_before_last_wave(&self, wanted: &[Object]) -> Option<Step> {
+        let last_wave = wanted.iter().map(|object| object.lifecycle.wave).max()?;
+        let earlier = wanted.iter().filter(|object| object.lifecycle.wave < last_wave);
+        let unfinished = earlier.filter(|it| self.differs(it) || !self.is_healthy(&it.id));
+        unfinished.map(Object::step).max()
+    }
+
     /// An agent that was downgraded still has the application's single manifest, and deletes nothing
     /// while it does. So that one stays until the parts own every object.
     fn prune(&mut self, wanted: &[Object]) -> Awaited {
         let ids: HashSet<_> = wanted.iter().map(|object| &object.id).collect();
+        let has_unwanted = self.stored.keys().any(|id| !ids.contains(id));
+        if let Some(step) = self.unfinished_step_before_last_wave(wanted).filter(|_| has_unwanted) {
+            return Awaited::UpTo(step);
+        }
         let is_taken_over = wanted
             .iter()
             .all(|object| self.stored.get(&object.id).is_some_and(|(_, it)| it.is_applied));
@@ -363,6 +376,15 @@ mod tests {
         );
         let counts: Vec<_> = without_highest_wave(stored).unwrap().iter().map(Vec::len).collect();
         assert_eq!(counts, [2]);
+    }
+
+    #[test]
+    fn an_object_is_dropped_only_after_the_migration_even_if_nothing_else_changes() {
+        let stored = &mut Vec::new();
+        steps(stored, &[object("old1", 0, 1), object("web1", 0, 1)]);
+        let mut update = |job| steps(stored, &[object(job, -1, 1), object("web1", 0, 1)]);
+        assert_eq!(update("jobx"), ["jobx web1 old1"]);
+        assert_eq!(update("job2"), ["web1 old1", "job2 web1 old1", "job2 web1"]);
     }
 
     #[test]

@@ -76,3 +76,43 @@ fn sum(first: &Work, parts: &Works) -> Work {
     sum.conditions.degraded = all().any(|work| work.conditions.degraded);
     sum
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        rollout::work::{RolloutNote, Sources},
+        work::part_note::PartNote,
+    };
+
+    /// Part 0 or 1 of two, or a whole work for no index, written at that second.
+    fn work(index: Option<usize>, second: i64, is_observed: bool) -> (Key, Arc<Work>) {
+        let mut work = Work::read(json!({ "metadata": { "generation": 1 } })).unwrap();
+        work.note = RolloutNote::new("template", Timestamp::constant(second, 0));
+        work.note.inputs = "inputs".into();
+        work.note.part = index.map(|index| PartNote { index, count: 2, reached: None });
+        let sources = Sources { namespace: "a".into(), bundle: "b".into(), secrets: Vec::new() };
+        work.sources = index.is_none().then(|| Box::new(sources));
+        work.is_observed = is_observed;
+        (Key::new("shop", &format!("web-{}", index.unwrap_or(0))), Arc::new(work))
+    }
+
+    #[test]
+    fn parts_count_only_together_and_go_only_once_a_newer_whole_work_is_read() {
+        for (works, is_current, superseded) in [
+            (vec![work(Some(0), 1, true), work(Some(1), 1, true)], true, 0),
+            (vec![work(Some(0), 1, true)], false, 0),
+            (vec![work(None, 2, false), work(Some(1), 1, true)], true, 0),
+            (vec![work(None, 2, true), work(Some(1), 1, true)], true, 1),
+            (vec![work(None, 1, true), work(Some(1), 2, true)], false, 0),
+        ] {
+            let summed = by_cluster(works.clone());
+            let [(_, sum)] = summed.works.try_into().unwrap();
+            let found = (!sum.note.inputs.is_empty(), summed.superseded.len());
+            assert_eq!(found, (is_current, superseded), "{works:?}");
+        }
+    }
+}

@@ -97,6 +97,16 @@ async fn a_bad_file_names_its_place_and_writes_nothing() {
     };
     let mistyped = "\n---\napiVersion: v1\nkind: Pod\nmetadata: {name: p, labels: {version: 1}}\n";
     apply(mistyped).await.exits(2, "bad.yaml, line 3, Pod p: metadata.labels.version must be text");
+    apply("# The download failed.\n").await.exits(2, "bad.yaml has no objects");
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {a: hunter}\n";
+    for (right, wrong, message) in [
+        ("stringData", "stringdata", "a Secret has no field stringdata"),
+        ("Secret", "secret", "kind secret looks like a typo for Secret"),
+        ("s}", "s, annotations: {towline.dev/kep: 'true'}}", "a typo for towline.dev/keep"),
+    ] {
+        assert!(!apply(&secret.replace(right, wrong)).await.exits(2, message).contains("hunter"));
+    }
+    apply("apiVersion: v2\nname: chart\nversion: 1.0.0\n").await.exits(2, "with --helm");
     apply("a: b\n c: d\n").await.exits(2, "line 2");
     let twice = apply("\napiVersion: v1\nkind: Service\nmetadata: {name: b, namespace: mistaken}")
         .await

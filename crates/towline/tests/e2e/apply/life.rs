@@ -1,5 +1,7 @@
 //! An application from its first `apply` to `delete`.
 
+use towline_control::Scope;
+
 use super::shops::*;
 use crate::support::*;
 
@@ -158,6 +160,11 @@ async fn what_dry_run_prints_does_with_kubectl_what_apply_does() {
     assert_eq!(shops.local(0).secret("printed/login").await.text("password"), "a");
     hub().towline(&flags).await.exits(0, "web is unchanged");
     assert_eq!(hub().towline(&["diff", "-f", output]).await.ok(), "");
+    let alone =
+        hub().towline(&[&flags[..], &["--dry-run", "--skip-namespace"]].concat()).await.ok();
+    for kind in ["\nkind: Namespace", "\nkind: ManagedClusterSetBinding"] {
+        assert!(printed.contains(kind) && !alone.contains(kind), "{kind}");
+    }
 }
 
 #[tokio::test]
@@ -189,6 +196,18 @@ async fn an_offline_cluster_keeps_its_application_and_holds_up_no_other() {
         })
         .await;
     assert_eq!(team.api.get(REPLICA_SET, "away/web").await["status"]["summary"]["total"], 2);
+
+    // The cluster has yet to remove the first application when the name is used again.
+    let work = team.api.list(WORK, Scope::namespace(&team.cluster("a"))).await.remove(0);
+    let path = format!("{}/{}", team.cluster("a"), text(&work["metadata"]["name"]));
+    team.api.patch(WORK, &path, json!({"metadata": {"finalizers": ["example.com/agent"]}})).await;
+    paper_hub().towline(&["delete", "web", "-n=away", "--wait"]).await.ok();
+    paper_hub().towline(&apply[..7]).await.ok();
+    let has_gone_on = |web: &Value| {
+        let status = web["status"].to_string();
+        status.contains("1 progressing, 1 offline") && status.contains("its earlier work")
+    };
+    team.api.until(REPLICA_SET, "away/web", has_gone_on).await;
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod charts;
 mod doubt;
 mod input;
 mod life;
+mod neighbours;
 mod ocm;
 mod order;
 mod parts;

@@ -116,3 +116,31 @@ async fn an_application_starts_on_each_cluster_where_its_dependency_is_healthy()
     shops.team.api.patch(REPLICA_SET, "needy/db", cycle).await;
     shops.towline(&["rollout", "status", "db"]).await.exits(1, "It depends on itself");
 }
+
+#[tokio::test]
+async fn a_migration_finds_the_old_objects_and_an_unfinished_installation_is_no_upgrade() {
+    let shops = Shops::new("moved", 1).await;
+    let hook = |name, hook, image| annotated(job(name, image), "helm.sh/hook", hook);
+    let revision = |prepare, copy| {
+        vec![
+            hook("prepare", "pre-install", prepare),
+            hook("copy", "pre-upgrade", copy),
+            config_map("stays", "1"),
+        ]
+    };
+    let with_old = |objects: Vec<Value>| [objects, vec![config_map("old", "1")]].concat();
+    let failing = "job:simulate-crash";
+    shops.apply("db", &with_old(revision(failing, failing)), EVERYWHERE).await.exits(1, "/prepare");
+    let first_run = shops.get(0, JOB, "prepare").await;
+    let again = with_old(revision(failing, failing));
+    shops.apply("db", &again, &["--rerun-hooks", "--wait"]).await.exits(1, "/prepare");
+    assert_ne!(uid(&shops.get(0, JOB, "prepare").await), uid(&first_run));
+    shops.apply("db", &again, &[]).await.exits(0, "db is unchanged");
+    shops.apply("db", &with_old(revision("job:1", failing)), &["--wait"]).await.ok();
+    assert!(shops.get(0, JOB, "copy").await.is_null());
+
+    shops.apply("db", &revision("job:1", failing), &["--wait"]).await.exits(1, "/copy");
+    assert!(!shops.get(0, CONFIG_MAP, "old").await.is_null());
+    shops.apply("db", &revision("job:1", "job:2"), &["--wait"]).await.ok();
+    assert!(shops.get(0, CONFIG_MAP, "old").await.is_null());
+}
