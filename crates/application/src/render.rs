@@ -197,12 +197,12 @@ mod tests {
 
     use super::*;
 
-    fn rendered(application: Value, object: Value) -> Result<Value, String> {
+    fn rendered(application: Value, object: Value) -> Result<Value, RenderError> {
         let data = json!({ "url": BASE64_STANDARD.encode("db.${cluster.name}") });
         let secrets = SecretData::from([("db-edge1".into(), from_value(data).unwrap())]);
         let content = [Manifest::new(&object).unwrap()];
-        let result = render(&from_value(application).unwrap(), "edge1", &content, Some(&secrets));
-        let manifests = result.map_err(|error| error.to_string())?;
+        let manifests =
+            render(&from_value(application).unwrap(), "edge1", &content, Some(&secrets))?;
         Ok(manifests.first().map_or(Value::Null, |manifest| manifest.parse().unwrap()))
     }
 
@@ -214,8 +214,11 @@ mod tests {
     fn values_reach_strings_and_never_a_name_or_a_key() {
         let name = "${cluster.name}";
         let object = |value| json!({ "kind": name, "metadata": { "name": name, "namespace": name, "labels": { "a": value } }, "data": { name: [value] } });
-        assert_eq!(rendered(json!({ "values": { "name": "x" } }), object(name)), Ok(object("x")));
-        assert_eq!(rendered(json!({}), object(name)), Ok(object(name)));
+        assert_eq!(
+            rendered(json!({ "values": { "name": "x" } }), object(name)).unwrap(),
+            object("x")
+        );
+        assert_eq!(rendered(json!({}), object(name)).unwrap(), object(name));
     }
 
     #[test]
@@ -238,7 +241,12 @@ mod tests {
         );
         let by_label =
             annotated("v1", "Secret", json!({ DATA_FROM_ANNOTATION: "db-${cluster.labels.a}" }));
-        assert!(rendered(application(), by_label).unwrap_err().contains("only ${cluster.name}"));
+        assert!(
+            rendered(application(), by_label)
+                .unwrap_err()
+                .to_string()
+                .contains("only ${cluster.name}")
+        );
     }
 
     #[test]
@@ -249,7 +257,7 @@ mod tests {
             json!({ "values": { "name": "edge1" }, "overrides": [{ "name": "p", "spec": spec }] });
         let expected =
             annotated("v1", "Secret", json!({ DATA_FROM_ANNOTATION: "db-edge1", "at": "edge1" }));
-        assert_eq!(rendered(application, annotated("v1", "Secret", json!({}))), Ok(expected));
+        assert_eq!(rendered(application, annotated("v1", "Secret", json!({}))).unwrap(), expected);
     }
 
     #[test]

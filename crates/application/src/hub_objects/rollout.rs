@@ -248,7 +248,7 @@ mod tests {
 
     use super::*;
 
-    fn applied(requests: &[Request]) -> Result<ManifestWorkReplicaSet, String> {
+    fn applied(requests: &[Request]) -> Result<ManifestWorkReplicaSet, InvalidRequest> {
         let mut stored = None;
         for request in requests {
             let next = rollout(
@@ -257,7 +257,7 @@ mod tests {
                 request,
                 &BundleReference::default(),
             );
-            stored = Some(next.map_err(|error| error.to_string())?);
+            stored = Some(next?);
         }
         Ok(stored.unwrap())
     }
@@ -307,7 +307,7 @@ mod tests {
             ..Request::default()
         };
         let plain = Request { soak: Some("1m".into()), ..clusters("env=prod") };
-        assert_eq!(applied(&[first(), cleared]), applied(&[plain]));
+        assert_eq!(applied(&[first(), cleared]).unwrap(), applied(&[plain]).unwrap());
         let other =
             Request { selection: Some(Selection::Placement("all".into())), ..Request::default() };
         let rollout = applied(&[first(), other]).unwrap();
@@ -318,7 +318,14 @@ mod tests {
     #[test]
     fn flags_that_cannot_work_are_refused() {
         let other = Request { selection: Some(Selection::Placement("all".into())), ..first() };
-        assert!(applied(&[Request::default()]).unwrap_err().contains("say where web goes"));
-        assert!(applied(&[other]).unwrap_err().contains("the name of one of its decision groups"));
+        assert!(
+            applied(&[Request::default()]).unwrap_err().to_string().contains("say where web goes")
+        );
+        assert!(
+            applied(&[other])
+                .unwrap_err()
+                .to_string()
+                .contains("the name of one of its decision groups")
+        );
     }
 }
