@@ -4,6 +4,7 @@
 #![expect(clippy::unwrap_used, clippy::print_stdout, reason = "it is run by hand")]
 
 mod agent;
+mod applications;
 mod events;
 mod hub;
 mod large_work;
@@ -21,8 +22,11 @@ use std::{process::Command, time::Duration};
 
 /// The program that the image holds.
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
-const PARTS: [&str; 10] = [
+const PARTS: [&str; 13] = [
     "agent",
+    "app-agent",
+    "app-hub",
+    "app-objects",
     "copies",
     "hub",
     "large-work",
@@ -51,6 +55,9 @@ async fn main() {
         println!("\n== {name}, size {size}");
         match name {
             "agent" => agent::run(size).await,
+            "app-agent" => applications::on_one_cluster().await,
+            "app-hub" => applications::on_the_hub(size).await,
+            "app-objects" => applications::by_objects(size).await,
             "copies" => events::copies(size).await,
             "hub" => hub::run(size).await,
             "large-work" => large_work::run(size).await,
