@@ -59,7 +59,7 @@ async fn a_file_gives_the_same_revision_however_it_is_saved() {
 
 #[tokio::test]
 async fn input_past_a_limit_is_refused_in_bounded_memory() {
-    let folder = scratch("limited");
+    let folder = scratch("apply-limits");
     let many: String = (0..10_001)
         .map(|number| format!("---\n{}\n", config_map(&format!("c{number}"), "")))
         .collect();

@@ -7,8 +7,8 @@ use crate::support::*;
 #[cfg_attr(not(ocm), ignore = "needs OCM_BIN")]
 async fn ocms_agent_receives_an_application_that_fits_into_no_work() {
     let plane = own_plane("plane-for-ocm-parts").await;
-    let shops = Shops::new("foreign", 0).await;
-    let cluster = in_ocms_namespace(hub(), &plane, "foreign-0").await;
+    let shops = Shops::new("ocm-app", 0).await;
+    let cluster = in_ocms_namespace(hub(), &plane, "ocm-app-0").await;
     let _agent = start_ocms_single_agent(&cluster, &["--status-sync-interval=1s"]);
     cluster.accept().await;
     ships_in_parts(&shops, &cluster.local).await;

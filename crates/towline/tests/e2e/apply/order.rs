@@ -65,7 +65,7 @@ async fn a_wave_waits_for_the_lower_ones_only_until_it_is_reached_and_goes_first
 
 #[tokio::test]
 async fn an_immutable_change_replaces_only_an_object_that_asks_for_it() {
-    let shops = Shops::new("replaced", 1).await;
+    let shops = Shops::new("immutable-app", 1).await;
     let binding = |role: &str| {
         ROLE_BINDING.object(
             "bound",
@@ -77,7 +77,7 @@ async fn an_immutable_change_replaces_only_an_object_that_asks_for_it() {
         .apply("app", &[binding("view"), job("slow", "job:simulate-hang")], &["--all-clusters"])
         .await
         .ok();
-    shops.local(0).until(JOB, "replaced/slow", |job| job["status"]["ready"] == 1).await;
+    shops.local(0).until(JOB, "immutable-app/slow", |job| job["status"]["ready"] == 1).await;
     shops
         .apply("app", &[binding("edit"), job("slow", "job:2")], &["--wait"])
         .await
@@ -119,7 +119,7 @@ async fn an_application_starts_on_each_cluster_where_its_dependency_is_healthy()
 
 #[tokio::test]
 async fn a_migration_finds_the_old_objects_and_an_unfinished_installation_is_no_upgrade() {
-    let shops = Shops::new("moved", 1).await;
+    let shops = Shops::new("copied", 1).await;
     let hook = |name, hook, image| annotated(job(name, image), "helm.sh/hook", hook);
     let revision = |prepare, copy| {
         vec![
