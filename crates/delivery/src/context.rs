@@ -13,7 +13,7 @@ use crate::{
         autoscalers::Autoscalers, discovery::Discovery, executor::ExecutorRights, pods::PodWatches,
         watches::ObjectWatches,
     },
-    events::RepairEvents,
+    events::WorkEvents,
     options::{AgentIdentity, WorkOptions},
     triggers::Triggers,
     work_id::WorkId,
@@ -32,7 +32,7 @@ pub(crate) struct Context {
     pub(crate) hub: Client,
     pub(crate) works: Cache<ManifestWork>,
     pub(crate) works_by_object: WorksByObject,
-    pub(crate) events: RepairEvents,
+    pub(crate) events: WorkEvents,
 
     // On the managed cluster.
     pub(crate) local: Client,
@@ -66,7 +66,7 @@ impl Context {
         };
         Self {
             options: options.clone(),
-            events: RepairEvents::new(hub, &identity.cluster),
+            events: WorkEvents::new(hub, &identity.cluster),
             hub: hub.clone(),
             local: local.clone(),
             applied_works: AppliedWorks::new(local, &identity, options),

@@ -1,4 +1,4 @@
-//! The Event that tells people of a repair, in the cluster's namespace on the hub.
+//! The Events that tell people of a repair or a takeover, in the cluster's namespace on the hub.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -10,14 +10,14 @@ use towline_control::{RateLimit, events::Event, lock};
 const BURST: u32 = 25;
 const BETWEEN_EVENTS: Duration = Duration::from_secs(60);
 
-pub(crate) struct RepairEvents {
+pub(crate) struct WorkEvents {
     hub: Client,
     cluster: String,
     /// A fight over an object must not fill the hub's etcd.
     limit: Mutex<RateLimit>,
 }
 
-impl RepairEvents {
+impl WorkEvents {
     pub(crate) fn new(hub: &Client, cluster: &str) -> Self {
         Self {
             hub: hub.clone(),
@@ -26,9 +26,17 @@ impl RepairEvents {
         }
     }
 
+    pub(crate) fn took_over(&self, work: &ManifestWork, note: &str) {
+        self.record(work, Event::normal("TookOver", note));
+    }
+
     pub(crate) fn repaired(&self, work: &ManifestWork, note: &str) {
+        self.record(work, Event::normal("DriftRepaired", note));
+    }
+
+    fn record(&self, work: &ManifestWork, event: Event) {
         if lock(&self.limit).take(Instant::now()) {
-            let event = Event::normal("DriftRepaired", note).with_action("Apply");
+            let event = event.with_action("Apply");
             event.record_as(&self.hub, "agent", &self.cluster, work.object_ref(&()));
         }
     }

@@ -233,6 +233,14 @@ impl ManifestReconciler<'_> {
     }
 
     fn announce(&mut self, undone: Undone) {
+        if undone.was_unmanaged && self.pass.is_application && !self.target.lifecycle.is_kept {
+            let note = format!(
+                "{} existed already, and now belongs to the application.",
+                self.object_name()
+            );
+            tracing::info!(work = self.pass.id.name, "{note}");
+            self.pass.context.events.took_over(self.pass.work, &note);
+        }
         if let Some(fields) = undone.removed_fields {
             let name = self.object_name();
             let note = format!("{name} lost {fields}, which ruled out the manifest's fields.");

@@ -46,6 +46,8 @@ pub(crate) struct Undone {
     pub(crate) repair: Option<Repair>,
     /// Their fields that ruled out the manifest's.
     pub(crate) removed_fields: Option<String>,
+    /// The object existed, and no work had written it.
+    pub(crate) was_unmanaged: bool,
 }
 
 pub(crate) struct WriteError {
@@ -77,6 +79,7 @@ impl ObjectWriter {
             let Some(write) = self.next_write(needs_only_marks)? else { return Ok(undone) };
             match self.send(&objects, &write, &mut undone).await {
                 Ok(object) => {
+                    undone.was_unmanaged |= !needs_only_marks && self.is_unmanaged();
                     if self.is_repair && undone.repair.is_none() {
                         undone.repair = Repair::between(&self.desired, self.live.as_ref(), &object);
                     }
@@ -105,6 +108,13 @@ impl ObjectWriter {
             }
         }
         Err(RequestError::Other("the object changes faster than it can be written".into()))
+    }
+
+    fn is_unmanaged(&self) -> bool {
+        let desired = &self.desired;
+        let has_no_stamp =
+            |live| desired.last_applied(live).is_none() && !desired.owner.shares(live);
+        !self.is_repair && self.live.as_ref().is_some_and(has_no_stamp)
     }
 
     fn next_write(&self, needs_only_marks: bool) -> Result<Option<Write>, RequestError> {

@@ -28,6 +28,10 @@ pub enum ApplyError {
     Cycle(Vec<String>),
     #[error("there is no {kind} {} in namespace {}", key.name, key.namespace)]
     Missing { kind: &'static str, key: Key },
+    #[error(
+        "namespace {0} belongs to the cluster of that name, and goes when that is removed. Keep the application in another, and choose its clusters with --clusters"
+    )]
+    ClustersNamespace(String),
     #[error("there is no cluster set {0}; `towline get sets` lists them")]
     NoSet(String),
     #[error("Placement {0} exists, and `apply` did not make it. To use it as it is, pass --placement {name}", name = .0.name)]

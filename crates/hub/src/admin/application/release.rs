@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use towline_api::{
     application::APPLICATION_LABEL,
     cluster_set::{GLOBAL_SET, ManagedClusterSetBinding},
+    names::CLUSTER_NAME_LABEL,
     placement::Placement,
     replica_set::ManifestWorkReplicaSet,
 };
@@ -98,6 +99,12 @@ impl Release {
             let namespace =
                 Objects::of::<Namespace>(client).get(&Key::global(&key.namespace)).await;
             release.creates_namespace = matches!(namespace, Ok(None));
+            // Removing that cluster deletes its namespace, and would take the application off all others.
+            if namespace
+                .is_ok_and(|it| json::label(&it.unwrap_or_default(), CLUSTER_NAME_LABEL).is_some())
+            {
+                return Err(ApplyError::ClustersNamespace(key.namespace.clone()));
+            }
         }
         if request.selection.is_some() || request.cluster_sets.is_some() {
             let mut bound = Vec::new();

@@ -35,6 +35,11 @@ async fn delete_leaves_a_namespace_that_was_there_before_or_that_others_use() {
     let mut objects = names.map(|name| NAMESPACE.object(name, json!({}))).to_vec();
     objects.push(config_map("tenants-own/a", "1"));
     shops.apply("web", &objects, EVERYWHERE).await.ok();
+    let note = shops.team.api.until_event(uid(&shops.works(0).await[0]), "TookOver").await;
+    assert_says(note, "Namespace tenants-old existed already");
+    let in_its_namespace =
+        ["apply", "web", "-n=tenants-0", "--all-clusters", "-f", &shops.file(&objects)];
+    hub().towline(&in_its_namespace).await.exits(2, "belongs to the cluster of that name");
     local.create(SECRET, "tenants-used/theirs", json!({})).await;
     shops.towline(&["delete", "web", "--wait"]).await.ok();
     for (name, stays) in names.into_iter().zip([true, true, false]) {
