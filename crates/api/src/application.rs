@@ -219,6 +219,11 @@ pub struct HeldClusters {
 }
 
 impl Progress {
+    /// The clusters that are offline, whether or not they have the revision.
+    pub fn unreachable(&self) -> usize {
+        self.stale.saturating_add(self.clusters.get("offline").copied().unwrap_or(0))
+    }
+
     /// For whichever generation the hub last stated it.
     pub fn of(status: &ReplicaSetStatus) -> Option<Self> {
         serde_json::from_str(&status.conditions.get(PROGRESS)?.message).ok()

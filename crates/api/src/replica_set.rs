@@ -1,10 +1,10 @@
 //! One work for every cluster of some Placements, rolled out at a chosen pace.
 
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, is_default, rollout::RolloutStrategy, work::ManifestWorkSpec};
+use crate::{Condition, Conditions, is_default, rollout::RolloutStrategy, work::ManifestWorkSpec};
 
 /// On a work: `NAMESPACE.NAME` of its replica set.
 pub const REPLICA_SET_LABEL: &str = "work.open-cluster-management.io/manifestworkreplicaset";
@@ -24,6 +24,18 @@ pub const CAUSES: &str = "towline.dev/RolloutCauses";
 pub const WRITE_FAILED: &str = "WriteFailed";
 /// A condition whose message lists, one on each line, the clusters whose failures [`CAUSES`] describes.
 pub const FAILED_CLUSTERS: &str = "towline.dev/FailedClusters";
+
+impl ManifestWorkReplicaSet {
+    pub fn is_paused(&self) -> bool {
+        self.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value == "true")
+    }
+
+    /// Returns a condition only if it is about the current generation.
+    pub fn current_condition(&self, type_: &str) -> Option<&Condition> {
+        let condition = self.status.as_ref()?.conditions.get(type_)?;
+        (condition.observed_generation == self.metadata.generation).then_some(condition)
+    }
+}
 
 impl ReplicaSetStatus {
     /// The phase that the hub last stated, for whichever generation.

@@ -4,10 +4,12 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use tokio::time::Instant;
 use towline_api::{
     Condition,
     application::{Application, StandIn},
+    replica_set::REPLICA_SET_LABEL,
     work::{Manifest, ManifestWork},
 };
 use towline_application::{
@@ -70,6 +72,12 @@ pub(crate) struct Unavailable {
 
 pub(crate) fn is_application(work: &ManifestWork) -> bool {
     matches!(&work.spec.workload.manifests[..], [only] if Application::is(only))
+}
+
+/// They are then two forms of one application, or parts of it.
+pub(crate) fn are_of_one_rollout(one: &ManifestWork, other: &ManifestWork) -> bool {
+    let rollout = one.labels().get(REPLICA_SET_LABEL);
+    rollout.is_some() && rollout == other.labels().get(REPLICA_SET_LABEL)
 }
 
 impl ApplicationState {

@@ -1,4 +1,4 @@
-//! The work controller: what it watches, its reconcile, and its writes to the hub.
+//! The work controller: what it watches, and its reconcile.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -11,13 +11,12 @@ use jiff::Timestamp;
 use kube::Client;
 use tokio::{sync::watch, time::Instant};
 use towline_api::{
-    Condition,
     application::CONTENT_UNAVAILABLE,
     work::{ManifestWork, WORK_FINALIZER},
     work_status::{AppliedManifestWork, ManifestWorkStatus},
 };
 use towline_control::{
-    Controller, Failure, Manager, Next, ObjectRef, Outcome, Queue, Step, Unfinished, Watches, lock,
+    Controller, Manager, Next, ObjectRef, Outcome, Queue, Step, Unfinished, Watches, lock,
 };
 use towline_expression::Budget;
 
@@ -33,16 +32,11 @@ use crate::{
     removal::{blocker::Remaining, eviction::Evictions, remover::Remover},
     settled::{SettledWork, Verdict},
     status::{self, SummaryInputs},
-    status_size, status_summary,
-    status_update::StatusUpdate,
     target::Target,
     triggers::Changes,
     unused_options, waves,
     work_id::WorkId,
 };
-
-/// While an application's objects come up, its status follows their details no faster than this.
-const DETAIL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Memory that is given back must be asked for again, so a busy agent does that no more often.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(2);
@@ -229,7 +223,7 @@ impl WorkController {
             };
         let message = unavailable.condition.message.clone();
         if unavailable.is_worth_reporting && context.is_hub_reachable() {
-            self.write_condition(&work, unavailable.condition).await?;
+            self.context.write_condition(&work, unavailable.condition).await?;
         }
         Err(Unfinished::Waiting { reason: CONTENT_UNAVAILABLE, message, next: unavailable.next })
     }
@@ -247,7 +241,7 @@ impl WorkController {
             Err(Unfinished::Retrying { failure, .. }) if failure.cause.is_too_large() => {
                 let condition = status::too_large_to_record();
                 let stalled = Unfinished::stalled("TooLarge", &condition.message);
-                self.write_condition(work, condition).await?;
+                self.context.write_condition(work, condition).await?;
                 Err(stalled)
             }
             outcome => outcome,
@@ -333,8 +327,10 @@ impl WorkController {
             let new =
                 status::build(old, &reports, &summary, work.metadata.generation, Timestamp::now());
             let reported = match state.application.as_mut().filter(|it| it.is_bundled) {
-                Some(application) => self.write_summary(work, new, application, &mut next).await?,
-                None => Some(self.write_status(work, &new).await?),
+                Some(application) => {
+                    self.context.write_summary(work, new, application, &mut next).await?
+                }
+                None => Some(self.context.write_status(work, &new).await?),
             };
 
             let changed_nothing = reported.is_some_and(|it| Arc::ptr_eq(&it, work))
@@ -400,7 +396,7 @@ impl WorkController {
         match settled.absorb(&work, &results, budget_spent, Instant::now(), Timestamp::now()) {
             Verdict::Unchanged => {}
             Verdict::Update(update) if context.is_hub_reachable() => {
-                if let Err(failure) = self.write_status_update(work, update).await {
+                if let Err(failure) = self.context.write_status_update(work, update).await {
                     // The full pass writes the status another way, and reports a lasting failure.
                     tracing::debug!(work = id.name, "{failure}");
                     return Ok(Next::After(Duration::ZERO));
@@ -464,7 +460,9 @@ impl WorkController {
         // A write to a hub that is away would only hold up a worker. Its return queues the work.
         if context.is_hub_reachable() {
             match remaining.describe() {
-                Some(message) => self.write_condition(work, status::deleting(&message)).await?,
+                Some(message) => {
+                    self.context.write_condition(work, status::deleting(&message)).await?
+                }
                 None => {
                     context
                         .works
@@ -475,75 +473,6 @@ impl WorkController {
             }
         }
         remaining.outcome()
-    }
-
-    async fn write_condition(
-        &self,
-        work: &Arc<ManifestWork>,
-        condition: Condition,
-    ) -> Result<(), Failure> {
-        let mut status = work.status.clone().unwrap_or_default();
-        status.conditions.set(condition.at_generation(work.metadata.generation), Timestamp::now());
-        self.write_status(work, &status).await?;
-        Ok(())
-    }
-
-    /// Writes as much of the status as the hub's API server stores. Returns `work` itself if the hub
-    /// has that already.
-    async fn write_status(
-        &self,
-        work: &Arc<ManifestWork>,
-        whole: &ManifestWorkStatus,
-    ) -> Result<Arc<ManifestWork>, Failure> {
-        let step = "update its status";
-        for length in status_size::lengths(work, whole) {
-            let status = status_size::shorten(work, whole, *length, Timestamp::now());
-            match self.context.works.patch_status(work, work.status.as_ref(), &*status).await {
-                Err(error) if error.is_too_large() => {}
-                written => return written.step(step),
-            }
-        }
-        Err(Failure::new(step, "the work leaves no room for one on the hub; split the work"))
-    }
-
-    /// Returns nothing if the write is put off, and then brings `next` forward.
-    async fn write_summary(
-        &self,
-        work: &Arc<ManifestWork>,
-        whole: ManifestWorkStatus,
-        application: &mut ApplicationState,
-        next: &mut Next,
-    ) -> Result<Option<Arc<ManifestWork>>, Failure> {
-        let summary = status_summary::summarize(whole, Timestamp::now());
-        let old = work.status.as_ref();
-        if old == Some(&summary) {
-            return Ok(Some(work.clone()));
-        }
-        let wait =
-            application.status_written_at.and_then(|at| DETAIL_INTERVAL.checked_sub(at.elapsed()));
-        if let Some(wait) = wait
-            && old.is_some_and(|old| status_summary::differs_only_in_detail(old, &summary))
-        {
-            *next = Next::After(wait).min(*next);
-            return Ok(None);
-        }
-        let written = self.context.works.patch_status(work, old, &summary).await;
-        application.status_written_at = Some(Instant::now());
-        written.map(Some).step("update its status")
-    }
-
-    async fn write_status_update(
-        &self,
-        work: Arc<ManifestWork>,
-        update: StatusUpdate,
-    ) -> Result<(), Failure> {
-        let operations = update.json_patch();
-        let edit = |work: &mut ManifestWork| update.apply_to(work.status.get_or_insert_default());
-        self.context
-            .works
-            .patch_status_in_place(work, operations, edit)
-            .await
-            .step("update part of its status")
     }
 
     /// Statuses are not sent while the hub is away, so its return concerns every work.

@@ -31,6 +31,7 @@ mod status;
 mod status_size;
 mod status_summary;
 mod status_update;
+mod status_writer;
 mod target;
 mod triggers;
 mod unused_options;

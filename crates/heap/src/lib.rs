@@ -3,7 +3,7 @@
 //! glibc's allocator shrinks its heap only from the end. A large manifest is parsed into thousands of
 //! small blocks, so one block that stays would keep all of their pages in the process.
 
-/// It takes about a millisecond, and does nothing with another C library.
+/// It does nothing with another C library.
 pub fn release_free_pages() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     malloc_trim(0);

@@ -71,7 +71,10 @@ impl Args {
                 OnDelete::Purge,
                 "Its CRDs, volume claims and Namespaces go too, with all that is in them.",
             ),
-            _ => (OnDelete::KeepData, "CRDs, volume claims and Namespaces that are in use stay."),
+            _ => (
+                OnDelete::KeepData,
+                "Its CRDs and volume claims stay, and so does any Namespace that is in use.",
+            ),
         };
         let clusters = rollout.status.as_ref().map_or(0, |status| status.summary.desired_total);
         let effect =
@@ -84,8 +87,7 @@ impl Args {
         application::delete(client, &rollout, on_delete).await?;
         unless_closed(say!("{} is being removed from {clusters}. {effect}", key.name))?;
         let progress = rollout.status.as_ref().and_then(Progress::of).unwrap_or_default();
-        let offline =
-            progress.stale.saturating_add(*progress.clusters.get("offline").unwrap_or(&0));
+        let offline = progress.unreachable();
         if offline > 0 {
             note(&format!(
                 "Note: It stays on {} that cannot be reached, until the agent reconnects.",

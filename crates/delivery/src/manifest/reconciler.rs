@@ -46,6 +46,7 @@ use crate::{
 const CONCURRENT_MANIFESTS: usize = 16;
 /// A manifest takes many times its size while it is reconciled, so large ones take turns.
 const CONCURRENT_BYTES: usize = 256 << 10;
+/// After a pass over more manifests than this, the agent gives freed memory back.
 const LARGE_PASS_BYTES: usize = 64 << 10;
 /// A busy API server can take this long to serve the kinds of an application's large CRDs.
 const WAIT_FOR_APPLICATIONS_CRD: Duration = Duration::from_secs(60);

@@ -10,6 +10,7 @@ use towline_control::{Key, json};
 
 use super::reconciler::ManifestReconciler;
 use crate::{
+    application::are_of_one_rollout,
     applied_work,
     object::desired::{CREATED_STAMP, Desired, Strategy},
     work_id::WorkId,
@@ -53,9 +54,7 @@ impl ManifestReconciler<'_> {
         let work = context.works.get(&context.work_key(id))?;
         let owner = applied_work::owner(&*context.applied_works.get(id)?);
         let stamp = json::annotation(live, &owner.stamp_key)?;
-        let rollout = work.labels().get(REPLICA_SET_LABEL);
-        let is_own = id == self.pass.id
-            || (rollout.is_some() && rollout == self.pass.work.labels().get(REPLICA_SET_LABEL));
+        let is_own = id == self.pass.id || are_of_one_rollout(&work, self.pass.work);
         let is_writer = stamp != CREATED_STAMP && work.metadata.deletion_timestamp.is_none();
         (is_writer && !is_own).then_some(work)
     }

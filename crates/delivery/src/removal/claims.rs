@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
 use serde_json::Value;
 use towline_api::{
     ConditionStatus,
     application::CONTENT_UNAVAILABLE,
-    replica_set::REPLICA_SET_LABEL,
     work::{ManifestWork, ResourceIdentifier, UpdateStrategyType},
     work_status::APPLIED,
 };
 use towline_application::object::Lifecycle;
 use towline_control::Key;
 
-use crate::{applied_work, context::Context, object::owner::Owner, target, work_id::WorkId};
+use crate::{
+    application::are_of_one_rollout, applied_work, context::Context, object::owner::Owner, target,
+    work_id::WorkId,
+};
 
 pub(super) enum Claim {
     None,
@@ -91,9 +92,6 @@ fn may_yet_claim(context: &Context, from: &WorkId, application: &WorkId) -> bool
         applied.reason == CONTENT_UNAVAILABLE
             && applied.observed_generation == work.metadata.generation
     });
-    let rollout = work.labels().get(REPLICA_SET_LABEL);
-    let is_sibling = |other: Arc<ManifestWork>| {
-        rollout.is_some() && other.labels().get(REPLICA_SET_LABEL) == rollout
-    };
+    let is_sibling = |other: Arc<ManifestWork>| are_of_one_rollout(&work, &other);
     !has_failed || context.works.get(&context.work_key(from)).is_some_and(is_sibling)
 }

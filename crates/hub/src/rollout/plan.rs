@@ -11,7 +11,7 @@ use towline_api::{
     ConditionStatus,
     cluster::{AVAILABLE, JOINED, ManagedCluster},
     names::MAX_LABEL_CHARS,
-    replica_set::{ManifestWorkReplicaSet, PAUSED_ANNOTATION, Phase, REPLICA_SET_LABEL},
+    replica_set::{ManifestWorkReplicaSet, Phase, REPLICA_SET_LABEL},
 };
 use towline_control::{Key, shorten};
 use towline_schedule::rollout::{self, Attempt, Held, Report, Setting, Stage, State};
@@ -262,7 +262,7 @@ impl Snapshot<'_> {
         step.start.extend(unpaced);
         let mut states = stages.iter().flat_map(|stage| &stage.clusters);
         let has_waiting = states.any(|(_, state)| *state == State::Waiting);
-        if self.is_paused() && (has_waiting || !step.start.is_empty()) {
+        if self.replica_set.is_paused() && (has_waiting || !step.start.is_empty()) {
             step.start.clear();
             step.phase = step.phase.max(Phase::Paused);
         }
@@ -361,7 +361,7 @@ impl Snapshot<'_> {
             && !work.meta.is_terminating
             && !self.unwritable.contains_key(cluster)
             && !(self.member)(cluster).is_unaccepted();
-        has_revision && can_be_written && !self.is_paused()
+        has_revision && can_be_written && !self.replica_set.is_paused()
     }
 
     fn hindrance(&self, cluster: &str, stored: Option<&Work>) -> Option<Hindrance> {
@@ -404,15 +404,12 @@ impl Snapshot<'_> {
             && self.inputs_digest(cluster) == Some(&work.note.inputs)
             && !work.meta.is_terminating
     }
-
-    fn is_paused(&self) -> bool {
-        self.replica_set.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value == "true")
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, from_value, json};
+    use towline_api::replica_set::PAUSED_ANNOTATION;
     use towline_schedule::rollout::Pace;
 
     use super::*;

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Serialize;
 use towline_api::{
-    Condition,
     application::Progress,
     replica_set::{CAUSES, ManifestWorkReplicaSet, Phase, ROLLOUT},
 };
@@ -98,12 +97,12 @@ pub(super) fn rollouts(snapshot: &Snapshot, clusters: &[Cluster]) -> Vec<Rollout
 
 fn rollout(replica_set: &ManifestWorkReplicaSet, groups: Vec<Group>) -> Rollout {
     let Key { namespace, name } = Key::of(replica_set);
-    let phase_condition = current_condition(replica_set, ROLLOUT);
+    let phase_condition = replica_set.current_condition(ROLLOUT);
     let phase = match &replica_set.status {
         Some(status) if phase_condition.is_some() => status.phase(),
         _ => None,
     };
-    let mut causes = current_condition(replica_set, CAUSES);
+    let mut causes = replica_set.current_condition(CAUSES);
     let is_halted = !matches!(phase, Some(Phase::Complete | Phase::Progressing | Phase::Paused));
     // A hub of release 0.1.0 states its causes only within the phase's message.
     if causes.is_none() && is_halted {
@@ -118,15 +117,6 @@ fn rollout(replica_set: &ManifestWorkReplicaSet, groups: Vec<Group>) -> Rollout 
         clusters: tally(groups.iter().flat_map(|group| group.clusters.values().copied())),
         groups,
     }
-}
-
-/// Returns a condition only if it is about the current generation.
-pub(super) fn current_condition<'a>(
-    replica_set: &'a ManifestWorkReplicaSet,
-    type_: &str,
-) -> Option<&'a Condition> {
-    let condition = replica_set.status.as_ref()?.conditions.get(type_)?;
-    (condition.observed_generation == replica_set.metadata.generation).then_some(condition)
 }
 
 fn groups(

@@ -11,7 +11,7 @@ use towline_control::Key;
 
 use super::{
     placement::Placement,
-    rollout::{Rollout, current_condition},
+    rollout::Rollout,
     snapshot::Snapshot,
     summary::Overview,
     tone::Tone,
@@ -31,7 +31,7 @@ pub(super) fn halted_rollouts<'a>(
     let stored: BTreeMap<_, _> = snapshot.rollouts.iter().map(|it| (Key::of(&**it), it)).collect();
     let mut halted = Vec::new();
     for rollout in overview.rollouts.iter().filter(|rollout| !rollout.causes.is_empty()) {
-        let condition = |type_| current_condition(stored.get(&rollout.key())?, type_);
+        let condition = |type_| stored.get(&rollout.key())?.current_condition(type_);
         // A rollout whose writes keep failing is still in the phase Progressing.
         let has_failed_write = condition(CAUSES).is_some_and(|it| it.reason == WRITE_FAILED);
         if has_failed_write || rollout.tone() <= Tone::Warning {

@@ -17,7 +17,6 @@ use crate::{
     confirm,
     flags::{self, Report},
     output::{note, print_yaml, say, unless_closed},
-    rollout::is_paused,
 };
 
 #[derive(clap::Args)]
@@ -48,7 +47,7 @@ pub(crate) struct Args {
     /// Make a new revision in which every hook runs again, even those that have failed at installation
     #[arg(long, conflicts_with = "dry_run")]
     rerun_hooks: bool,
-    /// Don't ask before deleting a Namespace, CRD or volume claim, leaving a cluster, or widening other applications
+    /// Don't ask before deleting a Namespace, CRD or volume claim, leaving a cluster, or binding a set that other applications would spread to
     #[arg(long, short)]
     yes: bool,
     /// json prints one object at the end
@@ -168,7 +167,7 @@ impl Args {
                 count(reference.objects, "object")
             ))?;
         }
-        if is_paused(&written.rollout) {
+        if written.rollout.is_paused() {
             note(&format!(
                 "Warning: {name} is paused, so no cluster gets an update. To go on, run: towline rollout resume {name} -n {namespace}"
             ));

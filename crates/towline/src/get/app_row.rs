@@ -5,12 +5,11 @@ use kube::ResourceExt;
 use towline_api::{
     Conditions,
     application::{BundleReference, DELETING, Progress, StandIn},
-    replica_set::{CAUSES, ManifestWorkReplicaSet, Phase, ROLLOUT, ReplicaSetStatus},
+    replica_set::{CAUSES, ManifestWorkReplicaSet, Phase, ROLLOUT},
 };
 use towline_application::settings;
 
 use super::cells::{Row, age, shortened};
-use crate::rollout::is_paused;
 
 pub(super) fn header(with_namespace: bool) -> Row {
     let names = [
@@ -46,7 +45,7 @@ pub(super) fn row(app: &ManifestWorkReplicaSet, with_namespace: bool, now: Times
         status.summary.desired_total.to_string(),
         count(&["succeeded", "soaking"]).saturating_sub(progress.stale).to_string(),
         count(&["failed", "timed out"]).to_string(),
-        count(&["offline"]).saturating_add(progress.stale).to_string(),
+        progress.unreachable().to_string(),
         age(&app.metadata, now),
     ]);
     let reference = BundleReference::of(&app.spec.manifest_work_template)
@@ -64,16 +63,10 @@ fn health(app: &ManifestWorkReplicaSet, progress: &Progress) -> &'static str {
     if app.metadata.deletion_timestamp.is_some() {
         return "Deleting";
     }
-    let is_current = |status: &&ReplicaSetStatus| {
-        status
-            .conditions
-            .get(ROLLOUT)
-            .is_some_and(|it| it.observed_generation == app.metadata.generation)
-            && settings::are_observed(app)
-    };
-    match app.status.as_ref().filter(is_current).and_then(|status| status.phase()) {
+    let is_current = app.current_condition(ROLLOUT).is_some() && settings::are_observed(app);
+    match app.status.as_ref().filter(|_| is_current).and_then(|status| status.phase()) {
         None => "Unseen",
-        Some(Phase::Complete) if is_paused(app) => "Paused",
+        Some(Phase::Complete) if app.is_paused() => "Paused",
         Some(Phase::Complete) if progress.clusters.is_empty() => "NoClusters",
         Some(Phase::Complete) if progress.stale > 0 => "Stale",
         Some(Phase::Complete) => "Healthy",

@@ -137,17 +137,13 @@ async fn status(follower: &mut Follower, watch: bool) -> Result<()> {
     }
 }
 
-pub(crate) fn is_paused(replica_set: &ManifestWorkReplicaSet) -> bool {
-    replica_set.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value == "true")
-}
-
 async fn set_paused(
     client: &Client,
     replica_set: &ManifestWorkReplicaSet,
     paused: bool,
 ) -> Result<()> {
     let name = replica_set.name_any();
-    if is_paused(replica_set) == paused {
+    if replica_set.is_paused() == paused {
         return say!("{name} is {} paused.", if paused { "already" } else { "not" });
     }
     // In a merge patch, null removes the annotation.
@@ -246,7 +242,7 @@ async fn undo(
         json!({ "spec": { "manifestWorkTemplate": revision.spec.template.try_as_patch()? } }),
     )
     .await?;
-    if is_paused(replica_set) {
+    if replica_set.is_paused() {
         return say!(
             "{name} has revision {number} again. It is paused, so no cluster gets that before: towline rollout resume {name} -n {}",
             Key::of(replica_set).namespace

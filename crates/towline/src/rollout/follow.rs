@@ -93,10 +93,7 @@ impl Follower {
 
 /// The rollout's condition, if the hub has written it for the present spec and settings.
 fn progress(rollout: &ManifestWorkReplicaSet) -> Option<&Condition> {
-    let condition = rollout.status.as_ref()?.conditions.get(ROLLOUT)?;
-    (condition.observed_generation == rollout.metadata.generation
-        && settings::are_observed(rollout))
-    .then_some(condition)
+    rollout.current_condition(ROLLOUT).filter(|_| settings::are_observed(rollout))
 }
 
 impl Ending {

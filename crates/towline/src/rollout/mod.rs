@@ -5,7 +5,7 @@ mod follow;
 mod live;
 
 pub(crate) use self::{
-    command::{Args, is_paused},
+    command::Args,
     follow::{Ending, Follower, TIMED_OUT, within},
     live::LiveDisplay,
 };

@@ -193,10 +193,8 @@ async fn objects_not_in(
 }
 
 fn is_rolled_out(rollout: &ManifestWorkReplicaSet) -> bool {
-    rollout.status.as_ref().is_some_and(|status| {
-        let seen = status.conditions.get(ROLLOUT).and_then(|it| it.observed_generation);
-        seen == rollout.metadata.generation && status.phase() == Some(Phase::Complete)
-    })
+    let phase = rollout.status.as_ref().and_then(|status| status.phase());
+    rollout.current_condition(ROLLOUT).is_some() && phase == Some(Phase::Complete)
 }
 
 /// For an object that the next revision leaves out. `is_everywhere` says that every cluster has this one.

@@ -228,7 +228,7 @@ impl<'a> Planner<'a> {
         self.parts.keys().last().map_or(0, |last| last + 1)
     }
 
-    /// A migration must still find what it reads from, even if the last wave has no change to wait with.
+    /// Nothing may be dropped until this step is healthy, since a migration in it may read the old objects.
     fn unfinished_step_before_last_wave(&self, wanted: &[Object]) -> Option<Step> {
         let last_wave = wanted.iter().map(|object| object.lifecycle.wave).max()?;
         let earlier = wanted.iter().filter(|object| object.lifecycle.wave < last_wave);
