@@ -26,10 +26,11 @@ use crate::{
 };
 
 /// This and the limit below together notice a silent tunnel within 14 s.
-pub(crate) const PING_AFTER: Duration = Duration::from_secs(9);
+pub const PING_AFTER: Duration = Duration::from_secs(9);
 const PING_ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Activity {
+/// When bytes last arrived on one connection.
+pub struct Activity {
     last_received_at: Mutex<Instant>,
     received: AtomicU64,
     is_dead: AtomicBool,
@@ -38,7 +39,7 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
-    pub(crate) fn new() -> Arc<Self> {
+    pub fn new() -> Arc<Self> {
         Arc::new(Self {
             last_received_at: Mutex::new(Instant::now()),
             received: AtomicU64::new(0),
@@ -48,7 +49,7 @@ impl Activity {
     }
 
     /// Wrap the socket itself, below TLS, so that part of a record counts too.
-    pub(crate) fn monitor<S>(self: &Arc<Self>, socket: S) -> Monitored<S> {
+    pub fn monitor<S>(self: &Arc<Self>, socket: S) -> Monitored<S> {
         Monitored { socket, activity: self.clone() }
     }
 
@@ -71,7 +72,7 @@ impl Activity {
 
     /// Makes the socket fail once a ping has brought nothing. Any byte will do for an answer, since
     /// the ping itself may wait behind a large transfer.
-    pub(crate) async fn close_when_silent(&self) {
+    pub async fn close_when_silent(&self) {
         loop {
             let ping_at = *lock(&self.last_received_at) + PING_AFTER;
             if Instant::now() < ping_at {
@@ -101,7 +102,8 @@ impl Activity {
     }
 }
 
-pub(crate) struct Monitored<S> {
+/// A socket that reports to an [`Activity`], and fails once that has declared it dead.
+pub struct Monitored<S> {
     socket: S,
     activity: Arc<Activity>,
 }

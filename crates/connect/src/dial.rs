@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use http::HeaderMap;
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use rustls::{ClientConfig, pki_types::ServerName, sign::CertifiedKey};
 use tokio::{
@@ -71,6 +72,7 @@ pub(crate) struct Dialer {
     server_name: String,
     server_tls: Option<Arc<ClientConfig>>,
     proxy_tls: Option<Arc<ClientConfig>>,
+    proxy_headers: HeaderMap,
 }
 
 impl Dialer {
@@ -98,7 +100,17 @@ impl Dialer {
             proxy_tls = Some(config(&route.proxy_ca, true, &["http/1.1"][..])?);
         }
         let server_name = route.tls_server_name.clone().unwrap_or_else(|| path.server.host.clone());
-        Ok(Self { path, server_name, server_tls, proxy_tls })
+        let proxy_headers =
+            route.proxy_headers().map_err(|error| LinkError::Request(error.to_string()))?;
+        Ok(Self { path, server_name, server_tls, proxy_tls, proxy_headers })
+    }
+
+    /// An HTTP/2 connection cannot be upgraded.
+    pub(crate) fn without_http2(mut self) -> Self {
+        if let Some(config) = &mut self.server_tls {
+            Arc::make_mut(config).alpn_protocols.retain(|protocol| protocol != b"h2");
+        }
+        self
     }
 
     pub(crate) async fn dial(&self, on_step: OnStep<'_>) -> Result<Dialed, LinkError> {
@@ -170,7 +182,10 @@ impl Dialer {
             Scheme::Socks5 => {
                 activity.unless_silent(STEP_LIMIT, socks::open(&mut stream, proxy, server)).await
             }
-            _ => activity.unless_silent(STEP_LIMIT, tunnel::open(&mut stream, proxy, server)).await,
+            _ => {
+                let connect = tunnel::open(&mut stream, proxy, server, &self.proxy_headers);
+                activity.unless_silent(STEP_LIMIT, connect).await
+            }
         };
         opened.ok_or_else(|| LinkError::ProxyExchange {
             proxy: proxy.clone(),

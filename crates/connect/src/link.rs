@@ -15,7 +15,7 @@ use tokio_util::{
 };
 
 use crate::{
-    Credentials, LinkError, ProxyEnvironment, Route, Trace, USER_AGENT,
+    Credentials, LinkError, ProxyEnvironment, Route, StreamedBody, Trace, USER_AGENT,
     auth::{Authenticator, RequestAuth},
     deadline::{Deadline, DeadlineOverride},
     dial::Dialer,
@@ -23,7 +23,7 @@ use crate::{
     pool::{Pool, Redial, SendError},
     redirect::{self, MAX_REDIRECTS, RedirectError},
     response::{self, Answer},
-    retry,
+    retry, streamed,
     upload::Upload,
 };
 
@@ -266,13 +266,13 @@ impl Transport {
         head: &Parts,
         body: &Bytes,
         auth: &RequestAuth,
-    ) -> Result<Request<Upload>, LinkError> {
+    ) -> Result<Request<StreamedBody>, LinkError> {
         let server = &self.route.server;
         let uri = format!("{}://{}{target}", server.scheme(), server.authority);
         let mut request = Request::builder()
             .method(&head.method)
             .uri(uri)
-            .body(Upload(body.clone()))
+            .body(streamed(Upload(body.clone())))
             .map_err(|error| LinkError::Request(error.to_string()))?;
         let headers = request.headers_mut();
         headers.extend(head.headers.clone());

@@ -27,13 +27,16 @@ use crate::{
     dial::{Dialed, Dialer},
     error::{Path, root_cause},
     lock, retry,
-    upload::{Upload, UploadQueue},
+    streamed_body::StreamedBody,
+    upload::UploadQueue,
 };
 
 /// Turns off hyper's ping timeout, which accepts only the pong itself. `Activity` accepts any byte.
 const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 /// An API server allows this many streams by default. A lower limit that it announces is followed.
 const MAX_STREAMS: usize = 100;
+/// A server can send many warnings, and far more than the limit ends the whole connection.
+const MAX_HEADER_BYTES: u32 = 256 * 1024;
 /// A dial that takes longer has crossed a link that may be slow.
 const NEAR_DIAL: Duration = Duration::from_millis(25);
 /// These are so large that they limit nothing, and one slow reader cannot stall the others.
@@ -41,6 +44,8 @@ const NEAR_WINDOWS: Windows = Windows { connection: 1 << 28, stream: 2 << 20 };
 /// All that the server may send waits in buffers ahead of the answer to a heartbeat. This much takes
 /// 8 s at 256 kbit/s.
 const DISTANT_WINDOWS: Windows = Windows { connection: 256 << 10, stream: 192 << 10 };
+/// A stream whose reader has stopped holds this much. The connection's window covers all streams.
+const STREAMING_WINDOWS: Windows = Windows { connection: 1 << 28, stream: 256 << 10 };
 /// A connection that ends sooner does not count as cut off, because an API server closes one after
 /// each 401.
 const ESTABLISHED_AFTER: Duration = Duration::from_secs(3);
@@ -60,6 +65,8 @@ pub(crate) struct Pool {
     last_was_http1: AtomicBool,
     last_was_near: AtomicBool,
     redial: Redial,
+    /// Without them, the windows depend on how near the server is.
+    fixed_windows: Option<Windows>,
     /// When to dial again. It is set when a connection is cut off, and cleared by the next dial.
     redial_at: Mutex<Option<Instant>>,
 }
@@ -72,6 +79,7 @@ pub(crate) enum Redial {
 }
 
 /// How many bytes the server may send before we have read them.
+#[derive(Clone, Copy)]
 struct Windows {
     connection: u32,
     stream: u32,
@@ -86,7 +94,7 @@ struct DialFailure {
 }
 
 struct Http2Connection {
-    sender: http2::SendRequest<Upload>,
+    sender: http2::SendRequest<StreamedBody>,
     activity: Arc<Activity>,
     opened: Instant,
     /// Each open stream holds a clone.
@@ -95,7 +103,7 @@ struct Http2Connection {
 }
 
 struct IdleHttp1 {
-    sender: http1::SendRequest<Upload>,
+    sender: http1::SendRequest<StreamedBody>,
     activity: Arc<Activity>,
     since: Instant,
 }
@@ -107,8 +115,8 @@ pub(crate) struct Slot {
 }
 
 enum Sender {
-    Stream { sender: http2::SendRequest<Upload>, _counted: Arc<()> },
-    Connection { sender: http1::SendRequest<Upload>, idle: Weak<IdleList> },
+    Stream { sender: http2::SendRequest<StreamedBody>, _counted: Arc<()> },
+    Connection { sender: http1::SendRequest<StreamedBody>, idle: Weak<IdleList> },
 }
 
 impl Pool {
@@ -123,8 +131,14 @@ impl Pool {
             last_was_http1: AtomicBool::new(false),
             last_was_near: AtomicBool::new(false),
             redial,
+            fixed_windows: None,
             redial_at: Mutex::default(),
         }
+    }
+
+    /// For responses that may stay unread for any length of time.
+    pub(crate) fn for_streaming(dialer: Dialer) -> Self {
+        Self { fixed_windows: Some(STREAMING_WINDOWS), ..Self::new(dialer, Redial::AtOnce) }
     }
 
     /// Whether the link may be slow. It may until a dial has shown otherwise.
@@ -213,7 +227,11 @@ impl Pool {
         idle.pop().map(|IdleHttp1 { sender, activity, .. }| self.http1_slot(sender, activity))
     }
 
-    fn http1_slot(&self, sender: http1::SendRequest<Upload>, activity: Arc<Activity>) -> Slot {
+    fn http1_slot(
+        &self,
+        sender: http1::SendRequest<StreamedBody>,
+        activity: Arc<Activity>,
+    ) -> Slot {
         Slot { activity, sender: Sender::Connection { sender, idle: Arc::downgrade(&self.idle) } }
     }
 
@@ -234,7 +252,8 @@ impl Pool {
             tokio::spawn(connection);
             return Ok(self.http1_slot(sender, activity));
         }
-        let windows = if is_near { NEAR_WINDOWS } else { DISTANT_WINDOWS };
+        let windows =
+            self.fixed_windows.unwrap_or(if is_near { NEAR_WINDOWS } else { DISTANT_WINDOWS });
         let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_AFTER)
@@ -242,6 +261,7 @@ impl Pool {
             .keep_alive_while_idle(true)
             .initial_connection_window_size(windows.connection)
             .initial_stream_window_size(windows.stream)
+            .max_header_list_size(MAX_HEADER_BYTES)
             .handshake(stream)
             .await
             .map_err(|error| self.lost(&error))?;
@@ -298,36 +318,36 @@ pub(crate) struct SendError {
     pub(crate) error: hyper::Error,
     /// False if the connection closed before it took the request.
     pub(crate) maybe_sent: bool,
+    /// The request's body, if the connection has not begun to read it.
+    pub(crate) unread_body: Option<StreamedBody>,
 }
 
 impl Slot {
     /// Sends a request that has an absolute URI.
     pub(crate) async fn send(
         &mut self,
-        mut request: Request<Upload>,
+        mut request: Request<StreamedBody>,
     ) -> Result<Response<Incoming>, SendError> {
         let sent = match &mut self.sender {
             Sender::Stream { sender, .. } => sender.try_send_request(request).await,
             Sender::Connection { sender, .. } => {
-                sender.ready().await.map_err(|error| SendError { error, maybe_sent: false })?;
-                let uri = std::mem::take(request.uri_mut()).into_parts();
-                let host = uri.authority.and_then(|authority| authority.as_str().parse().ok());
-                if let Some(host) = host {
-                    request.headers_mut().insert(HOST, host);
+                if let Err(error) = sender.ready().await {
+                    let unread_body = Some(request.into_body());
+                    return Err(SendError { error, maybe_sent: false, unread_body });
                 }
-                *request.uri_mut() = uri.path_and_query.map(Into::into).unwrap_or_default();
+                move_host_to_header(&mut request);
                 sender.try_send_request(request).await
             }
         };
-        sent.map_err(|error| {
-            let was_taken = error.message().is_none();
+        sent.map_err(|mut error| {
+            let unread_body = error.take_message().map(Request::into_body);
             let error = error.into_error();
             // A server's GOAWAY fails only the streams that it will never act on. The API server
             // sends one after a 401, and when it shuts down.
             let cause = std::error::Error::source(&error)
                 .and_then(|cause| cause.downcast_ref::<h2::Error>());
             let is_declined = cause.is_some_and(|cause| cause.is_go_away() && cause.is_remote());
-            SendError { maybe_sent: was_taken && !is_declined, error }
+            SendError { maybe_sent: unread_body.is_none() && !is_declined, error, unread_body }
         })
     }
 
@@ -343,4 +363,14 @@ impl Slot {
             lock(&idle).push(IdleHttp1 { sender, activity: self.activity, since: Instant::now() });
         }
     }
+}
+
+/// HTTP/1.1 names the host in a header, and only the path in its first line.
+pub(crate) fn move_host_to_header<B>(request: &mut Request<B>) {
+    let uri = std::mem::take(request.uri_mut()).into_parts();
+    let host = uri.authority.and_then(|authority| authority.as_str().parse().ok());
+    if let Some(host) = host {
+        request.headers_mut().insert(HOST, host);
+    }
+    *request.uri_mut() = uri.path_and_query.map(Into::into).unwrap_or_default();
 }

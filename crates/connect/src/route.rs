@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{LinkError, ProxyEnvironment, ProxyUrl, ServerUrl};
 
 /// How to reach a server. To derive a config, clone the route whole and change what differs.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Route {
     /// The cluster's name in the kubeconfig.
     pub name: String,
@@ -45,7 +45,8 @@ impl Route {
     /// A route to another server behind the same proxy. This route's CA and TLS settings are not
     /// trusted for that server.
     pub fn onward(&self, name: &str, server: ServerUrl, ca: Vec<u8>) -> Self {
-        let onward = Self { proxy: self.proxy.clone(), ..Self::new(name, server, Some(ca)) };
+        let mut onward = Self { proxy: self.proxy.clone(), ..Self::new(name, server, Some(ca)) };
+        onward.extensions.extend(self.proxy_header_extension().cloned());
         match &self.proxy {
             Some(proxy) if proxy.is_https() => Self { proxy_ca: self.proxy_ca.clone(), ..onward },
             _ => onward,
@@ -70,6 +71,22 @@ impl fmt::Display for Route {
             Some(proxy) => write!(f, "{} through {proxy}", self.server),
             None => self.server.fmt(f),
         }
+    }
+}
+
+/// It leaves out the extensions, which may hold a proxy's secrets.
+impl fmt::Debug for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Route")
+            .field("name", &self.name)
+            .field("server", &self.server)
+            .field("ca", &self.ca)
+            .field("proxy", &self.proxy)
+            .field("proxy_ca", &self.proxy_ca)
+            .field("tls_server_name", &self.tls_server_name)
+            .field("insecure_skip_tls_verify", &self.insecure_skip_tls_verify)
+            .field("disable_compression", &self.disable_compression)
+            .finish_non_exhaustive()
     }
 }
 

@@ -3,7 +3,10 @@
 use std::io;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::StatusCode;
+use http::{
+    HeaderMap, StatusCode,
+    header::{self, PROXY_AUTHORIZATION},
+};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::{Endpoint, LinkError, ProxyUrl, USER_AGENT};
@@ -26,12 +29,17 @@ pub(crate) async fn open(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     proxy: &ProxyUrl,
     server: &Endpoint,
+    headers: &HeaderMap,
 ) -> Result<(), LinkError> {
     let proxy = proxy.clone();
     let server = server.clone();
     let answer = "407 Proxy Authentication Required";
-    match exchange(stream, &request(&proxy, &server)).await {
+    match exchange(stream, &request(&proxy, &server, headers)).await {
         Ok(status) if status.is_success() => Ok(()),
+        Ok(StatusCode::PROXY_AUTHENTICATION_REQUIRED) if !headers.is_empty() => {
+            let answer = format!("{answer}, although it was sent the proxy headers");
+            Err(LinkError::ConnectDenied { proxy, server, answer })
+        }
         Ok(StatusCode::PROXY_AUTHENTICATION_REQUIRED) => Err(match proxy.login {
             Some(_) => LinkError::ProxyLoginRejected { proxy, answer },
             None => LinkError::ProxyLoginMissing { proxy, answer },
@@ -46,21 +54,33 @@ pub(crate) async fn open(
     }
 }
 
-fn request(proxy: &ProxyUrl, server: &Endpoint) -> String {
-    let authorization = proxy.login.as_ref().map_or_else(String::new, |login| {
+/// A header in `headers` takes the place of our own of that name.
+fn request(proxy: &ProxyUrl, server: &Endpoint, headers: &HeaderMap) -> Vec<u8> {
+    let mut request = format!("CONNECT {server} HTTP/1.1\r\nHost: {server}\r\n").into_bytes();
+    let mut add = |name: &str, value: &[u8]| {
+        request.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
+    };
+    if !headers.contains_key(header::USER_AGENT) {
+        add("User-Agent", USER_AGENT.as_bytes());
+    }
+    if let Some(login) = &proxy.login
+        && !headers.contains_key(PROXY_AUTHORIZATION)
+    {
         let pair = [&login.user, &b":"[..], &login.password].concat();
-        format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(pair))
-    });
-    format!(
-        "CONNECT {server} HTTP/1.1\r\nHost: {server}\r\nUser-Agent: {USER_AGENT}\r\n{authorization}\r\n"
-    )
+        add("Proxy-Authorization", format!("Basic {}", BASE64_STANDARD.encode(pair)).as_bytes());
+    }
+    for (name, value) in headers {
+        add(name.as_str(), value.as_bytes());
+    }
+    request.extend(b"\r\n");
+    request
 }
 
 async fn exchange(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    request: &str,
+    request: &[u8],
 ) -> Result<StatusCode, ExchangeError> {
-    stream.write_all(request.as_bytes()).await?;
+    stream.write_all(request).await?;
     stream.flush().await?;
     // The server says nothing until we do, so reading ahead takes no byte of the tunnel.
     let mut head = Vec::with_capacity(1024);
@@ -95,7 +115,8 @@ mod tests {
     #[test]
     fn a_user_without_a_password_keeps_the_colon() {
         let server = Endpoint { host: "::1".into(), port: 6443 };
-        let request = request(&"http://ada@proxy".parse().unwrap(), &server);
+        let request = request(&"http://ada@proxy".parse().unwrap(), &server, &HeaderMap::new());
+        let request = String::from_utf8(request).unwrap();
         assert!(request.starts_with("CONNECT [::1]:6443 HTTP/1.1\r\n"));
         assert!(request.ends_with("Proxy-Authorization: Basic YWRhOg==\r\n\r\n"));
     }

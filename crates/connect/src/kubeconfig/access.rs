@@ -1,6 +1,6 @@
 //! The result of reading a kubeconfig.
 
-use crate::{Credentials, Link, Route};
+use crate::{Credentials, Link, Route, StreamingLink};
 
 /// One context of a kubeconfig, with its cluster and user resolved.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,5 +13,9 @@ pub struct Access {
 impl Access {
     pub fn link(&self) -> Link {
         Link::new(self.route.clone(), self.credentials.clone())
+    }
+
+    pub fn streaming_link(&self) -> StreamingLink {
+        StreamingLink::new(self.route.clone(), self.credentials.clone())
     }
 }

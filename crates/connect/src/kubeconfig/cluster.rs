@@ -21,7 +21,7 @@ pub(super) fn route(name: &str, cluster: &Cluster, files: &Files) -> Result<Rout
     if tls_server_name.is_some_and(|name| ServerName::try_from(name).is_err()) {
         return Err(FieldError::new("tls-server-name", "is not a host name or address"));
     }
-    Ok(Route {
+    let route = Route {
         proxy: non_blank(&cluster.proxy_url)
             .map(str::parse)
             .transpose()
@@ -31,7 +31,9 @@ pub(super) fn route(name: &str, cluster: &Cluster, files: &Files) -> Result<Rout
         disable_compression: cluster.disable_compression,
         extensions: cluster.extensions.clone(),
         ..Route::new(name, server, ca)
-    })
+    };
+    route.proxy_headers().map_err(in_field("extensions"))?;
+    Ok(route)
 }
 
 fn server(written: &str) -> Result<ServerUrl, FieldError> {

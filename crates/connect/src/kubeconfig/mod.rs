@@ -8,6 +8,7 @@ mod field;
 mod files;
 mod in_cluster;
 mod merged;
+mod same_user;
 mod selection;
 #[cfg(test)]
 mod tests;

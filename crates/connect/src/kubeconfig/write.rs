@@ -126,7 +126,7 @@ impl Route {
         print(&document)
     }
 
-    fn cluster_entry(&self) -> Value {
+    pub(super) fn cluster_entry(&self) -> Value {
         // Spelled out, so that a new field of `Route` cannot be forgotten here.
         let Self {
             name: _,
@@ -161,6 +161,6 @@ impl Route {
 }
 
 /// JSON is YAML too, and cannot fail to print.
-fn print(document: &Value) -> String {
+pub(super) fn print(document: &Value) -> String {
     crate::to_yaml(document).unwrap_or_else(|_| document.to_string())
 }
