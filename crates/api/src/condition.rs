@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Time;
 
+/// On a ManagedCluster: whether its agent has a tunnel to the hub.
+pub const TUNNEL: &str = "towline.dev/Tunnel";
 /// A server's error can quote a whole manifest, and a work has a condition for each of them.
 const MAX_MESSAGE_CHARS: usize = 2048;
 
@@ -59,6 +61,15 @@ impl Condition {
             message: abridge(message.as_ref(), MAX_MESSAGE_CHARS),
             last_transition_time: Time::default(),
             observed_generation: None,
+        }
+    }
+
+    /// Whether this is one of Towline's own conditions on a cluster or a work, and says that something
+    /// is wrong. All but that of the tunnel are there only while something is.
+    pub fn is_own_warning(&self) -> bool {
+        match &*self.type_ {
+            TUNNEL => self.status != ConditionStatus::True,
+            other => other.starts_with("towline.dev/"),
         }
     }
 

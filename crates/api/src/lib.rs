@@ -6,6 +6,7 @@
 //!
 //! Doc comments on a type that derives `JsonSchema` become the descriptions in its CRD.
 
+pub mod access;
 pub mod addon;
 pub mod addon_management;
 pub mod application;

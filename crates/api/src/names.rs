@@ -21,6 +21,8 @@ pub const AGENT_NAMESPACE: &str = "open-cluster-management-agent";
 pub const ADDON_NAMESPACE: &str = "open-cluster-management-agent-addon";
 pub const BOOTSTRAP_SECRET: &str = "bootstrap-hub-kubeconfig";
 pub const IDENTITY_SECRET: &str = "hub-kubeconfig-secret";
+/// The key of the agent's name in its identity Secret, and in its notes while it waits to be accepted.
+pub const AGENT_NAME_KEY: &str = "agent-name";
 
 /// On a CSR: the UID of the asking cluster's `kube-system` namespace.
 pub const CLUSTER_UID_ANNOTATION: &str = "towline.dev/cluster-uid";

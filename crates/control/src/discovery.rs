@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::Client;
 use serde_json::Value;
+use towline_api::{access, names::is_dns_subdomain};
 use towline_connect::RequestError;
 
 use crate::{Kind, Objects, json};
@@ -74,8 +76,11 @@ pub async fn named(client: &Client, word: &str) -> Result<Option<Served>, Reques
     let word = word.to_lowercase();
     let (name, wanted) =
         word.split_once('.').map_or((&*word, None), |(name, group)| (name, Some(group)));
-    let mut all = versions(client).await?;
-    all.retain(|(group, _)| wanted.is_none_or(|wanted| wanted == group));
+    let all = match wanted {
+        None => versions(client).await?,
+        Some("") => vec![(String::new(), "v1".to_owned())],
+        Some(group) => versions_of(client, group).await?,
+    };
     let answers =
         futures::future::join_all(all.iter().map(|(group, version)| kinds(client, group, version)))
             .await;
@@ -91,14 +96,34 @@ pub async fn named(client: &Client, word: &str) -> Result<Option<Served>, Reques
     }
 }
 
-/// The core group first, and each group's preferred version first.
-async fn versions(client: &Client) -> Result<Vec<(String, String)>, RequestError> {
+/// The core group first, and each group's preferred version first. The groups of the access API are
+/// left out, since they store nothing and fail while the hub is away.
+pub(crate) async fn versions(client: &Client) -> Result<Vec<(String, String)>, RequestError> {
     let mut all = vec![(String::new(), "v1".to_owned())];
-    for mut group in client.list_api_groups().await?.groups {
-        group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
-        all.extend(group.versions.into_iter().map(|version| (group.name.clone(), version.version)));
+    for group in client.list_api_groups().await?.groups {
+        if !access::GROUPS.contains(&&*group.name) {
+            all.extend(preferred_first(group));
+        }
     }
     Ok(all)
+}
+
+/// It asks for that group alone, which a search answers from any cluster that has it.
+async fn versions_of(client: &Client, group: &str) -> Result<Vec<(String, String)>, RequestError> {
+    if !is_dns_subdomain(group) || access::GROUPS.contains(&group) {
+        return Ok(Vec::new());
+    }
+    let request = http::Request::get(format!("/apis/{group}")).body(Vec::new());
+    let answer = client.request::<APIGroup>(request.map_err(kube::Error::HttpError)?).await;
+    match answer.map_err(RequestError::from) {
+        Err(error) if error.is_not_found() => Ok(Vec::new()),
+        group => Ok(preferred_first(group?)),
+    }
+}
+
+fn preferred_first(mut group: APIGroup) -> Vec<(String, String)> {
+    group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
+    group.versions.into_iter().map(|version| (group.name.clone(), version.version)).collect()
 }
 
 async fn kinds(client: &Client, group: &str, version: &str) -> Result<Vec<Served>, RequestError> {

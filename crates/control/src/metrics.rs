@@ -32,6 +32,7 @@ const EXPIRIES: Gauge =
     Gauge::new("certificate_expiry_timestamp_seconds", "When the first one runs out");
 
 static READY: AtomicBool = AtomicBool::new(false);
+static STAYS_READY: AtomicBool = AtomicBool::new(false);
 static METRICS: LazyLock<Mutex<Metrics>> = LazyLock::new(|| Mutex::new(Metrics::new()));
 
 struct Metrics {
@@ -156,7 +157,15 @@ impl Histogram {
 
 /// Ready means started, or standing by to take over. It never depends on a distant hub.
 pub fn set_ready(is_ready: bool) {
-    READY.store(is_ready, Relaxed);
+    if is_ready || !STAYS_READY.load(Relaxed) {
+        READY.store(is_ready, Relaxed);
+    }
+}
+
+/// From now on, a process that has been ready stays so through any change of leader. It is for one
+/// that serves requests, which would otherwise drop out of its Service.
+pub fn stay_ready() {
+    STAYS_READY.store(true, Relaxed);
 }
 
 pub(crate) fn is_ready() -> bool {

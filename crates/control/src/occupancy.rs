@@ -3,7 +3,7 @@
 use kube::Client;
 use serde_json::Value;
 
-use crate::{Failure, Objects, Scope, Step, json};
+use crate::{Failure, Objects, Scope, Step, discovery, json};
 
 /// What Kubernetes, OpenShift and Istio put into every namespace.
 const GIVEN: [(&str, &[&str]); 3] = [
@@ -55,12 +55,9 @@ fn is_given(plural: &str, object: &Value) -> bool {
 
 /// Every kind that goes when its namespace does, but for events.
 pub async fn namespaced_kinds(client: &Client) -> Result<Vec<Objects>, Failure> {
-    let groups = client.list_api_groups().await.step("list the cluster's APIs")?.groups.into_iter();
-    let versions = groups.flat_map(|group| {
-        group.versions.into_iter().map(move |served| (group.name.clone(), served.version))
-    });
+    let versions = discovery::versions(client).await.step("list the cluster's APIs")?;
     let mut kinds = std::collections::BTreeMap::new();
-    for (group, version) in [(String::new(), "v1".into())].into_iter().chain(versions) {
+    for (group, version) in versions {
         let served = Objects::discover(client, &group, &version)
             .await
             .step(format_args!("list the kinds of {group}/{version}"))?;

@@ -11,4 +11,5 @@ mod tests;
 mod verdict;
 pub(crate) mod workloads;
 
+pub use pod_problem::mentions_pod;
 pub use verdict::{CONDITION, Health, State};

@@ -96,6 +96,15 @@ fn title(pod: &Value) -> String {
     }
 }
 
+/// Whether a health message, or a text that quotes one, names a problem of a pod. A work's status
+/// carries health only as text. This file writes that text, so only this file reads it.
+pub fn mentions_pod(text: &str) -> bool {
+    let follows_title = |rest: &str| rest.starts_with(": ") || rest.starts_with(", container ");
+    let after_name =
+        |rest: &str| follows_title(rest.trim_start_matches(|c: char| !":, ".contains(c)));
+    text.split("Its pod").skip(1).any(follows_title) || text.split("Pod ").skip(1).any(after_name)
+}
+
 impl Health {
     /// Adds a pod's problem to its workload's health. A pod of an earlier template never fails the
     /// workload, since the present template may be the fix.

@@ -26,7 +26,7 @@ const FIELDS: [Field; 3] = [
     Field { name: "zone", label: "topology.kubernetes.io/zone", claim: "zones.towline.dev" },
 ];
 /// OCM's taints for a cluster that is down, each with Karmada's key for the same.
-const KARMADA_TAINT_KEYS: [(&str, &str); 2] = [
+pub const KARMADA_TAINT_KEYS: [(&str, &str); 2] = [
     (UNREACHABLE_TAINT, "cluster.karmada.io/unreachable"),
     (UNAVAILABLE_TAINT, "cluster.karmada.io/not-ready"),
 ];
@@ -112,7 +112,8 @@ impl Member {
             })
     }
 
-    pub(super) fn field(&self, name: &str) -> &[String] {
+    /// The values of `provider`, `region` or `zone`.
+    pub fn field(&self, name: &str) -> &[String] {
         FIELDS
             .iter()
             .zip(&self.fields)

@@ -25,7 +25,7 @@ pub use towline_kinds::{dependencies, status};
 pub use self::{
     candidate::{Candidate, Exclusion},
     divide::Strategy,
-    member::{InvalidAffinity, Member, check_affinity, find},
+    member::{InvalidAffinity, KARMADA_TAINT_KEYS, Member, check_affinity, find},
     request::{Assignment, Refusal, Request, Shares, UNSCHEDULABLE},
     validity::{InvalidPolicy, validate},
 };
