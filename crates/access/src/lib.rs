@@ -11,10 +11,12 @@
 
 pub mod agent;
 mod body_channel;
+pub mod cluster_view;
 mod headers;
 mod identity;
 pub mod installation;
 mod path;
 mod refusal;
+mod search;
 mod tasks;
 mod tunnel;
