@@ -18,5 +18,6 @@ pub mod installation;
 mod path;
 mod refusal;
 mod search;
+pub mod server;
 mod tasks;
 mod tunnel;
