@@ -3,7 +3,7 @@
 //!
 //! `join` gets an `identity` and keeps it valid. For each identity there is one `session` with the
 //! hub, in which `serve` runs the `heartbeat`, the controllers `report`, `metadata` and `addon`, and
-//! the delivery of works. The `connection` controller runs with or without a session.
+//! the delivery of works. The `connection` controller and the `tunnel` run with or without a session.
 
 mod addon;
 mod certificate_request;
@@ -21,9 +21,10 @@ mod run;
 mod secret;
 mod serve;
 mod session;
+mod tunnel;
 mod wall_clock;
 
-pub use options::{Bootstrap, ClaimOptions, Options};
+pub use options::{Bootstrap, ClaimOptions, Features, Options};
 pub use pairs::Pairs;
-pub use run::{Error, run};
+pub use run::{Error, run, run_with};
 pub use towline_delivery::WorkOptions;

@@ -6,7 +6,7 @@ use towline_api::{
     addon::Driver,
     names::{self, AGENT_PREFIX, ClusterNameError},
 };
-use towline_connect::ServerUrl;
+use towline_connect::{ServerUrl, StreamingLink};
 use towline_delivery::WorkOptions;
 
 /// Kubernetes' limit for all of an object's annotations.
@@ -40,6 +40,16 @@ pub struct Options {
     pub addon_driver: Driver,
     pub addon_token_seconds: i64,
     pub work: WorkOptions,
+}
+
+/// Further settings. Start from the default, since more may be added.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Features {
+    /// With a link to the cluster's API server, the hub's users can reach that through the agent.
+    pub access: Option<StreamingLink>,
+    /// The agent runs outside the cluster that it manages.
+    pub is_hosted: bool,
 }
 
 /// Where a bootstrap kubeconfig is.

@@ -6,7 +6,7 @@ use kube::Client;
 use towline_connect::KubeconfigError;
 use towline_control::{install, retry_forever};
 
-use crate::{Options, join};
+use crate::{Features, Options, join};
 
 /// A mistake in how the agent was started, which waiting cannot cure.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +20,16 @@ pub enum Error {
 /// Runs the agent for the cluster behind `local` until the future is dropped. `home` holds the
 /// agent's own Secrets, and is another cluster only for a hosted agent.
 pub async fn run(home: Client, local: Client, options: Options) -> Result<Infallible, Error> {
+    run_with(home, local, options, Features::default()).await
+}
+
+/// As [`run`], with further settings.
+pub async fn run_with(
+    home: Client,
+    local: Client,
+    options: Options,
+    features: Features,
+) -> Result<Infallible, Error> {
     let options = options.validated().map_err(|error| Error::Options(error.to_string()))?;
     join::check_before_start(&home, &options).await.map_err(Error::Bootstrap)?;
     retry_forever(|| install::namespace(&home, &options.namespace)).await;
@@ -31,6 +41,6 @@ pub async fn run(home: Client, local: Client, options: Options) -> Result<Infall
     };
     tokio::select! {
         never = install_crds => Ok(never),
-        never = join::run(&home, &local, &options) => Ok(never),
+        never = join::run(&home, &local, &options, features) => Ok(never),
     }
 }

@@ -13,27 +13,34 @@ use crate::{
     metadata::MetadataController,
     report::ReportController,
     session::{Session, holder_of},
+    tunnel::Tunnel,
 };
 
 const RECHECK_WORK_RIGHTS: Duration = Duration::from_secs(10);
 
-pub(crate) async fn run(session: &Session<'_>) -> Infallible {
+pub(crate) async fn run(session: &Session<'_>, tunnel: &Tunnel, is_hosted: bool) -> Infallible {
     tokio::select! {
-        never = run_controllers_while_member(session) => never,
+        never = run_controllers_while_member(session, tunnel, is_hosted) => never,
         never = deliver_works(session) => never,
     }
 }
 
 /// Dropping the controllers closes their watches, which the hub would let run on after a denial.
-async fn run_controllers_while_member(session: &Session<'_>) -> Infallible {
+async fn run_controllers_while_member(
+    session: &Session<'_>,
+    tunnel: &Tunnel,
+    is_hosted: bool,
+) -> Infallible {
     let name = &session.cluster_name;
     loop {
         session.until(|cluster| session.is_member(cluster)).await;
         tracing::info!(cluster = name, "the hub accepts this cluster");
         tokio::select! {
-            never = run_controllers(session) => return never,
+            never = run_controllers(session, tunnel, is_hosted) => return never,
+            never = tunnel.follow(session.identity.subscribe()) => return never,
             () = session.until(|cluster| !session.is_member(cluster)) => {}
         }
+        tunnel.close();
         match session.cluster().as_deref().and_then(holder_of) {
             Some(other) if !other.is_empty() && other != session.user() => {
                 tracing::warn!("the hub has given this cluster's name to {other}");
@@ -43,8 +50,8 @@ async fn run_controllers_while_member(session: &Session<'_>) -> Infallible {
     }
 }
 
-async fn run_controllers(session: &Session<'_>) -> Infallible {
-    let report = ReportController::new(session);
+async fn run_controllers(session: &Session<'_>, tunnel: &Tunnel, is_hosted: bool) -> Infallible {
+    let report = ReportController::new(session, tunnel, is_hosted);
     let metadata = MetadataController::new(session);
     let addons = AddOnController::new(session);
     tokio::select! {

@@ -1,6 +1,7 @@
 //! The hub's controllers, and the decisions that people take at a hub. This crate does not know
 //! how a cluster applies its work.
 
+pub mod access;
 pub mod admin;
 mod cluster_list;
 mod compat;
@@ -36,6 +37,6 @@ pub use rollout::{
     application::preview::{ApplicationPreview, ClusterPreview, RolloutPreview, Unchanged},
     template_digest, template_of_work,
 };
-pub use run::run;
+pub use run::{run, run_with_access};
 pub use selection::{Controller, Controllers};
 pub use work::report::{work_report, work_waits_for};

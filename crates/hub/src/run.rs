@@ -5,12 +5,25 @@ use kube::Client;
 use towline_control::retry_forever;
 
 use crate::{
-    Controller, Options, fleet::Fleet, installation, placement, propagation, registration, rollout,
-    work,
+    Controller, Options, access, fleet::Fleet, installation, placement, propagation, registration,
+    rollout, work,
 };
 
 /// Runs the hub until the future is dropped. A server that is away is waited for.
 pub async fn run(client: Client, options: Options) -> Infallible {
+    // Another process may serve access, unless this one is in charge of the agents' rights.
+    if options.install && options.controllers.iter().any(|it| it == Controller::Registration) {
+        retry_forever(|| access::unregister(&client)).await;
+    }
+    run_controllers(client, options, false).await
+}
+
+/// As [`run`], and each agent gets the right to open a tunnel to [`access::serve`].
+pub async fn run_with_access(client: Client, options: Options) -> Infallible {
+    run_controllers(client, options, true).await
+}
+
+async fn run_controllers(client: Client, options: Options, offers_access: bool) -> Infallible {
     if options.install {
         retry_forever(|| installation::run(&client, &options)).await;
         tracing::info!("CRDs, roles and admission policies are installed");
@@ -18,7 +31,9 @@ pub async fn run(client: Client, options: Options) -> Infallible {
     let fleet = Fleet::new(client, options.controllers.iter().count() + 1);
     fleet.note_started();
     let controllers = options.controllers.iter().map(|controller| match controller {
-        Controller::Registration => registration::run(&fleet, &options).boxed_local(),
+        Controller::Registration => {
+            registration::run(&fleet, &options, offers_access).boxed_local()
+        }
         Controller::WorkTtl => work::expiry::run(&fleet).boxed_local(),
         Controller::Placement => placement::run(&fleet, options.hold_percent).boxed_local(),
         Controller::Rollout => rollout::run(&fleet).boxed_local(),

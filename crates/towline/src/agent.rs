@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use towline_agent::{Bootstrap, ClaimOptions, Options, Pairs, WorkOptions};
+use towline_agent::{Bootstrap, ClaimOptions, Features, Options, Pairs, WorkOptions};
 use towline_api::{addon::Driver, names};
 use towline_connect::{Access, Kubeconfig};
 use towline_control::Key;
@@ -97,6 +97,10 @@ pub(crate) struct Args {
     /// For a hosted agent: the cluster to manage. The agent's own Secrets stay in that of --kubeconfig
     #[arg(long, value_name = "FILE", help_heading = "Connection")]
     spoke_kubeconfig: Option<PathBuf>,
+    /// Let the hub's users reach this cluster's API server, as towline:hub:USER. The agent needs
+    /// the right to impersonate users and groups
+    #[arg(long, help_heading = "Connection")]
+    access: bool,
     #[command(flatten)]
     service: service::Args,
 }
@@ -126,11 +130,21 @@ impl Args {
             "starting the agent on {}",
             access.route
         );
+        let mut features = Features::default();
+        features.is_hosted = managed.is_some();
+        features.access = self.access.then(|| access.streaming_link());
         let home = home.link().client();
         let local = managed.map_or_else(|| home.clone(), |access| access.link().client());
         let lease = Key::new(&options.namespace, &names::agent_lease(&options.identity_secret));
-        let work = async || match towline_agent::run(home.clone(), local.clone(), options.clone())
-            .await? {};
+        let work = async || {
+            let agent = towline_agent::run_with(
+                home.clone(),
+                local.clone(),
+                options.clone(),
+                features.clone(),
+            );
+            match agent.await? {}
+        };
         towline_control::events::report_as("agent");
         self.service.run(&home, lease, LEADER_PATIENCE, work).await
     }

@@ -7,7 +7,7 @@ use towline_connect::Access;
 use towline_control::{Election, Key};
 use towline_hub::{Controllers, NAMESPACE, Options, installation::LEASE};
 
-use crate::{flags, service};
+use crate::{access::listener, flags, service};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,6 +36,8 @@ pub(crate) struct Args {
     /// NilExecutorValidating (default false)
     #[arg(long, value_name = "NAME=BOOL,...")]
     feature_gates: Vec<Pairs>,
+    #[command(flatten)]
+    access: listener::Args,
     #[command(flatten)]
     service: service::Args,
 }
@@ -74,9 +76,22 @@ impl Args {
         };
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting the hub on {}", access.route);
         let client = access.link().client();
-        let work = async || match towline_hub::run(client.clone(), options.clone()).await {};
+        let listener = self.access.open(options.install).await?;
+        let offers_access = listener.is_some();
+        let work = async || match offers_access {
+            true => match towline_hub::run_with_access(client.clone(), options.clone()).await {},
+            false => match towline_hub::run(client.clone(), options.clone()).await {},
+        };
+        // Every replica serves access, whether it leads or not.
+        let serve_access = async {
+            let Some(listener) = listener else { return std::future::pending().await };
+            towline_hub::access::serve(&access, listener.options, listener.address).await
+        };
         towline_control::events::report_as("hub");
-        self.service.run(&client, Key::new(NAMESPACE, LEASE), Election::EXCLUSIVE, work).await
+        tokio::select! {
+            outcome = self.service.run(&client, Key::new(NAMESPACE, LEASE), Election::EXCLUSIVE, work) => outcome,
+            never = serve_access => match never {},
+        }
     }
 }
 

@@ -28,9 +28,15 @@ pub(crate) struct Args {
 
 /// The first that can be bound is used.
 #[derive(Clone)]
-struct Addresses(Vec<SocketAddr>);
+pub(crate) struct Addresses(Vec<SocketAddr>);
 
-fn addresses(text: &str) -> Result<Addresses, &'static str> {
+impl Addresses {
+    pub(crate) async fn bind(&self) -> io::Result<TcpListener> {
+        TcpListener::bind(&self.0[..]).await
+    }
+}
+
+pub(crate) fn addresses(text: &str) -> Result<Addresses, &'static str> {
     let all =
         |port| vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
     let parsed = match text.strip_prefix(':') {
@@ -80,7 +86,7 @@ impl Args {
 
     async fn bind(&self) -> io::Result<Option<TcpListener>> {
         match &self.listen {
-            Some(Addresses(choices)) => TcpListener::bind(&choices[..]).await.map(Some),
+            Some(addresses) => addresses.bind().await.map(Some),
             None => Ok(None),
         }
     }

@@ -9,7 +9,7 @@ use crate::{Options, connection::ConnectionState, secret::WatchedSecret};
 
 /// Keys in the notes Secret. They hold the names that a pending join uses.
 pub(super) const CLUSTER_NAME_NOTE: &str = "cluster-name";
-pub(super) const AGENT_NAME_NOTE: &str = "agent-name";
+pub(super) const AGENT_NAME_NOTE: &str = towline_api::names::AGENT_NAME_KEY;
 
 pub(super) struct IdentityManager<'a> {
     pub(super) options: &'a Options,

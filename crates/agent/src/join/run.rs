@@ -16,13 +16,14 @@ use super::{
     request::Purpose,
 };
 use crate::{
-    Options,
+    Features, Options,
     connection::{ConnectionController, ConnectionState},
     events,
     identity::{Identity, StoredIdentity},
     secret::{SecretContents, WatchedSecret},
     serve,
     session::Session,
+    tunnel::Tunnel,
 };
 
 /// How long after a certificate its rights may arrive before their lack is worth a warning.
@@ -45,7 +46,12 @@ pub(crate) async fn check_before_start(
     }
 }
 
-pub(crate) async fn run(home: &Client, local: &Client, options: &Options) -> Infallible {
+pub(crate) async fn run(
+    home: &Client,
+    local: &Client,
+    options: &Options,
+    features: Features,
+) -> Infallible {
     let notes_name = names::notes_secret(&options.identity_secret);
     let (identity_secret, notes, bootstraps) = tokio::join!(
         WatchedSecret::open(home, &options.namespace, &options.identity_secret),
@@ -62,16 +68,18 @@ pub(crate) async fn run(home: &Client, local: &Client, options: &Options) -> Inf
         connection: ConnectionState::default(),
     };
     let connection = ConnectionController::new(home, options, &manager.connection);
+    let tunnel = Tunnel::new(features.access);
     metrics::set_ready(true);
     tokio::select! {
         never = bootstraps.follow() => never,
         never = run_controller(&connection) => never,
-        never = manager.run_sessions() => never,
+        never = tunnel.run() => never,
+        never = manager.run_sessions(&tunnel, features.is_hosted) => never,
     }
 }
 
 impl IdentityManager<'_> {
-    async fn run_sessions(&self) -> Infallible {
+    async fn run_sessions(&self, tunnel: &Tunnel, is_hosted: bool) -> Infallible {
         let mut identity = self.first_identity().await;
         let mut former_route = identity.route.clone();
         loop {
@@ -81,6 +89,7 @@ impl IdentityManager<'_> {
             let route = identity.route.clone();
             let expires = identity.certificate.not_after;
             tracing::info!(user = identity.user(), %expires, "using the hub at {route}");
+            tunnel.close_unless_of(&identity);
             let session = Session::new(self.options, self.local, &self.notes, identity);
             if is_newly_issued {
                 session.clusters.suspend(true);
@@ -88,7 +97,7 @@ impl IdentityManager<'_> {
                 session.clusters.suspend(false);
             }
             identity = tokio::select! {
-                never = serve::run(&session) => return never,
+                never = serve::run(&session, tunnel, is_hosted) => return never,
                 never = self.connection.follow(&session) => return never,
                 never = report_route_change(&session, &former_route, &route) => return never,
                 next = self.maintain_until_replaced(&session) => next,

@@ -14,10 +14,12 @@ use super::{
     plan::{self, Observations},
     trigger::Trigger,
 };
-use crate::{events, session::Session};
+use crate::{events, session::Session, tunnel::Tunnel};
 
 pub(crate) struct ReportController<'a> {
     session: &'a Session<'a>,
+    tunnel: &'a Tunnel,
+    is_hosted: bool,
     trigger: Trigger,
     /// It is `None` until the first probe has a result.
     api_server: watch::Sender<Option<ApiServerState>>,
@@ -73,11 +75,13 @@ impl Controller for ReportController<'_> {
 }
 
 impl<'a> ReportController<'a> {
-    pub(crate) fn new(session: &'a Session<'a>) -> Self {
+    pub(crate) fn new(session: &'a Session<'a>, tunnel: &'a Tunnel, is_hosted: bool) -> Self {
         let trigger = Trigger::default();
         let hub_hash = session.identity.borrow().hub_hash.clone();
         Self {
             session,
+            tunnel,
+            is_hosted,
             api_server: watch::Sender::new(None),
             nodes: Nodes::watch(session.local, &trigger),
             free_capacity: FreeCapacity::new(session.local, &trigger),
@@ -94,6 +98,7 @@ impl<'a> ReportController<'a> {
         let mut route_problems = session.route_problem.subscribe();
         let mut renewals = session.last_renewal.subscribe();
         let mut probes = self.api_server.subscribe();
+        let mut tunnel_states = self.tunnel.state.subscribe();
         loop {
             self.trigger.fire();
             let known = session.cluster();
@@ -103,6 +108,7 @@ impl<'a> ReportController<'a> {
                 _ = route_problems.changed() => {}
                 _ = renewals.changed() => {}
                 _ = probes.changed() => {}
+                _ = tunnel_states.changed() => {}
             }
         }
     }
@@ -128,6 +134,9 @@ impl<'a> ReportController<'a> {
             renewal: session.last_renewal.borrow().clone(),
             route_problem: session.route_problem.borrow().clone(),
             agent: session.facts(),
+            is_hosted: self.is_hosted,
+            has_consent: self.tunnel.has_consent(),
+            tunnel: self.tunnel.state.borrow().clone(),
             nodes,
             claims,
             free_capacity,

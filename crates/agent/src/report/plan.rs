@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use towline_access::agent::TunnelState;
 use towline_api::{
     Amount, ConditionStatus, Quantity,
+    access::{ACCESS_CLAIM, HOSTED_MODE, MODE_CLAIM, TUNNEL},
     application::{APPLICATIONS_CLAIM, APPLICATIONS_VERSION},
     capacity::FREE_CLAIM,
     cluster::{AVAILABLE, AgentFacts, ManagedCluster, ManagedClusterStatus, ReportedClaim},
@@ -33,6 +35,11 @@ pub(super) struct Observations {
     pub(super) renewal: Option<Renewal>,
     pub(super) route_problem: Option<String>,
     pub(super) agent: AgentFacts,
+    pub(super) is_hosted: bool,
+    /// Whether the cluster consents to access from the hub.
+    pub(super) has_consent: bool,
+    /// `None` while it is not known, so that the last report stays.
+    pub(super) tunnel: Option<TunnelState>,
     /// `None` while they are not known, so that the last report stays.
     pub(super) nodes: Option<Vec<Arc<NodeResources>>>,
     /// `None` while they are not known, so that the last report stays.
@@ -65,6 +72,12 @@ pub(super) fn desired_status(
         None => conditions.retain(|condition| condition.type_ != ROUTE_CHANGE_FAILED),
     }
 
+    match &observed.tunnel {
+        Some(state) => conditions.set(state.condition(), now),
+        None if observed.has_consent => {}
+        None => conditions.retain(|condition| condition.type_ != TUNNEL),
+    }
+
     if let ApiServerState::Up { version } = observed.api_server {
         desired.version.kubernetes = version;
     }
@@ -80,13 +93,19 @@ pub(super) fn desired_status(
     }
     claims.retain(|claim| {
         !AgentFacts::CLAIMS.contains(&&*claim.name)
-            && ![FREE_CLAIM, APPLICATIONS_CLAIM].contains(&&*claim.name)
+            && ![FREE_CLAIM, APPLICATIONS_CLAIM, ACCESS_CLAIM, MODE_CLAIM].contains(&&*claim.name)
     });
     claims.push(ReportedClaim {
         name: APPLICATIONS_CLAIM.into(),
         value: APPLICATIONS_VERSION.into(),
     });
     claims.extend(observed.agent.claims());
+    if observed.is_hosted {
+        claims.push(ReportedClaim { name: MODE_CLAIM.into(), value: HOSTED_MODE.into() });
+    }
+    if observed.has_consent {
+        claims.push(ReportedClaim { name: ACCESS_CLAIM.into(), value: "true".into() });
+    }
     if let Some(value) = observed.free_capacity {
         claims.push(ReportedClaim { name: FREE_CLAIM.into(), value });
     }
@@ -142,6 +161,9 @@ mod tests {
             api_server: ApiServerState::Up { version: "v1.34.0".into() },
             since_heartbeat: Duration::ZERO,
             renewal: None,
+            is_hosted: false,
+            has_consent: false,
+            tunnel: None,
             route_problem: None,
             agent: AgentFacts { version: "1".into(), proxy: None, certificate_expiry: None },
             nodes: None,

@@ -4,6 +4,7 @@ use k8s_openapi::api::rbac::v1::{
     ClusterRole, ClusterRoleBinding, PolicyRule, RoleBinding, Subject,
 };
 use kube::api::ObjectMeta;
+use towline_access::installation::tunnel_rule;
 use towline_api::names::{self, BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP, OPERATOR_NAMESPACE};
 use towline_control::{
     Key,
@@ -93,9 +94,9 @@ pub(crate) fn bootstrap_bindings() -> [ClusterRoleBinding; 2] {
     ]
 }
 
-pub(super) fn accepted_cluster_role(cluster: &str) -> ClusterRole {
+pub(super) fn accepted_cluster_role(cluster: &str, offers_access: bool) -> ClusterRole {
     let own = |resource, verbs| named(rule(CLUSTER_GROUP, resource, verbs), &[cluster]);
-    let rules = vec![
+    let mut rules = vec![
         certificate_requests(),
         rule(
             "register.open-cluster-management.io",
@@ -105,6 +106,9 @@ pub(super) fn accepted_cluster_role(cluster: &str) -> ClusterRole {
         own("managedclusters", &["get", "list", "update", "watch"]),
         own("managedclusters/status", &["patch", "update"]),
     ];
+    if offers_access {
+        rules.push(named(tunnel_rule(), &[cluster]));
+    }
     role(labelled_metadata(&cluster_role_key(cluster), cluster), rules)
 }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{Options, fleet::Fleet};
 
-pub(crate) async fn run(fleet: &Fleet, options: &Options) -> Infallible {
+pub(crate) async fn run(fleet: &Fleet, options: &Options, offers_access: bool) -> Infallible {
     let client = &fleet.client;
     // Without the admission policies, a cluster could accept itself.
     retry_forever(|| admission::check_in_force(client)).await;
@@ -23,7 +23,7 @@ pub(crate) async fn run(fleet: &Fleet, options: &Options) -> Infallible {
 
     let approval =
         ApprovalController::new(client, clusters, &holders, &options.auto_approved_users);
-    let access = AccessController::new(client, clusters, &holders, &options.labels);
+    let access = AccessController::new(client, clusters, &holders, &options.labels, offers_access);
     let liveness = LivenessController::new(client, clusters);
     let taints_and_labels = TaintsAndLabelsController::new(clusters, &addons, &holders);
     let addon_health = AddOnHealthController::new(clusters, &addons);

@@ -102,6 +102,7 @@ impl<'a> AccessController<'a> {
         clusters: &'a Cache<ManagedCluster>,
         holders: &'a HolderCache,
         labels: &'a BTreeMap<String, String>,
+        offers_access: bool,
     ) -> Self {
         // This listens from now on, since a cluster can go while the other caches still fill.
         let seen_deleted = Arc::<Mutex<HashSet<String>>>::default();
@@ -118,7 +119,7 @@ impl<'a> AccessController<'a> {
             clusters,
             holders,
             namespaces: ClusterNamespaces::new(client, labels),
-            rights: Rights::new(client, labels),
+            rights: Rights::new(client, labels, offers_access),
             addon_bindings: AddOnBindings::new(client),
             seen_deleted,
         }

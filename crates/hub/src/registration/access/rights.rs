@@ -22,11 +22,18 @@ pub(super) struct Rights<'a> {
     cluster_roles: RbacApplier<'a, ClusterRole>,
     cluster_role_bindings: RbacApplier<'a, ClusterRoleBinding>,
     role_bindings: RbacApplier<'a, RoleBinding>,
+    /// Whether agents may open tunnels.
+    offers_access: bool,
 }
 
 impl<'a> Rights<'a> {
-    pub(super) fn new(client: &Client, extra_labels: &'a BTreeMap<String, String>) -> Self {
+    pub(super) fn new(
+        client: &Client,
+        extra_labels: &'a BTreeMap<String, String>,
+        offers_access: bool,
+    ) -> Self {
         Self {
+            offers_access,
             cluster_roles: RbacApplier::new(client, CLUSTER_NAME_LABEL, extra_labels),
             cluster_role_bindings: RbacApplier::new(client, CLUSTER_NAME_LABEL, extra_labels),
             role_bindings: RbacApplier::new(client, CLUSTER_NAME_LABEL, extra_labels),
@@ -60,7 +67,7 @@ impl<'a> Rights<'a> {
         let bind = |role| self.role_bindings.apply(roles::role_binding(cluster, role, holder));
         tokio::try_join!(
             self.apply_cluster_role(
-                roles::accepted_cluster_role(cluster),
+                roles::accepted_cluster_role(cluster, self.offers_access),
                 roles::cluster_role_binding(cluster, holder)
             ),
             self.sync_rejoin_rights(cluster, holder),

@@ -58,7 +58,7 @@ impl Holder {
         named_cluster(&self.cluster)
     }
 
-    pub(super) fn from_config_map(config_map: Value) -> Option<Self> {
+    pub(crate) fn from_config_map(config_map: Value) -> Option<Self> {
         let field = |name: &str| config_map["data"][name].as_str().unwrap_or_default().to_owned();
         Some(Self {
             user: field("agent"),
