@@ -7,6 +7,8 @@
 //!
 //! There are three controllers: [`cluster_manager`], [`klusterlet`] and [`control_plane`].
 
+mod access_listener;
+mod api_services;
 mod cluster;
 pub mod cluster_manager;
 mod context;

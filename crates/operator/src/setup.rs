@@ -63,6 +63,7 @@ fn rules() -> Vec<PolicyRule> {
             READ_WRITE,
         ),
         rule(admission, "validatingwebhookconfigurations", &["get"]),
+        rule("apiregistration.k8s.io", "apiservices", READ_WRITE),
         rule(operator, "clustermanagers klusterlets", &["get", "list", "watch", "patch"]),
         rule(operator, "clustermanagers/status klusterlets/status", &["patch"]),
         rule("operator.karmada.io", "karmadas", &["get", "list", "watch", "patch"]),

@@ -104,7 +104,7 @@ impl StatusBuilder {
         self.status
     }
 
-    fn remove(&mut self, type_: &str) {
+    pub(crate) fn remove(&mut self, type_: &str) {
         self.status.conditions.retain(|condition| condition.type_ != type_);
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{Node, Secret, ServiceAccount},
+    core::v1::{Node, Secret, Service, ServiceAccount},
     rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
 };
 use kube::{Client, ResourceExt};
 use serde_json::Value;
+use towline_access::installation::POD_PORT;
 use towline_api::{
-    cluster::ManagedCluster, cluster_manager::ClusterManager, names::OPERATOR_NAMESPACE,
+    access::ACCESS_CONDITION, cluster::ManagedCluster, cluster_manager::ClusterManager,
+    names::OPERATOR_NAMESPACE,
 };
 use towline_control::{
     Because, Cache, Controller, Failure, Kind, Manifest, Next, ObjectRef, Objects, Outcome, Scope,
@@ -20,11 +22,13 @@ use towline_control::{
 use towline_hub::{NAMESPACE, installation};
 
 use super::{
+    certificate::{AccessCertificate, authority_key, serving_key},
     plan::Plan,
     replicas::{self, NodeSummary},
     status::{self, CRDS_FAILED, RESOURCES_FAILED, RUNTIME_FAILED},
 };
 use crate::{
+    api_services::{self, Backend},
     cluster::{ObjectId, OwnedObjects, ids_of},
     context::{self, Context, RESYNC},
     health::Health,
@@ -118,7 +122,15 @@ impl<'a> ClusterManagerController<'a> {
         added.step("add its finalizer").because(RESOURCES_FAILED)?;
 
         let mut related = self.install_shared_objects(&plan).await?;
-        let objects = self.objects(owner, manager, &plan, image).await.because(RESOURCES_FAILED)?;
+        let mut certificate = None;
+        if plan.offers_access {
+            certificate = Some(access_certificate(owned).await.because(RESOURCES_FAILED)?);
+        } else {
+            api_services::remove(owned).await.because(RESOURCES_FAILED)?;
+            status.remove(ACCESS_CONDITION);
+        }
+        let objects = self.objects(owner, manager, &plan, image, certificate.as_ref());
+        let objects = objects.await.because(RESOURCES_FAILED)?;
         let deployment = owned.ensure_all(&objects).await.because(RUNTIME_FAILED)?;
         owned.prune(&owned_kinds(), &ids_of(&objects)).await.because(RESOURCES_FAILED)?;
 
@@ -126,8 +138,15 @@ impl<'a> ClusterManagerController<'a> {
         status.set_related_resources(related, &deployment);
         status.set(status::applied());
         let pods = owned.pods().await.because(RUNTIME_FAILED)?;
-        for condition in status::of_deployment(&Health::of(&deployment, &pods)) {
+        let health = Health::of(&deployment, &pods);
+        for condition in status::of_deployment(&health) {
             status.set(condition);
+        }
+        if let Some(certificate) = &certificate {
+            let authority = &certificate.serving.authority;
+            let backend = Backend { port: POD_PORT, authority, is_listening: health.is_rolled_out };
+            status
+                .set(api_services::ensure(owned, owner, backend).await.because(RESOURCES_FAILED)?);
         }
         Ok(Next::After(RESYNC))
     }
@@ -158,6 +177,7 @@ impl<'a> ClusterManagerController<'a> {
         manager: &ClusterManager,
         plan: &Plan<'_>,
         image: String,
+        certificate: Option<&AccessCertificate>,
     ) -> Result<Vec<Manifest>, Failure> {
         let inputs = self.context.local.inputs();
         let nodes = inputs.watch::<Node, _>(owner, Scope::default(), NodeSummary::of).await?;
@@ -169,7 +189,7 @@ impl<'a> ClusterManagerController<'a> {
             has_pull_secret: pull_secret.is_some(),
             assigns_users: pod::assigns_users(&self.context.client).await?,
         };
-        Ok(plan.objects(&setting, pull_secret.as_ref(), replicas))
+        Ok(plan.objects(&setting, pull_secret.as_ref(), replicas, certificate))
     }
 
     async fn remove(
@@ -180,6 +200,7 @@ impl<'a> ClusterManagerController<'a> {
         if !manager.finalizers().iter().any(|finalizer| finalizer == FINALIZER) {
             return Ok(());
         }
+        api_services::remove(owned).await?;
         owned.prune(&owned_kinds(), &[]).await?;
         let is_the_last = self.managers.values().len() == 1;
         if is_the_last {
@@ -193,10 +214,18 @@ impl<'a> ClusterManagerController<'a> {
     }
 }
 
+async fn access_certificate(owned: &OwnedObjects) -> Result<AccessCertificate, Failure> {
+    let authority = owned.secret(&authority_key()).await?.unwrap_or_default();
+    let serving = owned.secret(&serving_key()).await?.unwrap_or_default();
+    AccessCertificate::renewed(&authority, &serving, Timestamp::now())
+        .map_err(|error| Failure::new("issue the certificate of the access API", error))
+}
+
 /// The kinds that a ClusterManager owns, in the order of deletion.
-fn owned_kinds() -> [Kind; 7] {
+fn owned_kinds() -> [Kind; 8] {
     [
         Kind::of::<Deployment>(),
+        Kind::of::<Service>(),
         Kind::of::<ClusterRoleBinding>(),
         Kind::of::<ClusterRole>(),
         Kind::of::<RoleBinding>(),

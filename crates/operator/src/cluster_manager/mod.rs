@@ -1,5 +1,6 @@
 //! A ClusterManager becomes one hub Deployment, with the CRDs, policies and roles that a hub needs.
 
+mod certificate;
 mod controller;
 mod plan;
 mod replicas;

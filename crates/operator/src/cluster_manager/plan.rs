@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{PodSpec, Secret};
 use kube::ResourceExt;
+use towline_access::installation::{hub_rules, service_key};
 use towline_api::{
+    access::{self, ACCESS_ANNOTATION},
     cluster_manager::{
         AGENT_LABEL_KEYS_ANNOTATION, ClusterManager, ClusterManagerSpec, HOLD_ANNOTATION, HubMode,
         PROPAGATION_ANNOTATION, WorkDriver,
@@ -12,15 +14,19 @@ use towline_api::{
     names,
     operator::AuthType,
 };
-use towline_control::{Key, Manifest, rbac};
+use towline_control::{Key, Manifest, json, rbac};
 use towline_hub::{Controllers, NAMESPACE, installation};
 
+use super::certificate::{AccessCertificate, serving_key};
 use crate::{
+    access_listener,
     feature_gates::{FeatureGates, KnownGates},
     pod::{self, Program, Setting},
 };
 
 const CREATED_BY_LABEL: &str = "open-cluster-management.io/created-by-clustermanager";
+const CERTIFICATE_MOUNT: &str = "/access";
+const PEERS_SERVICE: &str = "towline-access-peers";
 const WITHOUT_PROPAGATION: &str = "*,-propagation";
 
 const REGISTRATION_GATES: KnownGates = KnownGates {
@@ -57,6 +63,7 @@ pub(super) struct Plan<'a> {
     name: String,
     spec: &'a ClusterManagerSpec,
     hold_percent: Option<u8>,
+    pub(super) offers_access: bool,
     pub(super) gates: FeatureGates,
     pub(super) hub: towline_hub::Options,
     /// The fields that are set and do nothing.
@@ -77,6 +84,8 @@ pub(super) enum InvalidClusterManager {
     UserWithComma(String),
     #[error("the annotation {PROPAGATION_ANNOTATION} must be true or false")]
     Propagation,
+    #[error("the annotation {ACCESS_ANNOTATION} must be true or false")]
+    Access,
     #[error("{0}")]
     Controllers(String),
     #[error("the annotation {HOLD_ANNOTATION}: {0}")]
@@ -118,21 +127,40 @@ impl<'a> Plan<'a> {
             guard_default_executor: gates.get("NilExecutorValidating") == Some(true),
             ..Default::default()
         };
-        Ok(Self { name, spec, hold_percent: hold_percent(manager)?, gates, hub, ignored })
+        let offers_access = access::is_on(manager, false).ok_or(InvalidClusterManager::Access)?;
+        Ok(Self {
+            name,
+            spec,
+            hold_percent: hold_percent(manager)?,
+            offers_access,
+            gates,
+            hub,
+            ignored,
+        })
     }
 
     /// The objects that this ClusterManager owns, in the order of writing. The Deployment is last.
+    /// There is a `certificate` if the hub offers access.
     pub(super) fn objects(
         &self,
         setting: &Setting,
         pull_secret: Option<&Secret>,
         replicas: i32,
+        certificate: Option<&AccessCertificate>,
     ) -> Vec<Manifest> {
         let mut objects = self.rbac();
         if let Some(source) = pull_secret {
             objects.push(pod::pull_secret_copy(source, NAMESPACE));
         }
-        objects.push(self.deployment(setting, replicas));
+        if let Some(certificate) = certificate {
+            objects.extend(certificate.secrets());
+            objects.push(access_listener::service(&service_key(), &selector()));
+            objects.push(access_listener::peers_service(
+                &Key::new(NAMESPACE, PEERS_SERVICE),
+                &selector(),
+            ));
+        }
+        objects.push(self.deployment(setting, replicas, certificate));
         pod::add_label(&mut objects, CREATED_BY_LABEL, &self.name);
         objects
     }
@@ -143,23 +171,45 @@ impl<'a> Plan<'a> {
         let role = format!("open-cluster-management:{}:hub", self.name);
         let grant = |key: Key, rules| rbac::grant(&key, rules, rbac::account(&account));
         let mut objects = vec![pod::account(&account)];
-        objects.extend(grant(Key::global(&role), installation::cluster_rules(&self.hub)));
+        let mut rules = installation::cluster_rules(&self.hub);
+        if self.offers_access {
+            rules.extend(hub_rules());
+        }
+        objects.extend(grant(Key::global(&role), rules));
         objects.extend(grant(Key::new(NAMESPACE, &role), installation::namespace_rules()));
         objects
     }
 
-    fn deployment(&self, setting: &Setting, replicas: i32) -> Manifest {
+    fn deployment(
+        &self,
+        setting: &Setting,
+        replicas: i32,
+        certificate: Option<&AccessCertificate>,
+    ) -> Manifest {
         let key = deployment_key(&self.name);
         let program = Program {
-            selector: BTreeMap::from([("app".into(), "clustermanager-hub".into())]),
+            selector: selector(),
             args: self.args(),
             account: &key.name,
             key: key.clone(),
             setting,
         };
         let pod = program.pod(&self.spec.node_placement, &self.spec.resource_requirement);
-        let pod = PodSpec { affinity: Some(pod::spread_over_nodes(&program.selector)), ..pod };
-        Manifest::of(&program.deployment(replicas, pod))
+        let mut pod = PodSpec { affinity: Some(pod::spread_over_nodes(&program.selector)), ..pod };
+        let Some(certificate) = certificate else {
+            return Manifest::of(&program.deployment(replicas, pod));
+        };
+        pod::mount_secret(&mut pod, "access", &serving_key().name, CERTIFICATE_MOUNT);
+        access_listener::add_to_pod(
+            &mut pod,
+            CERTIFICATE_MOUNT,
+            &format!("{PEERS_SERVICE}.{NAMESPACE}.svc"),
+        );
+        let mut deployment = program.deployment(replicas, pod);
+        // The pods follow a renewal by themselves. A new authority cannot wait for the kubelet.
+        let digest = json::digest(&certificate.serving.authority.as_str().into());
+        pod::restart_on_change(&mut deployment.spec.get_or_insert_default().template, digest);
+        Manifest::of(&deployment)
     }
 
     fn args(&self) -> Vec<String> {
@@ -175,6 +225,10 @@ impl<'a> Plan<'a> {
         }
         args
     }
+}
+
+fn selector() -> BTreeMap<String, String> {
+    BTreeMap::from([("app".into(), "clustermanager-hub".into())])
 }
 
 fn agent_label_keys(manager: &ClusterManager) -> Result<Vec<String>, InvalidClusterManager> {
@@ -381,7 +435,7 @@ mod tests {
                 has_pull_secret: is_set,
                 assigns_users: is_set,
             };
-            let deployment = Plan::new(&manager, []).unwrap().deployment(&setting, 2);
+            let deployment = Plan::new(&manager, []).unwrap().deployment(&setting, 2, None);
             assert_eq!(digest(&deployment.body), expected, "{}", deployment.body);
         }
     }

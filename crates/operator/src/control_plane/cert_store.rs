@@ -3,12 +3,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
+use towline_access::{installation::certificate_profile, server::ServingCertificate};
 use towline_pki::{Authority, Issued, PrivateKey, Profile};
 
 use super::{
     address::Address,
     etcd_layout::EtcdLayout,
-    names::{API_SERVER, ETCD_CLIENT, HUB, KUBE_CONTROLLER_MANAGER},
+    names::{ACCESS, API_SERVER, ETCD_CLIENT, HUB, KUBE_CONTROLLER_MANAGER},
     plan::Plan,
 };
 use crate::secrets::Data;
@@ -22,6 +23,7 @@ pub(super) const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 const CA: &str = "ca";
 const FRONT_PROXY_CA: &str = "front-proxy-ca";
 const ETCD_CA: &str = "etcd-ca";
+const ACCESS_CA: &str = "access-ca";
 /// It is kept while a custom authority is in use, so that naming one by mistake can be undone.
 const GENERATED_CA: &str = "generated-ca";
 
@@ -73,7 +75,7 @@ impl From<Data> for CertStore {
 }
 
 impl CertStore {
-    /// This is the only place where an authority is made.
+    /// This is the only place where an authority that agents or users trust is made.
     pub(super) fn generate(layout: &EtcdLayout) -> Result<Self, towline_pki::Error> {
         let mut store = Self::default();
         store.set_pair(CA, Authority::generate("karmada")?.own());
@@ -110,6 +112,11 @@ impl CertStore {
     fn set_pair(&mut self, name: &str, pair: &Issued) {
         self.data.set(&format!("{name}.crt"), &*pair.certificate);
         self.data.set(&format!("{name}.key"), &*pair.key);
+    }
+
+    pub(super) fn access_certificate(&self) -> ServingCertificate {
+        let Issued { certificate, key } = self.pair(ACCESS);
+        ServingCertificate { certificate, key, authority: self.pair(ACCESS_CA).certificate }
     }
 
     pub(super) fn etcd_layout(&self) -> Option<EtcdLayout> {
@@ -167,6 +174,14 @@ impl CertStore {
     ) -> Result<Renewal, DamagedStore> {
         PrivateKey::from_pem(self.data.bytes(SERVICE_ACCOUNT_KEY))
             .map_err(DamagedStore::ServiceAccountKey)?;
+        // A control plane from before there was access lacks this one. Only its APIServices trust it.
+        if self.authority(ACCESS_CA, now).is_err() {
+            let made = Authority::generate("towline-access-ca");
+            self.set_pair(
+                ACCESS_CA,
+                made.map_err(|cause| DamagedStore::Pair { name: ACCESS_CA, cause })?.own(),
+            );
+        }
         let lifetime = plan.lifetime;
         let renewal_time = |expiry: Timestamp| expiry.checked_sub(lifetime / 3).unwrap_or(now);
         let is_current = |expiry: Timestamp| {
@@ -181,7 +196,7 @@ impl CertStore {
             first_expiry: Timestamp::MAX,
             next_renewal: Timestamp::MAX,
         };
-        for authority_name in [CA, FRONT_PROXY_CA, ETCD_CA] {
+        for authority_name in [CA, FRONT_PROXY_CA, ETCD_CA, ACCESS_CA] {
             let authority = self.authority(authority_name, now)?;
             renewal.first_expiry = renewal.first_expiry.min(authority.not_after());
             for leaf in leaves.iter().filter(|leaf| leaf.authority == authority_name) {
@@ -232,6 +247,7 @@ impl CertStore {
             ),
             leaf(CA, HUB, Profile::client(HUB_USER, None)),
             leaf(FRONT_PROXY_CA, FRONT_PROXY_CLIENT, Profile::client(FRONT_PROXY_CLIENT, None)),
+            leaf(ACCESS_CA, ACCESS, certificate_profile()),
         ];
         if let EtcdLayout::Local { members, .. } = layout {
             // Each member is named, because etcd checks a peer's wildcard with a reverse lookup.
@@ -309,6 +325,7 @@ mod tests {
     #[test]
     fn only_what_is_due_or_wrong_is_issued_again_and_never_an_authority() {
         let all = [
+            "access",
             "apiserver",
             "controller-manager",
             "front-proxy-client",
@@ -335,7 +352,7 @@ mod tests {
         let custom = Authority::generate("custom").unwrap();
         assert_eq!(
             replaced(json!({}), 0, |store| store.use_authority(Some(&custom))).unwrap().len(),
-            all.len() - 1
+            all.len() - 2
         );
     }
 

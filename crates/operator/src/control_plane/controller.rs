@@ -22,6 +22,7 @@ use towline_control::{
 };
 
 use super::{
+    access,
     cert_store::CertStore,
     certificates::{self, Certificates},
     components::{ComponentObjects, Components},
@@ -198,6 +199,7 @@ impl<'a> ControlPlaneController<'a> {
 
         apply(host, &components.kube_controller_manager).await?;
         apply(host, &components.hub).await?;
+        status.set_access_api(access::ensure(instance, &inside, store).await?);
         readiness::require_controller_managers(instance, inside.client()).await?;
         Ok(route)
     }

@@ -1,4 +1,7 @@
-use towline_api::karmada::{ADDRESS_ANNOTATION, LIFETIME_ANNOTATION};
+use towline_api::{
+    access::ACCESS_ANNOTATION,
+    karmada::{ADDRESS_ANNOTATION, LIFETIME_ANNOTATION},
+};
 use towline_connect::UrlError;
 
 /// Why a `Karmada` cannot be installed until it is edited.
@@ -24,6 +27,8 @@ pub(super) enum InvalidKarmada {
         "leafCertValidityDays or {LIFETIME_ANNOTATION} must come to between a minute and 100 years"
     )]
     Lifetime,
+    #[error("the annotation {ACCESS_ANNOTATION} must be true or false")]
+    Access,
     #[error("etcd is either local or external, not both")]
     EtcdLocalAndExternal,
     #[error("etcd.external.endpoints must be URLs such as https://etcd.example.com:2379")]

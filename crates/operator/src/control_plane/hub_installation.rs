@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRole};
 use kube::{Client, api::ObjectMeta};
+use towline_access::installation::hub_rules;
 use towline_api::names::OPERATOR_NAMESPACE;
 use towline_connect::Route;
 use towline_control::{
@@ -56,7 +57,8 @@ async fn install_unwatched_objects(
 fn roles(options: &Options) -> Vec<Manifest> {
     let grant = |key: Key, rules| rbac::grant(&key, rules, rbac::subject("User", HUB_USER));
     let mut roles = installation::joining();
-    roles.extend(grant(Key::global(HUB_ROLE), installation::cluster_rules(options)));
+    let rules = [installation::cluster_rules(options), hub_rules()].concat();
+    roles.extend(grant(Key::global(HUB_ROLE), rules));
     roles.extend(grant(Key::new(NAMESPACE, HUB_ROLE), installation::namespace_rules()));
     roles.push(aggregated_role("view", READ));
     roles.push(aggregated_role("edit", READ_WRITE));

@@ -6,6 +6,7 @@
 //!          └► host's proxy ─► new API server: CRDs, policies, roles
 //! ```
 
+mod access;
 mod address;
 mod cert_store;
 mod certificates;

@@ -16,6 +16,8 @@ pub(super) const ETCD_CLIENT: &str = "etcd-client";
 pub(super) const KUBE_CONTROLLER_MANAGER: &str = "kube-controller-manager";
 /// The hub takes the place and the name of Karmada's controller manager.
 pub(super) const HUB: &str = "controller-manager";
+pub(super) const ACCESS: &str = "access";
+pub(super) const ACCESS_PEERS: &str = "access-peers";
 pub(super) const CERT_STORE: &str = "cert";
 pub(super) const ADMIN_KUBECONFIG: &str = "admin-config";
 

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use kube::ResourceExt;
 use towline_api::{
-    duration,
+    access, duration,
     karmada::{
         ADDRESS_ANNOTATION, ApiServer, Etcd, Karmada, KarmadaSpec, LIFETIME_ANNOTATION, LocalEtcd,
         ServiceType,
@@ -33,10 +33,21 @@ pub(super) struct Plan<'a> {
     pub(super) lifetime: SignedDuration,
     /// The API server's host, if the annotation names one.
     pub(super) address: Option<String>,
+    /// It is `None` if the hub serves access.
+    pub(super) without_access: Option<NoAccess>,
     // These are the user's extra hosts for each certificate.
     pub(super) api_server_hosts: Vec<String>,
     pub(super) etcd_server_hosts: Vec<String>,
     pub(super) etcd_peer_hosts: Vec<String>,
+}
+
+/// Why a control plane has no access API.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum NoAccess {
+    TurnedOff,
+    /// With this flag, the API server does not follow an ExternalName.
+    AggregatorRouting,
+    NoReplicas,
 }
 
 impl<'a> Plan<'a> {
@@ -54,6 +65,7 @@ impl<'a> Plan<'a> {
             etcd_server_hosts: hosts("etcd.local.serverCertSANs", &etcd.server_cert_sans)?,
             etcd_peer_hosts: hosts("etcd.local.peerCertSANs", &etcd.peer_cert_sans)?,
             lifetime: lifetime(karmada)?,
+            without_access: without_access(karmada)?,
             names,
             spec,
             etcd,
@@ -168,6 +180,23 @@ fn check_api_server(api_server: &ApiServer) -> Result<(), InvalidKarmada> {
         }
     }
     Ok(())
+}
+
+fn without_access(karmada: &Karmada) -> Result<Option<NoAccess>, InvalidKarmada> {
+    let components = &karmada.spec.components;
+    let routes_to_endpoints = components.api_server.flags.extra_args.iter().any(|(name, value)| {
+        let is_off = ["false", "f", "0"].contains(&&*value.to_ascii_lowercase());
+        name.trim_start_matches('-').replace('_', "-") == "enable-aggregator-routing" && !is_off
+    });
+    Ok(if !access::is_on(karmada, true).ok_or(InvalidKarmada::Access)? {
+        Some(NoAccess::TurnedOff)
+    } else if routes_to_endpoints {
+        Some(NoAccess::AggregatorRouting)
+    } else if components.karmada_controller_manager.pods.replicas == Some(0) {
+        Some(NoAccess::NoReplicas)
+    } else {
+        None
+    })
 }
 
 fn annotated_address(karmada: &Karmada) -> Result<Option<String>, InvalidKarmada> {

@@ -118,7 +118,7 @@ async fn require_one_pod(
     }
 }
 
-async fn health(
+pub(super) async fn health(
     instance: &Instance<'_>,
     kind: Kind,
     suffix: &str,

@@ -144,6 +144,13 @@ impl StatusBuilder {
         self.status.api_server_service = Some(ServiceName { name: names.key(API_SERVER).name });
     }
 
+    pub(super) fn set_access_api(&mut self, condition: Option<Condition>) {
+        match condition {
+            Some(condition) => self.set(condition),
+            None => self.remove(towline_api::access::ACCESS_CONDITION),
+        }
+    }
+
     pub(super) fn set_kubernetes_version(&mut self, version: String) {
         self.status.kubernetes_version = version;
     }

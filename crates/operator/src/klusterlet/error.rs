@@ -1,4 +1,4 @@
-use towline_api::names::ClusterNameError;
+use towline_api::{access::ACCESS_ANNOTATION, names::ClusterNameError};
 
 /// Why a Klusterlet cannot be installed until it is edited.
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +18,8 @@ pub enum InvalidKlusterlet {
     AuthType,
     #[error("the annotation {annotation} is {value:?}, not all or restricted")]
     Rights { annotation: &'static str, value: String },
+    #[error("the annotation {ACCESS_ANNOTATION} must be true or false")]
+    Access,
     #[error("spec.clusterName: {0}")]
     ClusterName(ClusterNameError),
     #[error("{0:?} in kubeConfigSecrets is not the name of a Secret")]

@@ -1,6 +1,7 @@
 //! Checks a Klusterlet, and decides where its agent runs, with which rights and with which flags.
 
 use towline_api::{
+    access,
     klusterlet::{AgentWork, ClientRate, Klusterlet, KlusterletSpec},
     names::{self, ADDON_NAMESPACE, OPERATOR_NAMESPACE},
     operator::AuthType,
@@ -32,6 +33,8 @@ pub(super) struct Plan<'a> {
     pub(super) spec: &'a KlusterletSpec,
     pub(super) layout: Layout,
     pub(super) rights: AgentRights,
+    /// The cluster consents to access from the hub.
+    pub(super) has_consent: bool,
     pub(super) gates: FeatureGates,
     pub(super) bootstrap_secrets: Vec<String>,
     pub(super) flags: Vec<String>,
@@ -55,12 +58,17 @@ impl<'a> Plan<'a> {
         let mut gates = FeatureGates::default();
         gates.add(&REGISTRATION_GATES, &spec.registration_configuration.feature_gates);
         gates.add(&WORK_GATES, &spec.work_configuration.feature_gates);
-        let flags = AgentFlags::new(klusterlet, &layout, &gates)?;
+        let has_consent = access::is_on(klusterlet, false).ok_or(InvalidKlusterlet::Access)?;
+        let mut flags = AgentFlags::new(klusterlet, &layout, &gates)?;
+        if has_consent {
+            flags.args.push("--access".into());
+        }
         let ignored = [ignored_fields(spec), gates.ignored.clone(), flags.ignored].concat();
         Ok(Self {
             spec,
             layout,
             rights,
+            has_consent,
             gates,
             bootstrap_secrets: flags.bootstrap_secrets,
             flags: flags.args,

@@ -62,6 +62,9 @@ pub(super) fn managed_cluster_rbac(plan: &Plan<'_>) -> Vec<Manifest> {
     all.extend(grant("registration:agent", reporting_rules()));
     all.extend(grant("registration:addon-management", addon_rules()));
     all.extend(grant("work:agent", work_rules()));
+    if plan.has_consent {
+        all.extend(grant("access:agent", towline_access::installation::agent_rules()));
+    }
     if plan.rights == AgentRights::All {
         // This role must not have the aggregation label, or it would widen the cluster's other
         // agents too.

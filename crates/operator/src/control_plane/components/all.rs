@@ -79,7 +79,9 @@ pub(in crate::control_plane) fn etcd_workload(
 
 #[cfg(test)]
 mod tests {
+    use kube::ResourceExt;
     use serde_json::{Value, json};
+    use towline_api::access::ACCESS_ANNOTATION;
     use towline_api::karmada::Karmada;
     use towline_control::json::digest;
 
@@ -126,23 +128,36 @@ mod tests {
         let endpoints = ["https://a".to_owned(), "https://b".to_owned()];
         let data = store().files(&["ca.crt"]);
         let external = ExternalEtcd { endpoints: &endpoints, secret: "etcd", data };
+        let without_access = |mut karmada: Karmada| {
+            karmada.annotations_mut().insert(ACCESS_ANNOTATION.into(), "false".into());
+            karmada
+        };
         let cases = [
             (
                 minimal(),
                 EtcdSource::Local { members: 1, volume: &empty_dir },
+                "1419acc12322554bc112cd1fe25c1b65",
+            ),
+            (
+                without_access(minimal()),
+                EtcdSource::Local { members: 1, volume: &empty_dir },
                 "5fb12ebf744e716fe061bfd37d54a752",
             ),
             (
-                full(),
+                without_access(full()),
                 EtcdSource::Local { members: 3, volume: &host_path },
                 "cb93b614438c1fe910828c999dd89ce3",
             ),
             (
-                minimal(),
+                without_access(minimal()),
                 EtcdSource::Local { members: 1, volume: &claim },
                 "c69b57242f4917ab8e7fad20ac4c717d",
             ),
-            (minimal(), EtcdSource::External(external), "f54f16695053a0fb088f954be4d865c6"),
+            (
+                without_access(minimal()),
+                EtcdSource::External(external),
+                "f54f16695053a0fb088f954be4d865c6",
+            ),
         ];
         for (karmada, etcd, expected) in cases {
             let plan = Plan::new(&karmada).unwrap();

@@ -17,7 +17,7 @@ use crate::{
 const KUBERNETES_REGISTRY: &str = "registry.k8s.io/";
 pub(super) const KUBERNETES_TAG: &str = "v1.36.2";
 /// Where each pod's own Secret is mounted.
-const PKI_MOUNT: &str = "/etc/karmada/pki";
+pub(super) const PKI_MOUNT: &str = "/etc/karmada/pki";
 
 /// Holds everything that a control plane's manifests are made from.
 pub(super) struct Builder<'a> {

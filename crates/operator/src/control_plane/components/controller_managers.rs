@@ -7,17 +7,22 @@ use towline_control::Manifest;
 use towline_hub::Controllers;
 
 use super::{
-    builder::{Builder, KUBERNETES_TAG, https_probe, merge_flags, pki_path},
+    builder::{Builder, KUBERNETES_TAG, PKI_MOUNT, https_probe, merge_flags, pki_path},
     component::{Component, ComponentObjects},
 };
 use crate::{
+    access_listener,
     control_plane::{
         address::{Address, PORT},
         cert_store::SERVICE_ACCOUNT_KEY,
         error::InvalidKarmada,
-        names::{API_SERVER, HUB, KUBE_CONTROLLER_MANAGER, KUBECONFIG_CLUSTER, KUBECONFIG_KEY},
+        names::{
+            ACCESS, ACCESS_PEERS, API_SERVER, HUB, KUBE_CONTROLLER_MANAGER, KUBECONFIG_CLUSTER,
+            KUBECONFIG_KEY,
+        },
     },
     pod::Program,
+    secrets::Data,
 };
 
 const HUB_FIELD: &str = "karmadaControllerManager";
@@ -72,7 +77,7 @@ pub(super) fn build_kube(builder: &mut Builder<'_>) -> Result<ComponentObjects, 
         main.readiness_probe = Some(https_probe("/healthz", KUBE_PORT, 2, 10));
     }
     let files = ["ca.crt", "ca.key", SERVICE_ACCOUNT_KEY];
-    let secret = client_secret(builder, KUBE_CONTROLLER_MANAGER, &files)?;
+    let secret = client_secret(builder, KUBE_CONTROLLER_MANAGER, builder.store.files(&files))?;
     let template = builder.template(&component, pod, &secret)?;
     Ok(component.deployment(template, secret))
 }
@@ -127,24 +132,36 @@ pub(super) fn build_hub(builder: &mut Builder<'_>) -> Result<ComponentObjects, I
         account: "",
         setting: builder.setting,
     };
-    let pod = program.pod(&NodePlacement::default(), &ResourceRequirement::default());
-    let secret = client_secret(builder, HUB, &[])?;
+    let mut pod = program.pod(&NodePlacement::default(), &ResourceRequirement::default());
+    let mut files = Data::default();
+    let mut services = Vec::new();
+    if plan.without_access.is_none() {
+        let names = &plan.names;
+        for (name, contents) in builder.store.access_certificate().files() {
+            files.set(name, contents);
+        }
+        access_listener::add_to_pod(&mut pod, PKI_MOUNT, &names.service_host(ACCESS_PEERS));
+        services.push(access_listener::service(&names.key(ACCESS), &program.selector));
+        services.push(access_listener::peers_service(&names.key(ACCESS_PEERS), &program.selector));
+    }
+    let secret = client_secret(builder, HUB, files)?;
     let template = builder.template(&component, pod, &secret)?;
-    Ok(component.deployment(template, secret))
+    let mut objects = component.deployment(template, secret);
+    objects.supporting.extend(services);
+    Ok(objects)
 }
 
 /// A Secret with these files, and a kubeconfig that has the component's own certificate.
 fn client_secret(
     builder: &Builder<'_>,
     suffix: &str,
-    files: &[&str],
+    mut data: Data,
 ) -> Result<Manifest, InvalidKarmada> {
     let names = &builder.plan.names;
     let server = Address::new(&names.service_host(API_SERVER), PORT).url()?;
     let route = Route::new(KUBECONFIG_CLUSTER, server, Some(builder.store.ca_certificate()));
     let pair = builder.store.pair(suffix);
     let user = StoredUser::Certificate { certificate: &pair.certificate, key: &pair.key };
-    let mut data = builder.store.files(files);
     data.set(KUBECONFIG_KEY, route.kubeconfig_for(suffix, &user));
     Ok(data.into_secret(&names.key(&format!("{suffix}-config"))))
 }
