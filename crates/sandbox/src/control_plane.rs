@@ -1,6 +1,7 @@
 //! A kube-apiserver and a kube-controller-manager, with their own PKI.
 
 use std::{
+    collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::Command,
@@ -9,16 +10,19 @@ use std::{
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_api::names::BOOTSTRAP_GROUP;
 use towline_connect::{Access, Kubeconfig, RequestError, Route, StoredUser};
 use towline_control::Objects;
-use towline_pki::{Authority, PrivateKey};
+use towline_pki::{Authority, Issued, PrivateKey};
 
-use crate::{Assets, Etcd, Program, files};
+use crate::{Assets, Etcd, Program, Protocol, Proxy, ProxyConfig, files};
 
 /// In every API server's certificate. No resolver knows it, so only a proxy can lead there.
 pub const HUB_HOST: &str = "hub.towline.invalid";
+
+/// The name under which an API server calls the aggregated APIs behind it.
+const FRONT_PROXY: &str = "front-proxy";
 
 /// What a hub needs of kube-controller-manager. With the workload controllers, it would act on
 /// objects that are meant for its clusters.
@@ -54,6 +58,12 @@ impl ControlPlane {
             files::write_pair(pki, "server", &authority.issue_server("kube-apiserver", &hosts)?)?;
             files::write_pair(pki, "admin", &authority.issue_client("admin", "system:masters")?)?;
             files::write(&pki.join("service-accounts.key"), PrivateKey::generate()?.pem())
+        })?;
+        // It has a folder of its own, so that a sandbox from before there was access gains it.
+        files::ensure_folder(&pki.with_file_name(FRONT_PROXY), |folder| {
+            let authority = Authority::generate(&format!("towline-sandbox-{name}-front-proxy"))?;
+            files::write_pair(folder, "ca", authority.own())?;
+            files::write_pair(folder, "client", &authority.issue_client(FRONT_PROXY, FRONT_PROXY)?)
         })?;
         let read = |file| files::read(&pki.join(file));
         let route = Route::new(
@@ -100,6 +110,7 @@ impl ControlPlane {
                 (self.role == Role::Hub)
                     .then_some("--disable-admission-plugins=StorageObjectInUseProtection"),
             );
+        let program = if self.role == Role::Hub { self.with_front_proxy(program) } else { program };
         // etcd 3.4 cannot answer what this feature asks, and other versions of Kubernetes refuse the flag.
         let is_1_34 = Command::new(path)
             .arg("--version")
@@ -111,15 +122,54 @@ impl ControlPlane {
         )
     }
 
+    fn with_front_proxy(&self, api_server: Program) -> Program {
+        let file = |name| self.pki.with_file_name(FRONT_PROXY).join(name);
+        api_server
+            .flag("proxy-client-cert-file", file("client.crt"))
+            .flag("proxy-client-key-file", file("client.key"))
+            .flag("requestheader-client-ca-file", file("ca.crt"))
+            .flag("requestheader-allowed-names", FRONT_PROXY)
+            .flag("requestheader-username-headers", "X-Remote-User")
+            .flag("requestheader-group-headers", "X-Remote-Group")
+            .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
+    }
+
     /// Keeps the API server from dialling any Service, pod or node, as it would for a webhook or an
     /// APIService. Their addresses mean nothing here, and may be real ones on this machine's network.
     pub fn block_pod_network(&self, api_server: Program) -> Result<Program> {
         // Nothing listens on this socket, so each such call fails at once.
         let socket = self.pki.with_file_name("no-pod-network");
-        let connection = json!({
-            "proxyProtocol": "HTTPConnect",
-            "transport": { "uds": { "udsName": socket.to_string_lossy() } },
-        });
+        self.with_egress(api_server, json!({ "uds": { "udsName": socket.to_string_lossy() } }))
+    }
+
+    /// As [`Self::block_pod_network`], except for `destinations`. Each maps the host and port that
+    /// the API server asks for to where that really is. They are reached while the proxy is held.
+    pub async fn limit_pod_network(
+        &self,
+        api_server: Program,
+        destinations: BTreeMap<String, SocketAddr>,
+    ) -> Result<(Program, Proxy)> {
+        // An API server always speaks TLS to a proxy on a TCP port, and a socket's path may be too long.
+        let protocol = Protocol::Https(self.serving_certificate()?);
+        let proxy =
+            Proxy::start(ProxyConfig { protocol, destinations, ..ProxyConfig::default() }).await?;
+        let path = |file| self.pki(file).to_string_lossy().into_owned();
+        let tls = json!({ "caBundle": path("ca.crt"), "clientCert": path("server.crt"), "clientKey": path("server.key") });
+        let url = format!("https://127.0.0.1:{}", proxy.port());
+        Ok((
+            self.with_egress(api_server, json!({ "tcp": { "url": url, "tlsConfig": tls } }))?,
+            proxy,
+        ))
+    }
+
+    /// It is valid for 127.0.0.1.
+    pub fn serving_certificate(&self) -> Result<Issued> {
+        let read = |file| files::read(&self.pki(file));
+        Ok(Issued { certificate: read("server.crt")?, key: read("server.key")? })
+    }
+
+    fn with_egress(&self, api_server: Program, transport: Value) -> Result<Program> {
+        let connection = json!({ "proxyProtocol": "HTTPConnect", "transport": transport });
         let config = json!({
             "apiVersion": "apiserver.k8s.io/v1beta1",
             "kind": "EgressSelectorConfiguration",

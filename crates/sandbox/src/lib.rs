@@ -17,4 +17,4 @@ pub use etcd::Etcd;
 pub use ports::free_port;
 pub use processes::{Group, Process, Program};
 pub use proxy::{Protocol, Proxy, ProxyConfig};
-pub use simulator::{PodSimulator, SIMULATE_ANNOTATION, simulate_pods};
+pub use simulator::{LogServer, PodSimulator, SIMULATE_ANNOTATION, simulate_pods};

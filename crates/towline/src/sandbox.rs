@@ -163,7 +163,8 @@ fn next_steps(folder: &Folder, running: &Running, towline: &str, dir_flag: &str)
            export PATH={programs}:\"$PATH\"   # kubectl is here\n  \
            {towline} apply welcome -f {application} --all-clusters --wait\n  \
            {towline} status\n  \
-           kubectl --kubeconfig {member} get configmaps,deployments\n  \
+           {towline} kubectl member1 -- get configmaps,deployments\n  \
+           {towline} search pods -A\n  \
            {towline} doctor --kubeconfig {member}\n  \
            {towline} ui\n\n\
          To stop:\n  {towline} sandbox down{dir_flag}",

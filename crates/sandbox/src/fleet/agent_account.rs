@@ -1,4 +1,4 @@
-//! Gives a member's agent the account and the rights that `join` would, from the operator's own plan.
+//! Gives a member's agent the account and the rights that `join --access` would, from the operator's own plan.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,6 +6,8 @@ use std::{
 };
 
 use anyhow::Result;
+use kube::ResourceExt;
+use towline_api::access::ACCESS_ANNOTATION;
 use towline_connect::StoredUser;
 use towline_control::install;
 use towline_operator::klusterlet::{self, Layout};
@@ -18,7 +20,8 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Returns the path of a kubeconfig for that account.
 pub(super) async fn install(member: &ControlPlane, folder: &Path) -> Result<PathBuf> {
     let client = member.access.link().client();
-    let klusterlet = klusterlet::for_new_cluster(&member.name);
+    let mut klusterlet = klusterlet::for_new_cluster(&member.name);
+    klusterlet.annotations_mut().insert(ACCESS_ANNOTATION.into(), "true".into());
     let account = Layout::of(&klusterlet).managed_account();
     install::namespace(&client, &account.namespace).await?;
     for manifest in klusterlet::agent_rbac(&klusterlet)? {

@@ -3,6 +3,7 @@
 //! Every process of a sandbox holds the folder's lock. So a locked folder is a running sandbox,
 //! and `down` knows that it is done when the lock is free.
 
+mod access;
 mod agent_account;
 mod background;
 mod folder;

@@ -1,9 +1,14 @@
 //! The steps from an empty folder to a fleet that runs the sample.
 
-use std::{collections::BTreeMap, fmt::Display, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use kube::Client;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -12,14 +17,14 @@ use towline_connect::{Route, StoredUser};
 use towline_control::{Key, Objects};
 
 use super::{
-    agent_account,
+    access, agent_account,
     folder::{Settings, metrics_port},
     message::Message,
     supervisor::Supervisor,
 };
 use crate::{
-    BootstrapToken, ControlPlane, Etcd, HUB_HOST, PodSimulator, Program, Proxy, ProxyConfig, Role,
-    files, free_port, simulate_pods, simulator,
+    BootstrapToken, ControlPlane, Etcd, HUB_HOST, LogServer, PodSimulator, Program, Proxy,
+    ProxyConfig, Role, files, free_port, simulate_pods, simulator,
 };
 
 const STEP_LIMIT: Duration = Duration::from_secs(180);
@@ -32,6 +37,13 @@ const APPLICATION: &str = include_str!("application.yaml");
 pub(super) struct Services {
     _proxy: Proxy,
     _simulators: Vec<PodSimulator>,
+    _pod_networks: Vec<Option<PodNetwork>>,
+}
+
+/// All that an API server can dial while pods are simulated.
+struct PodNetwork {
+    _proxy: Proxy,
+    _logs: LogServer,
 }
 
 pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> Result<Services> {
@@ -58,6 +70,7 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
         let flag = format!("--listen=127.0.0.1:{}", port(&metrics_port(&program))?);
         listen_flags.insert(program, flag);
     }
+    let access_address = SocketAddr::from((Ipv4Addr::LOCALHOST, port("hub-access")?));
     let proxy_url = format!("http://127.0.0.1:{}", proxy.port());
     supervisor.proxy_url.replace(proxy_url.clone());
     folder.save(&settings)?;
@@ -71,23 +84,30 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
     supervisor.start(etcd.program(assets, logs))?;
     let start = async |plane: &ControlPlane| {
         let mut api_server = plane.api_server(assets, &etcd, logs);
+        let mut pod_network = None;
         if settings.simulate_pods {
+            let logs = LogServer::start(plane).await?;
+            let access = (format!("localhost:{}", access_address.port()), access_address);
+            let destination = if plane.name == hub.name { access } else { logs.destination() };
+            let (limited, proxy) =
+                plane.limit_pod_network(api_server, [destination].into()).await?;
             // No pod can answer a webhook, so an application that has one would refuse its own objects.
-            api_server = plane
-                .block_pod_network(api_server)?
-                .flag("disable-admission-plugins", WEBHOOK_PLUGINS);
+            api_server = limited.flag("disable-admission-plugins", WEBHOOK_PLUGINS);
+            pod_network = Some(PodNetwork { _proxy: proxy, _logs: logs });
         }
         supervisor.start(api_server)?;
         let client = plane.access.link().client();
         wait(format!("the API server of {}", plane.name), || ControlPlane::check_ready(&client))
             .await?;
-        supervisor.start(plane.controller_manager(assets, logs))
+        supervisor.start(plane.controller_manager(assets, logs))?;
+        anyhow::Ok(pod_network)
     };
-    try_join_all([&hub].into_iter().chain(&members).map(start)).await?;
+    let pod_networks = try_join_all([&hub].into_iter().chain(&members).map(start)).await?;
 
     let mut simulators = Vec::new();
     for member in &members {
         let client = member.access.link().client();
+        access::bind_administrator(&client).await?;
         if settings.simulate_pods {
             simulators.push(simulate_pods(&client, None));
         } else {
@@ -101,7 +121,8 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
     };
     let client = hub.access.link().client();
     let token = token(supervisor)?;
-    supervisor.start(towline("hub", &hub).args(["hub"]).args(listen_flags.get("hub")))?;
+    let program = towline("hub", &hub).args(["hub"]).args(listen_flags.get("hub"));
+    supervisor.start(program.flag("access-listen", access_address.to_string()))?;
     token.install(&client).await.context("cannot create the bootstrap token")?;
     // The hub makes its built-in sets once it is running.
     let sets = Objects::of::<ManagedClusterSet>(&client);
@@ -123,7 +144,7 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
         let name = format!("{}-agent", member.name);
         let kubeconfig = agent_account::install(member, folder.path()).await?;
         let agent = Program::new(&name, supervisor.towline, logs).flag("kubeconfig", kubeconfig);
-        let agent = agent.args(["agent"]).args(listen_flags.get(&name));
+        let agent = agent.args(["agent", "--access"]).args(listen_flags.get(&name));
         let agent =
             agent.flag("cluster-name", &member.name).flag("bootstrap-kubeconfig", bootstrap);
         supervisor.start(
@@ -141,7 +162,15 @@ pub(super) async fn run(supervisor: &Supervisor<'_>, mut settings: Settings) -> 
         settings.provisioned.extend(supervisor.members.iter().cloned());
         folder.save(&settings)?;
     }
-    Ok(Services { _proxy: proxy, _simulators: simulators })
+    let tunnels = supervisor.members.iter().map(|name| access::wait_for_tunnel(&client, name));
+    for (name, has_tunnel) in supervisor.members.iter().zip(join_all(tunnels).await) {
+        if !has_tunnel {
+            progress(format!(
+                "warning: {name} cannot be reached through the hub yet; see its agent's log"
+            ))?;
+        }
+    }
+    Ok(Services { _proxy: proxy, _simulators: simulators, _pod_networks: pod_networks })
 }
 
 fn progress(text: impl Into<String>) -> Result<()> {

@@ -1,10 +1,12 @@
-//! Stands in for a scheduler, a kubelet, a volume provisioner and a cloud's load balancers. It only
-//! writes to the API server: no image is pulled and no container runs.
+//! Stands in for a scheduler, a kubelet, a volume provisioner and a cloud's load balancers. No image
+//! is pulled and no container runs.
 
 mod addresses;
 mod behavior;
 mod containers;
 mod load_balancers;
+mod log_lines;
+mod log_server;
 mod node;
 mod pod_status;
 mod pods;
@@ -17,8 +19,8 @@ use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 use towline_control::{Objects, Scope, retry_forever};
 
-pub use self::behavior::SIMULATE_ANNOTATION;
 use self::node::SimulatedNode;
+pub use self::{behavior::SIMULATE_ANNOTATION, log_server::LogServer};
 
 /// Starts to simulate the cluster's pods, volumes and load balancers: those of one namespace, or all.
 /// [`SIMULATE_ANNOTATION`] makes a pod fail.

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use towline_control::{Failure, Key, Objects, Step, install::FIELD_MANAGER, json, retry_forever};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// No resolver knows it, so only the sandbox's own proxy can lead there.
+pub(super) const HOST: &str = "simulated-node.towline.invalid";
 const TAINT: &str = "towline.dev/simulated";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,8 +49,12 @@ impl SimulatedNode {
             return nodes.create_if_absent(&self.manifest(now)).await.map(drop).step(&step);
         };
         let mut present = json::items(&live["status"]["conditions"]).iter();
-        if !present.any(|condition| condition["type"] == "Ready" && condition["status"] == "True") {
-            let patch = json!({ "status": { "conditions": conditions(now) } });
+        let is_ready =
+            present.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+        // The node of an earlier sandbox has no address.
+        if !is_ready || live["status"]["addresses"] != addresses() {
+            let patch =
+                json!({ "status": { "conditions": conditions(now), "addresses": addresses() } });
             nodes.merge_subresource(&key, "status", &patch).await.step(&step)?;
         }
         let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": key.name, "uid": live["metadata"]["uid"] });
@@ -67,7 +73,6 @@ impl SimulatedNode {
         deleted.map(drop).step(format_args!("delete Node {key}"))
     }
 
-    /// It lists no address, so the API server has no kubelet to dial for logs or `exec`.
     fn manifest(self, now: Timestamp) -> Value {
         let labels = json!({
             "kubernetes.io/hostname": self.name(),
@@ -82,7 +87,7 @@ impl SimulatedNode {
         });
         let mut node = json!({
             "metadata": { "name": self.name(), "labels": labels },
-            "status": { "conditions": conditions(now), "nodeInfo": info },
+            "status": { "conditions": conditions(now), "addresses": addresses(), "nodeInfo": info },
         });
         match self {
             Self::Open => {
@@ -96,6 +101,10 @@ impl SimulatedNode {
         }
         node
     }
+}
+
+fn addresses() -> Value {
+    json!([{ "type": "Hostname", "address": HOST }])
 }
 
 fn conditions(now: Timestamp) -> Value {
