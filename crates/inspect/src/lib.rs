@@ -3,6 +3,7 @@
 
 pub mod diff;
 pub mod doctor;
+pub mod member;
 pub mod overview;
 pub mod ui;
 pub mod words;

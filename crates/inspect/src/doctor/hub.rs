@@ -9,6 +9,7 @@ use towline_control::{Key, Manifest, Objects};
 use towline_hub::{NAMESPACE, Options, admin, installation};
 
 use super::{
+    access,
     check::{Check, Section},
     expiry, leader,
 };
@@ -27,10 +28,11 @@ pub(super) async fn examine(client: &Client) -> Option<Section> {
 }
 
 async fn checks(client: &Client, overview: &Overview) -> Vec<Check> {
-    let (installed, process, joins, tokens) = tokio::join!(
+    let (installed, process, joins, access, tokens) = tokio::join!(
         installed(client),
         process(client, overview),
         joins(client, overview),
+        access::check(client, overview),
         expiry::of_join_tokens(client, overview.time),
     );
     let installed = installed.unwrap_or_else(|error| Check::unchecked("installation", error));
@@ -39,6 +41,7 @@ async fn checks(client: &Client, overview: &Overview) -> Vec<Check> {
         Ok(joins) => checks.extend(joins),
         Err(error) => checks.push(Check::unchecked("joins", error)),
     }
+    checks.extend(access);
     checks.extend(expiry::of_agents(overview));
     checks.extend(tokens);
     checks

@@ -1,5 +1,6 @@
 //! Tests a kubeconfig's route hop by hop, then examines the hub and the agents that it leads to.
 
+mod access;
 mod agent;
 mod check;
 mod expiry;

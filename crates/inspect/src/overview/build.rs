@@ -38,6 +38,18 @@ fn troubles(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     all.extend(work_troubles::unhealthy(overview, &halted));
     all.extend(work_troubles::without_cluster(overview, snapshot));
     all.extend(scheduling_troubles::find(overview, snapshot, &halted));
+    // Both APIServices lead to the same pods, so they fail for the same reason.
+    if let Some(problem) = snapshot.access_problems.first() {
+        all.push(Trouble {
+            severity: Tone::Bad,
+            since: None,
+            text: format!(
+                "No cluster can be reached, and no namespace of the hub deleted. {problem}"
+            ),
+            advice: "towline doctor".into(),
+            subject: Subject::Hub,
+        });
+    }
     for problem in &snapshot.read_problems {
         all.push(Trouble {
             severity: Tone::Warning,

@@ -184,8 +184,7 @@ fn is_problem(condition: &Condition) -> bool {
         cluster::ACCEPTED | cluster::CERTIFICATE_ROTATED | cluster::CLOCK_SYNCED => {
             condition.status == false.into()
         }
-        // Towline's own conditions are present only while something is wrong.
-        other => other.starts_with("towline.dev/"),
+        _ => condition.is_own_warning(),
     }
 }
 

@@ -6,11 +6,15 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, coordination::v1::Lease};
+use k8s_openapi::{
+    api::{certificates::v1::CertificateSigningRequest, coordination::v1::Lease},
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
 use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
+use towline_access::installation::{leads_to_hub, why_unavailable};
 use towline_api::{
     Condition,
     binding::{NOT_SENT, ResourceBinding, SCHEDULED},
@@ -45,8 +49,10 @@ pub struct Fleet {
     /// The same for each ClusterResourceBinding.
     cluster_bindings: Cache<Option<Condition>>,
     certificate_requests: Cache<Option<UnsignedRequest>>,
+    /// Why each of the access API's APIServices is unavailable, if it is.
+    api_services: Cache<Option<String>>,
     /// The watches whose failure the overview reports. A failure of the clusters' watch counts as
-    /// an outage of the hub instead, and certificate requests only add to a cluster's note.
+    /// an outage of the hub instead, and few users may read certificate requests and APIServices.
     watches: Vec<WatchStatus>,
     hub_lost_at: Mutex<Option<Timestamp>>,
 }
@@ -88,6 +94,9 @@ impl Fleet {
                 Scope::labels(format!("{CLUSTER_NAME_LABEL},!{ADDON_NAME_LABEL}")),
                 |request| Some(UnsignedRequest::read(&request)),
             ),
+            api_services: Cache::start(Objects::of::<APIService>(client), all(), |api_service| {
+                Some(why_unavailable(&api_service).filter(|_| leads_to_hub(&api_service)))
+            }),
             watches: Vec::new(),
             hub_lost_at: Mutex::new(None),
         };
@@ -119,8 +128,11 @@ impl Fleet {
                 WatchStatus::after_first_list(&self.cluster_bindings),
             )
         };
-        let unreported = WatchStatus::after_first_list(&self.certificate_requests);
-        let (watches, _) = tokio::join!(reported, unreported);
+        let (watches, ..) = tokio::join!(
+            reported,
+            WatchStatus::after_first_list(&self.certificate_requests),
+            WatchStatus::after_first_list(&self.api_services),
+        );
         <[_; 7]>::from(watches).into()
     }
 
@@ -181,6 +193,7 @@ impl Fleet {
                 *oldest = (*oldest).min(*approved);
             }
         });
+        self.api_services.each(|_, problem| snapshot.access_problems.extend(problem.clone()));
         for (key, work) in self.works.all() {
             snapshot.works.entry(key.namespace).or_default().push(work);
         }

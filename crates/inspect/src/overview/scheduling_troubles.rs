@@ -17,6 +17,7 @@ use super::{
     tone::Tone,
     trouble::{Subject, Trouble},
 };
+use crate::member::hint;
 
 pub(super) struct HaltedRollout<'a> {
     pub(super) rollout: &'a Rollout,
@@ -47,7 +48,8 @@ pub(super) fn find(
     snapshot: &Snapshot,
     halted: &[HaltedRollout<'_>],
 ) -> Vec<Trouble> {
-    let mut all: Vec<_> = halted.iter().map(|halted| about_rollout(halted.rollout)).collect();
+    let mut all: Vec<_> =
+        halted.iter().map(|halted| about_rollout(halted.rollout, overview)).collect();
     for placement in &overview.placements {
         if placement.tone <= Tone::Warning {
             all.push(about_placement(placement));
@@ -59,12 +61,20 @@ pub(super) fn find(
     all
 }
 
-fn about_rollout(rollout: &Rollout) -> Trouble {
+fn about_rollout(rollout: &Rollout, overview: &Overview) -> Trouble {
+    let has_tunnel =
+        |name: &&str| overview.clusters.iter().any(|it| it.name == *name && it.object.has_tunnel());
+    let advice = match hint::clusters_with_failed_pod(rollout.causes.iter().map(String::as_str))
+        .find(has_tunnel)
+    {
+        Some(cluster) => hint::logs_of_rollout(&rollout.key(), cluster),
+        None => format!("towline rollout status {} -n {}", rollout.name, rollout.namespace),
+    };
     Trouble {
         severity: rollout.tone().min(Tone::Warning),
         since: rollout.since,
         text: format!("Rollout {}: {}", rollout.key(), rollout.causes.join(" ")),
-        advice: format!("towline rollout status {} -n {}", rollout.name, rollout.namespace),
+        advice,
         subject: Subject::Rollout(rollout.key().to_string()),
     }
 }

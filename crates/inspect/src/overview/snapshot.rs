@@ -29,6 +29,8 @@ pub(super) struct Snapshot {
     pub(super) decisions: BTreeMap<Key, Vec<Arc<Decision>>>,
     /// The bindings that are not scheduled or not sent, each with the condition that says so.
     pub(super) blocked_bindings: Vec<(Key, Condition)>,
+    /// A sentence for each APIService of the access API that is unavailable.
+    pub(super) access_problems: Vec<String>,
     /// A sentence for each part of the fleet that could not be read.
     pub(super) read_problems: Vec<String>,
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
+use towline_kinds::health::mentions_pod;
 
 use super::{
     cluster::Cluster,
@@ -13,7 +14,7 @@ use super::{
     trouble::{Subject, Trouble, is_overdue},
     work::{Work, WorkState},
 };
-use crate::words::count;
+use crate::{member::hint, words::count};
 
 /// What is wrong with a work. Troubles are listed in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,7 +83,14 @@ fn trouble(finding: &Finding<'_>, works: &[(&Cluster, &Work)]) -> Trouble {
     };
     let clusters: Vec<_> = works.iter().map(|(cluster, _)| *cluster).collect();
     let first = clusters.first().map_or("", |cluster| &cluster.name);
-    let advice = format!("towline get works {work_name} -n {first} -o yaml");
+    let reachable = works.iter().find(|(cluster, _)| cluster.object.has_tunnel());
+    let advice = match reachable.filter(|_| mentions_pod(message)) {
+        Some((cluster, work)) => match &work.reported.rollout {
+            Some((rollout, _)) => hint::logs_of_rollout(rollout, &cluster.name),
+            None => hint::logs_of_work(work_name, &cluster.name),
+        },
+        None => format!("towline get works {work_name} -n {first} -o yaml"),
+    };
     let trouble = Trouble::about_clusters(&clusters, severity, advice, |names| {
         if message.is_empty() {
             format!("Work {work_name} {verb} on {names}.")

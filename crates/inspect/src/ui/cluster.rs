@@ -75,8 +75,7 @@ pub(super) fn page(overview: &Overview, name: &str) -> Markup {
 fn condition_tone(condition: &Condition, cluster: &Cluster) -> Tone {
     if condition.status != ConditionStatus::True {
         Tone::Bad
-    } else if condition.type_.starts_with("towline.dev/") {
-        // Towline's own conditions are present only while something is wrong.
+    } else if condition.is_own_warning() {
         Tone::Warning
     } else if cluster.state.is_silent() {
         Tone::Quiet

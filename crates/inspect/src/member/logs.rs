@@ -1,0 +1,206 @@
+//! Reads the logs of an application's pods on one cluster.
+
+use std::{collections::HashSet, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream, stream::FuturesUnordered};
+use kube::Client;
+use tokio::{sync::mpsc, time::sleep};
+use towline_connect::{RequestError, StreamingLink};
+use towline_control::{Backoff, Cache, Key, Objects};
+
+pub use super::log_stream::{Event, Options, Origin};
+use super::{
+    containers::{Container, Pod},
+    log_stream::LogStream,
+    through_hub,
+    workloads::{PodSelector, Subject},
+};
+
+const CONCURRENT_READS: usize = 8;
+const PAUSE_BETWEEN_STREAMS: Duration = Duration::from_secs(1);
+
+/// What all clusters of one command share.
+pub struct Reader<'a> {
+    pub hub: &'a Client,
+    pub link: &'a StreamingLink,
+    pub subject: &'a Subject,
+    pub options: &'a Options,
+    pub events: &'a mpsc::Sender<Event>,
+}
+
+/// What there was to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Found {
+    NotSentThere,
+    NoWorkload,
+    NoPod,
+    Pods,
+}
+
+impl Reader<'_> {
+    /// When it follows, it returns only if there is nothing to follow or the cluster refuses.
+    pub async fn read(&self, cluster: &str) -> Result<Found, RequestError> {
+        let Some(workloads) = self.subject.workloads_on(self.hub, cluster).await? else {
+            return Ok(Found::NotSentThere);
+        };
+        let client = through_hub(self.hub, cluster);
+        let lookups = stream::iter(&workloads).map(|workload| workload.pods(&client));
+        let selectors: Vec<_> = lookups.buffered(CONCURRENT_READS).try_collect().await?;
+        let selectors: Vec<_> = selectors.into_iter().flatten().collect();
+        if selectors.is_empty() {
+            return Ok(Found::NoWorkload);
+        }
+        let pods = list_pods(&client, &selectors).await?;
+        for (pod, container) in containers(&pods) {
+            if !container.has_log && !self.options.previous {
+                let text = format!("has not started: {}", container.waits_for);
+                self.stream(cluster, pod, container).note(text).await;
+            }
+        }
+        if self.options.follow {
+            return Err(self.follow(cluster, &client, &selectors, &pods).await);
+        }
+        for (pod, container) in containers(&pods) {
+            let mut stream = self.stream(cluster, pod, container);
+            let has_log =
+                if self.options.previous { container.has_previous_log } else { container.has_log };
+            if has_log && let Err(error) = stream.read().await {
+                if is_refusal(&error) {
+                    return Err(error);
+                }
+                stream.fail(error).await;
+            }
+        }
+        Ok(if pods.is_empty() { Found::NoPod } else { Found::Pods })
+    }
+
+    fn stream(&self, cluster: &str, pod: &Pod, container: &Container) -> LogStream<'_> {
+        let origin = Origin {
+            cluster: cluster.into(),
+            pod: pod.key.clone(),
+            container: container.name.clone(),
+        };
+        LogStream::new(self.link, origin, self.options.clone(), self.events)
+    }
+
+    /// Also follows the pods that appear later, from their first line.
+    async fn follow(
+        &self,
+        cluster: &str,
+        client: &Client,
+        selectors: &[PodSelector],
+        first_pods: &[Pod],
+    ) -> RequestError {
+        let (appeared, mut arrivals) = mpsc::unbounded_channel();
+        let mut caches = Vec::new();
+        for (index, selector) in selectors.iter().cloned().enumerate() {
+            let cache = Cache::start(pod_objects(client), selector.scope.clone(), |pod| {
+                Some(Pod::read(&pod))
+            });
+            let appeared = appeared.clone();
+            cache.on_change(move |_, old, new| {
+                let is_new = |pod: &&Pod| old.is_none_or(|old| old.uid != pod.uid);
+                if let Some(pod) = new.filter(is_new).filter(|pod| selector.takes_pod_of(&pod.job))
+                {
+                    let _ = appeared.send((index, pod.clone()));
+                }
+            });
+            caches.push(cache);
+        }
+        let mut seen = HashSet::new();
+        let mut followers = FuturesUnordered::new();
+        loop {
+            let (index, pod) = tokio::select! {
+                Some(arrival) = arrivals.recv() => arrival,
+                Some(ended) = followers.next() => match ended {
+                    Ok(()) => continue,
+                    Err(refusal) => return refusal,
+                },
+            };
+            let Some(cache) = caches.get(index).filter(|_| seen.insert(pod.uid.clone())) else {
+                continue;
+            };
+            for container in &pod.containers {
+                let mut stream = self.stream(cluster, &pod, container);
+                if first_pods.iter().all(|first| first.uid != pod.uid) {
+                    stream.start_at_first_line();
+                }
+                followers.push(follow_container(
+                    stream,
+                    cache,
+                    pod.key.clone(),
+                    pod.uid.clone(),
+                    container.name.clone(),
+                ));
+            }
+        }
+    }
+}
+
+/// Reads each run of a container until its pod is gone, and goes on where a broken link left off.
+async fn follow_container(
+    mut stream: LogStream<'_>,
+    pods: &Cache<Pod>,
+    key: Key,
+    uid: String,
+    name: String,
+) -> Result<(), RequestError> {
+    let mut finished_run = None;
+    let mut backoff = Backoff::default();
+    loop {
+        let with_news = pods.until(&key, |pod| {
+            let Some(pod) = pod.filter(|pod| pod.uid == uid) else { return Some(None) };
+            let container = pod.containers.iter().find(|container| container.name == name)?;
+            let has_news = container.has_log
+                && (container.is_running || finished_run != Some(container.restarts));
+            has_news.then(|| Some(container.clone()))
+        });
+        let Some(container) = with_news.await else { return Ok(()) };
+        match stream.read().await {
+            Ok(()) => {
+                finished_run = (!container.is_running).then_some(container.restarts);
+                backoff = Backoff::default();
+            }
+            Err(error) if error.code() == Some(403) => return Err(error),
+            // A pod that is being deleted loses its log before the watch says so.
+            Err(error) if matches!(error.code(), Some(400 | 404)) => {
+                sleep(backoff.next_wait()).await
+            }
+            Err(error) => {
+                if backoff.is_news(&"broken") {
+                    stream.note(format!("is cut off, and will be followed again: {error}")).await;
+                }
+                sleep(backoff.next_wait()).await;
+            }
+        }
+        sleep(PAUSE_BETWEEN_STREAMS).await;
+    }
+}
+
+/// The same would happen for every other container of the cluster.
+fn is_refusal(error: &RequestError) -> bool {
+    matches!(error.code(), Some(403 | 502 | 503))
+}
+
+fn pod_objects(cluster: &Client) -> Objects {
+    Objects::new(cluster, "", "v1", "pods")
+}
+
+/// In the order of their names, each once.
+async fn list_pods(cluster: &Client, selectors: &[PodSelector]) -> Result<Vec<Pod>, RequestError> {
+    let list = async |selector: &PodSelector| {
+        let mut pods = Vec::new();
+        pod_objects(cluster).list(&selector.scope, |pod| pods.push(Pod::read(&pod))).await?;
+        pods.retain(|pod| selector.takes_pod_of(&pod.job));
+        Ok::<_, RequestError>(pods)
+    };
+    let mut pods: Vec<_> =
+        stream::iter(selectors).map(list).buffered(CONCURRENT_READS).try_concat().await?;
+    pods.sort_by(|one, other| one.key.cmp(&other.key));
+    pods.dedup_by(|one, other| one.uid == other.uid);
+    Ok(pods)
+}
+
+fn containers(pods: &[Pod]) -> impl Iterator<Item = (&Pod, &Container)> {
+    pods.iter().flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)))
+}
