@@ -44,6 +44,19 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    /// Accepts only this agent, and waits until its cluster is available.
+    pub(crate) fn for_agent(cluster: &str, agent: &str, timeout: Duration) -> Self {
+        Self {
+            names: vec![cluster.to_owned()],
+            clusters: Vec::new(),
+            wait: true,
+            timeout,
+            replace: false,
+            requesters: vec![agent.to_owned()],
+            dry_run: false,
+        }
+    }
+
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
         let deadline = Instant::now() + self.timeout;
         let names = [&*self.names, &*self.clusters].concat();

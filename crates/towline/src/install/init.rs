@@ -8,6 +8,7 @@ use k8s_openapi::{
 use kube::{Client, CustomResourceExt, ResourceExt};
 use tokio::time::Instant;
 use towline_api::{
+    access::{self, ACCESS_ANNOTATION},
     cluster_manager::{AGENT_LABEL_KEYS_ANNOTATION, ClusterManager, PROPAGATION_ANNOTATION},
     names::{self, OPERATOR_NAMESPACE},
     operator::{FeatureGate, GateMode},
@@ -38,7 +39,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     operator: operator::Args,
     /// Install only the operator, for control planes or for resources of your own
-    #[arg(long, conflicts_with_all = ["auto_approved_csr_identities", "agent_label_keys", "propagation"])]
+    #[arg(long, conflicts_with_all = ["auto_approved_csr_identities", "agent_label_keys", "propagation", "access"])]
     operator_only: bool,
     /// Users whose clusters are accepted with no person's approval
     #[arg(long, value_delimiter = ',', value_name = "USER,...")]
@@ -49,6 +50,10 @@ pub(crate) struct Args {
     /// Follow Karmada's propagation policies. The hub may then read and change every object of this cluster
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     propagation: Option<bool>,
+    /// Let users reach clusters through the hub, with kubectl, logs and search. Each cluster must
+    /// also consent, with `join --access`
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    access: Option<bool>,
     #[command(flatten)]
     run_flags: RunFlags,
 }
@@ -89,10 +94,15 @@ impl Args {
             );
         }
         let name = manager.name_any();
-        waiting::until(deadline, async || {
-            waiting::for_pods::<ClusterManager>(client, &name, &deployment_key(&name)).await
-        })
-        .await?;
+        let workload = deployment_key(&name);
+        let offers_access = access::is_on(&manager, false) == Some(true);
+        let pods = async || {
+            waiting::for_pods::<ClusterManager>(client, &name, &workload, offers_access).await
+        };
+        waiting::until(deadline, pods).await?;
+        if offers_access {
+            waiting::until(deadline, async || waiting::for_access_api(client, &name).await).await?;
+        }
         say!("The hub is running. To get the command that joins a cluster, run: towline token")
     }
 
@@ -130,6 +140,9 @@ impl Args {
         }
         if let Some(propagates) = self.propagation {
             manager.annotations_mut().insert(PROPAGATION_ANNOTATION.into(), propagates.to_string());
+        }
+        if let Some(offers_access) = self.access {
+            manager.annotations_mut().insert(ACCESS_ANNOTATION.into(), offers_access.to_string());
         }
         Ok(manager)
     }

@@ -1,18 +1,16 @@
 //! `join`, which installs a cluster's agent, or changes the one that it has.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt};
 use tokio::time::Instant;
 use towline_api::{
-    connection::{BootstrapState, HubConnection, IdentityState},
+    access::ACCESS_ANNOTATION,
     klusterlet::{BootstrapSource, Klusterlet, MANAGED_SECRET},
     names::{self, AGENT_PREFIX, BOOTSTRAP_SECRET},
 };
-use towline_connect::{Access, Kubeconfig, Selection};
+use towline_connect::{Access, Selection};
 use towline_control::{Key, Manifest, Objects, Step, install, shorten};
 use towline_operator::{
     klusterlet::{AgentRights, Layout, for_new_cluster},
@@ -21,8 +19,12 @@ use towline_operator::{
 };
 
 use super::{
+    agent_report::wait_for_agent,
+    managed::{self, Managed},
     objects::{apply, create_or_patch, list, with_our_label, without_server_fields},
-    operator, route,
+    operator,
+    push::Push,
+    route,
     run_flags::RunFlags,
     waiting,
 };
@@ -48,12 +50,17 @@ pub(crate) struct Args {
     /// that exists keeps its rights]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     restricted: Option<bool>,
-    /// With `hosted`, the agent runs in this cluster on behalf of another
+    /// Consent to the hub's users reaching this cluster's API server. They have only the rights
+    /// that you then bind to towline:hub:USER
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    access: Option<bool>,
+    /// With `hosted`, the agent runs in this cluster on behalf of another. With `push`, this cluster
+    /// is the hub, and the command also makes the token, waits, and accepts the agent
     #[arg(long, short, ignore_case = true)]
     mode: Option<Mode>,
-    /// That other cluster, as the operator's pod reaches it
-    #[arg(long, value_name = "FILE", requires = "mode")]
-    managed_cluster_kubeconfig: Option<PathBuf>,
+    /// With `push`, the context of the cluster that runs the agent's pod [default: the hub's own]
+    #[arg(long, value_name = "NAME", requires = "mode")]
+    hosting_context: Option<String>,
     /// Towline's agent is always one pod
     #[arg(long, hide = true)]
     singleton: bool,
@@ -63,12 +70,15 @@ pub(crate) struct Args {
     run_flags: RunFlags,
     #[command(flatten)]
     route: route::Args,
+    #[command(flatten)]
+    managed: managed::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Mode {
     Default,
     Hosted,
+    Push,
 }
 
 fn annotation(text: &str) -> Result<(String, String), &'static str> {
@@ -81,20 +91,22 @@ fn annotation(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Args {
-    pub(crate) async fn run(self, selection: &Selection) -> Result<()> {
-        if let Some(name) = &self.cluster_name {
-            names::check_cluster_name(name).with_context(|| format!("--cluster-name {name}"))?;
-        }
-        ensure!(
-            self.mode == Some(Mode::Hosted) || self.managed_cluster_kubeconfig.is_none(),
-            "--managed-cluster-kubeconfig needs --mode hosted"
-        );
+    pub(crate) async fn run(mut self, selection: &Selection) -> Result<()> {
+        self.check_flags()?;
+        let managed =
+            &self.managed.read(selection, self.cluster_name.as_deref().unwrap_or_default()).await?;
         if self.run_flags.dry_run && self.operator.names_an_image() && self.route.is_complete() {
             let klusterlet = self.apply_flags(self.new_klusterlet()?);
             let bootstrap = self.route.apply_flags(None)?;
-            return self.preview(None, klusterlet, Some(bootstrap)).await;
+            return self.preview(None, klusterlet, Some(bootstrap), managed).await;
         }
-        let client = &selection.load()?.link().client();
+        let push = match self.mode {
+            Some(Mode::Push) => Some(Push::new(selection.load()?, self.hosting_context.is_none())),
+            _ => None,
+        };
+        let context = self.hosting_context.clone().or(selection.context.clone());
+        let hosting = Selection { kubeconfig: selection.kubeconfig.clone(), context };
+        let client = &hosting.load()?.link().client();
         let deadline = Instant::now() + self.run_flags.timeout;
         if let Some(evidence) = ocm::agent_operator(client).await? {
             bail!(
@@ -103,6 +115,9 @@ impl Args {
             );
         }
         let old = self.existing_klusterlet(list::<Klusterlet, _>(client).await?)?;
+        if let Some(push) = &push {
+            self.route.fill_in(push.route_defaults().await?, old.is_none());
+        }
         let klusterlet = match &old {
             Some(old) => self.apply_flags(old.clone()),
             None => self.apply_flags(self.new_klusterlet()?),
@@ -111,9 +126,9 @@ impl Args {
         let cluster = &klusterlet.spec.cluster_name;
         let bootstrap = self.bootstrap(client, &klusterlet).await?;
         if self.run_flags.dry_run {
-            return self.preview(Some(client), klusterlet, bootstrap).await;
+            return self.preview(Some(client), klusterlet, bootstrap, managed).await;
         }
-        let secrets = self.secrets(&layout, bootstrap.as_ref())?;
+        let secrets = secrets_for(&layout, bootstrap.as_ref(), managed)?;
         if let Some(release) = klusterlet.annotations().get("meta.helm.sh/release-name") {
             note(&format!(
                 "warning: Helm release {release} owns Klusterlet {}. Uninstalling it would delete the agent and its identity; see docs/moving-from-ocm.md.",
@@ -128,13 +143,38 @@ impl Args {
             apply(client, secret).await?;
         }
         create_or_patch(client, old.as_ref(), &klusterlet).await?;
-        if !self.run_flags.wait {
+        if !self.run_flags.wait && push.is_none() {
             return say!(
                 "The agent is starting. If this cluster is new to the hub, run there: towline accept {cluster} --wait"
             );
         }
         let route = bootstrap.map(|bootstrap| bootstrap.route.to_string());
-        wait_for_agent(client, &layout, route.as_deref(), deadline).await
+        let report = wait_for_agent(client, &klusterlet, route.as_deref(), deadline).await?;
+        match push {
+            Some(push) => {
+                push.accept(client, &layout, cluster, managed.in_karmada.as_ref(), deadline).await
+            }
+            None => say!("{}", printable(&report)),
+        }
+    }
+
+    fn check_flags(&self) -> Result<()> {
+        if let Some(name) = &self.cluster_name {
+            names::check_cluster_name(name).with_context(|| format!("--cluster-name {name}"))?;
+        }
+        let is_push = self.mode == Some(Mode::Push);
+        ensure!(is_push || !self.managed.is_from_karmada(), "--from-karmada needs --mode push");
+        ensure!(is_push || self.hosting_context.is_none(), "--hosting-context needs --mode push");
+        ensure!(
+            self.wants_hosted() || !self.managed.is_given(),
+            "--managed-cluster-kubeconfig needs --mode hosted or --mode push"
+        );
+        Ok(())
+    }
+
+    /// A push agent is a hosted agent beside the hub.
+    fn wants_hosted(&self) -> bool {
+        matches!(self.mode, Some(Mode::Hosted | Mode::Push))
     }
 
     async fn preview(
@@ -142,9 +182,10 @@ impl Args {
         client: Option<&Client>,
         klusterlet: Klusterlet,
         bootstrap: Option<Access>,
+        managed: &Managed,
     ) -> Result<()> {
         let layout = Layout::of(&klusterlet);
-        let secrets = self.secrets(&layout, bootstrap.as_ref())?;
+        let secrets = secrets_for(&layout, bootstrap.as_ref(), managed)?;
         let mut objects = self.operator.objects(client).await?;
         objects.push(install::new_namespace(&layout.agent_namespace).body);
         objects.extend(secrets.into_iter().map(|secret| secret.body));
@@ -182,7 +223,7 @@ impl Args {
                 "Klusterlet {name} is being deleted; run towline unjoin --wait first"
             );
             ensure!(
-                self.mode.is_none_or(|mode| (mode == Mode::Hosted) == is_hosted),
+                self.mode.is_none() || self.wants_hosted() == is_hosted,
                 "Klusterlet {name} runs that cluster in the other mode; run towline unjoin first"
             );
         }
@@ -190,7 +231,7 @@ impl Args {
     }
 
     fn choose<'a>(&self, all: &'a [Klusterlet]) -> Result<Option<&'a Klusterlet>> {
-        let wants_hosted = self.mode == Some(Mode::Hosted);
+        let wants_hosted = self.wants_hosted();
         // A hosted Klusterlet stands for another cluster, and the others for this one.
         let local: Vec<_> =
             all.iter().filter(|klusterlet| !Layout::of(klusterlet).is_hosted).collect();
@@ -217,11 +258,9 @@ impl Args {
         let cluster = self.cluster_name.as_ref().context(needed)?;
         ensure!(self.route.is_complete(), needed);
         let mut klusterlet = for_new_cluster(cluster);
-        if self.mode == Some(Mode::Hosted) {
-            ensure!(
-                self.managed_cluster_kubeconfig.is_some(),
-                "--mode hosted needs --managed-cluster-kubeconfig"
-            );
+        if self.wants_hosted() {
+            let mode = if self.mode == Some(Mode::Push) { "push" } else { "hosted" };
+            ensure!(self.managed.is_given(), "--mode {mode} needs --managed-cluster-kubeconfig");
             // It has to follow `open-cluster-management-` in the 57 characters of `spec.namespace`.
             let name = shorten(&format!("klusterlet-{cluster}"), 33);
             klusterlet.spec.namespace = format!("open-cluster-management-{name}");
@@ -244,40 +283,33 @@ impl Args {
             let rights = if is_restricted { AgentRights::Restricted } else { AgentRights::All };
             rights.set_on(&mut klusterlet);
         }
+        if let Some(consents) = self.access {
+            klusterlet.annotations_mut().insert(ACCESS_ANNOTATION.into(), consents.to_string());
+        }
         klusterlet
-    }
-
-    fn secrets(&self, layout: &Layout, bootstrap: Option<&Access>) -> Result<Vec<Manifest>> {
-        let secret = |name: &str, kubeconfig: String| {
-            let data = Data([("kubeconfig".into(), kubeconfig.into())].into());
-            with_our_label(data.into_secret(&Key::new(&layout.agent_namespace, name)))
-        };
-        let mut secrets = Vec::new();
-        if let Some(bootstrap) = bootstrap {
-            let kubeconfig = bootstrap
-                .to_self_contained_kubeconfig()
-                .map_err(|problem| anyhow!("the stored bootstrap kubeconfig: {problem}"))?;
-            secrets.push(secret(BOOTSTRAP_SECRET, kubeconfig));
-        }
-        if let Some(path) = &self.managed_cluster_kubeconfig {
-            secrets.push(secret(MANAGED_SECRET, managed_kubeconfig(path)?));
-        }
-        Ok(secrets)
     }
 }
 
-/// The kubeconfig of a hosted agent's cluster, in a form that works in a pod.
-fn managed_kubeconfig(path: &Path) -> Result<String> {
-    let access = Kubeconfig::read(path)?.access(None)?;
-    route::warn_of_loopback(&access.route, "the managed cluster");
-    if access.route.insecure_skip_tls_verify {
-        note(
-            "warning: the managed cluster's kubeconfig skips TLS verification, and so will the agent.",
-        );
+fn secrets_for(
+    layout: &Layout,
+    bootstrap: Option<&Access>,
+    managed: &Managed,
+) -> Result<Vec<Manifest>> {
+    let secret = |name: &str, kubeconfig: String| {
+        let data = Data([("kubeconfig".into(), kubeconfig.into())].into());
+        with_our_label(data.into_secret(&Key::new(&layout.agent_namespace, name)))
+    };
+    let mut secrets = Vec::new();
+    if let Some(bootstrap) = bootstrap {
+        let kubeconfig = bootstrap
+            .to_self_contained_kubeconfig()
+            .map_err(|problem| anyhow!("the stored bootstrap kubeconfig: {problem}"))?;
+        secrets.push(secret(BOOTSTRAP_SECRET, kubeconfig));
     }
-    access
-        .to_self_contained_kubeconfig()
-        .map_err(|problem| anyhow!("kubeconfig {}: {problem}", path.display()))
+    if let Some(kubeconfig) = &managed.kubeconfig {
+        secrets.push(secret(MANAGED_SECRET, kubeconfig.clone()));
+    }
+    Ok(secrets)
 }
 
 /// A kubeconfig that cannot be parsed counts as none.
@@ -288,46 +320,4 @@ async fn stored_bootstrap(client: &Client, layout: &Layout) -> Result<Option<Acc
         .await
         .step(format_args!("read Secret {key}"))?;
     Ok(secret.and_then(|secret| secrets::access(&key, &secret.into()).ok()))
-}
-
-/// Waits until the agent runs and has reached the hub, and prints its report.
-async fn wait_for_agent(
-    client: &Client,
-    layout: &Layout,
-    route: Option<&str>,
-    deadline: Instant,
-) -> Result<()> {
-    let pods =
-        async || waiting::for_pods::<Klusterlet>(client, &layout.name, &layout.deployment()).await;
-    waiting::until(deadline, pods).await?;
-    let hub = async || Ok(pending(connection(client, layout).await?, route));
-    waiting::until(deadline, hub).await?;
-    let message = connection(client, layout).await?.map(|report| report.message);
-    say!("{}", printable(&message.unwrap_or_default()))
-}
-
-async fn connection(client: &Client, layout: &Layout) -> Result<Option<HubConnection>> {
-    let map = Objects::of::<ConfigMap>(client)
-        .get(&layout.connection_report())
-        .await
-        .step("read the agent's report")?;
-    Ok(map.and_then(|mut map| serde_json::from_value(map["data"].take()).ok()))
-}
-
-/// The agent's part is done once the hub has heard it, by the route that it was just given.
-fn pending(report: Option<HubConnection>, route: Option<&str>) -> waiting::Pending {
-    let Some(report) = report else { return Some("Waiting for the agent to report".into()) };
-    let has_reached_hub = report.bootstrap == BootstrapState::BootstrapSecretFunctional
-        && report.hop.is_empty()
-        && matches!(
-            report.identity,
-            IdentityState::HubConnectionFunctional | IdentityState::HubKubeConfigSecretMissing
-        );
-    if !has_reached_hub {
-        return Some(format!("Waiting: {}", report.message));
-    }
-    if route.is_some_and(|route| route != report.route) {
-        return Some("Waiting for the agent to try its new way to the hub".into());
-    }
-    None
 }

@@ -1,10 +1,14 @@
 //! The commands that put Towline into a cluster and take it out. Each can be run again.
 
+mod agent_report;
+mod from_karmada;
 mod gateway;
 pub(crate) mod init;
 pub(crate) mod join;
+mod managed;
 mod objects;
 mod operator;
+mod push;
 mod route;
 mod run_flags;
 pub(crate) mod token;

@@ -56,7 +56,29 @@ pub(super) struct Args {
     skip_hub_check: bool,
 }
 
+/// What `join --mode push` uses where no flag says otherwise.
+pub(super) struct HubDefaults {
+    pub(super) token: String,
+    pub(super) server: String,
+    pub(super) ca: Option<Vec<u8>>,
+    pub(super) tls_server_name: Option<String>,
+}
+
 impl Args {
+    /// An agent that exists keeps its way, unless a flag names another server.
+    pub(super) fn fill_in(&mut self, defaults: HubDefaults, is_new_agent: bool) {
+        // The way is a pod's, so this machine can tell nothing from trying it.
+        self.skip_hub_check = true;
+        self.hub_token.get_or_insert(defaults.token);
+        if is_new_agent && self.hub_apiserver.is_none() {
+            self.hub_apiserver = Some(defaults.server);
+            self.tls_server_name = self.tls_server_name.take().or(defaults.tls_server_name);
+        }
+        if self.hub_apiserver.is_some() && self.ca_file.is_none() && self.ca_data.is_none() {
+            self.ca_data = defaults.ca.map(|pem| BASE64_STANDARD.encode(pem));
+        }
+    }
+
     pub(super) fn is_given(&self) -> bool {
         *self != Self { skip_hub_check: self.skip_hub_check, ..Self::default() }
     }
@@ -101,6 +123,9 @@ impl Args {
             Some(url) => Some(url.parse().map_err(|problem| anyhow!("--proxy-url {problem}"))?),
             None => kept.and_then(|kept| kept.proxy.clone()),
         };
+        if kept.is_none() {
+            route.remove_proxy_headers();
+        }
         if kept.is_some()
             && let Some(proxy) = &route.proxy
         {

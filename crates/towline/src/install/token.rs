@@ -129,7 +129,7 @@ impl Args {
 }
 
 /// After an `init` that did not wait, the operator may not have made the bootstrap account yet.
-async fn wait_for_account(client: &Client) -> Result<Key> {
+pub(super) async fn wait_for_account(client: &Client) -> Result<Key> {
     let key = Key::new(OPERATOR_NAMESPACE, BOOTSTRAP_ACCOUNT);
     let exists = async || match Objects::of::<ServiceAccount>(client).get(&key).await {
         // Someone who may only ask for its tokens need not be able to read it.
@@ -151,7 +151,7 @@ async fn wait_for_account(client: &Client) -> Result<Key> {
 }
 
 /// Returns `None` for a hub whose certificate the system's authorities vouch for.
-async fn authorities(client: &Client, route: &Route) -> Result<Option<Vec<u8>>> {
+pub(super) async fn authorities(client: &Client, route: &Route) -> Result<Option<Vec<u8>>> {
     warn_if_unverified(route);
     if route.insecure_skip_tls_verify {
         return published_authorities(client).await.map(Some);
@@ -168,7 +168,7 @@ fn warn_if_unverified(route: &Route) {
 }
 
 /// The CA with which the hub's own pods verify its API server.
-async fn published_authorities(client: &Client) -> Result<Vec<u8>> {
+pub(super) async fn published_authorities(client: &Client) -> Result<Vec<u8>> {
     let published = Objects::of::<ConfigMap>(client)
         .get(&Key::new("kube-public", "kube-root-ca.crt"))
         .await

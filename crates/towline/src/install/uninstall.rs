@@ -81,6 +81,7 @@ impl Args {
         }
         // This also removes what a plain `towline hub`, or a ClusterManager that had clusters, has
         // left.
+        towline_hub::access::unregister(client).await?;
         cluster_manager::remove_if_unused(client).await?;
         let mut namespaces = admin::clear_records(client).await?;
         delete_unused_namespaces(client, &namespaces).await?;

@@ -10,7 +10,11 @@ use k8s_openapi::api::{
 use kube::{Client, Resource};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
-use towline_api::operator::{APPLIED, IMAGE_ANNOTATION, YIELDED};
+use towline_api::{
+    access::ACCESS_CONDITION,
+    cluster_manager::ClusterManager,
+    operator::{APPLIED, IMAGE_ANNOTATION, YIELDED},
+};
 use towline_control::{Failure, Key, Objects, Scope, Step, json};
 use towline_operator::health::Health;
 
@@ -84,11 +88,13 @@ async fn running_operator(client: &Client) -> Result<Value> {
     operator::deployment(client).await?.context("the operator has been deleted")
 }
 
-/// Until the operator runs, has acted on the resource as it now is, and its pods run the right image.
+/// Until the operator runs, has acted on the resource as it now is, and its pods run the right
+/// image. A changed annotation gives no new generation, so `has_access` is checked in their flags.
 pub(super) async fn for_pods<K: Resource<DynamicType = ()>>(
     client: &Client,
     name: &str,
     workload: &Key,
+    has_access: bool,
 ) -> Result<Pending> {
     let operator = running_operator(client).await?;
     if let Some(reason) = rollout(client, &operator).await? {
@@ -112,12 +118,33 @@ pub(super) async fn for_pods<K: Resource<DynamicType = ()>>(
         applied["status"] == "True"
             && applied["observedGeneration"] == resource["metadata"]["generation"]
             && operator::image_of(deployment) == image.or(operator::image_of(&operator))
+            && has_access_flag(deployment) == has_access
     };
     match deployment.filter(is_current) {
         Some(deployment) => rollout(client, &deployment).await,
         None => Ok(operator_problem(&resource)
             .or(Some(format!("Waiting for the operator to act on {what}")))),
     }
+}
+
+fn has_access_flag(deployment: &Value) -> bool {
+    let args = json::items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]);
+    args.iter().filter_map(Value::as_str).any(|arg| arg.starts_with("--access"))
+}
+
+/// Until the hub's API server has found that the access API answers.
+pub(super) async fn for_access_api(client: &Client, manager: &str) -> Result<Pending> {
+    let found = Objects::of::<ClusterManager>(client).get(&Key::global(manager)).await;
+    let resource =
+        found.step("read the ClusterManager")?.context("the ClusterManager has been deleted")?;
+    let access = condition(&resource, ACCESS_CONDITION);
+    if access["status"] == "True" {
+        return Ok(None);
+    }
+    let why = access["message"].as_str().map(|message| format!("Waiting: {message}"));
+    Ok(operator_problem(&resource)
+        .or(why)
+        .or(Some("Waiting for the operator to turn access on".into())))
 }
 
 /// Deletes the resource, and waits while the operator cleans up after it.
