@@ -7,8 +7,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use towline_connect::Selection;
 
 use crate::{
-    accept, agent, apply, delete, deny, diff, doctor, explain, get, help, hub, install, logs,
-    operator, output::print_yaml, remove, rollout, status, ui,
+    accept, access, agent, apply, delete, deny, diff, doctor, explain, get, help, hub, install,
+    logs, operator, output::print_yaml, remove, rollout, status, ui,
 };
 
 /// Manage a fleet of Kubernetes clusters from one hub, also through proxies.
@@ -66,6 +66,14 @@ enum Command {
     Explain(explain::Args),
     /// Follow, pause, resume or undo the rollout of an application or a ManifestWorkReplicaSet
     Rollout(rollout::Args),
+    /// Print the logs of an application's pods on one cluster or several
+    Logs(access::logs::Args),
+    /// Run your kubectl against a cluster, through the hub
+    Kubectl(access::kubectl::Args),
+    /// Print a kubeconfig that reaches a cluster, or several, through the hub
+    Kubeconfig(access::kubeconfig::Args),
+    /// List any kind across the fleet. Exits with 1 if a cluster could not be asked
+    Search(access::search::Args),
     /// Run the hub's controllers
     Hub(hub::Args),
     /// Run the agent that joins this cluster to a hub and applies its work
@@ -125,6 +133,10 @@ impl Cli {
             Command::Completion { shell } => help::completion(Self::with_help(), shell),
             Command::Explain(args) => args.run(&selection.load()?).await,
             Command::Rollout(args) => args.run(&selection.load()?).await,
+            Command::Logs(args) => return args.run(&selection.load()?).await,
+            Command::Kubectl(args) => return args.run(&selection.load()?).await,
+            Command::Kubeconfig(args) => args.run(&selection.load()?).await,
+            Command::Search(args) => return args.run(&selection.load()?).await,
             Command::Crds => print_crds(),
         };
         outcome.map(|()| ExitCode::SUCCESS)

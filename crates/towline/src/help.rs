@@ -17,8 +17,11 @@ apply ingress -f deploy-next.yaml --diff
 delete ingress --wait
 init --image registry.example.com/towline:0.1.0 --wait
 init --image registry.example.com/towline:0.1.0 --dry-run
+init --access --wait
 token --cluster-name edge1
 join --cluster-name edge1 --hub-apiserver https://hub.example.com:6443 --hub-token TOKEN --ca-file ca.crt --image IMAGE --proxy-url http://proxy:3128
+join --access
+join --mode push --cluster-name edge2 --managed-cluster-kubeconfig edge2.kubeconfig
 unjoin --wait
 uninstall --wait
 accept edge1 edge2 --wait
@@ -41,6 +44,14 @@ explain deployment/nginx
 explain -f placement.yaml
 rollout status web -n apps
 rollout undo mwrs/web
+logs web --cluster edge1 -f
+logs web --clusters ring=canary --tail 20
+kubectl edge1 -- get pods -A
+kubectl edge1 -- exec -it deploy/web -- sh
+kubeconfig edge1 > edge1.kubeconfig
+kubeconfig --clusters env=prod > prod.kubeconfig
+search pods -A --field-selector status.phase=Pending
+search deploy web -n shop --clusters region=eu -o wide
 ui --port 8383
 hub --listen :8080 --leader-elect
 agent --cluster-name edge1 --bootstrap-kubeconfig bootstrap.kubeconfig

@@ -1,6 +1,7 @@
 //! The command line, and nothing else.
 
 mod accept;
+mod access;
 mod agent;
 mod apply;
 mod cli;

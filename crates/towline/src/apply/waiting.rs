@@ -60,7 +60,12 @@ pub(super) async fn wait(
     match ending {
         Ending::RolledOut if format == Report::Text => unless_closed(say!("{words}"))?,
         Ending::RolledOut => {}
-        _ => note(&format!("error: {words}")),
+        _ => {
+            if let Some(hint) = follower.logs_hint().await {
+                note(&hint);
+            }
+            note(&format!("error: {words}"));
+        }
     }
     Ok(Ended { ending, follower })
 }

@@ -43,9 +43,8 @@ pub(super) fn first_unmet(conditions: &Conditions, types: &[&str]) -> Option<Str
     unmet.map(|condition| shortened(&condition.message))
 }
 
-/// Towline's own conditions are there only while something is amiss.
 pub(super) fn warning(conditions: &Conditions) -> Option<String> {
-    let found = conditions.iter().find(|condition| condition.type_.starts_with("towline.dev/"));
+    let found = conditions.iter().find(|condition| condition.is_own_warning());
     found.map(|condition| shortened(&condition.message))
 }
 

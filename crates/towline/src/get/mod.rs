@@ -13,4 +13,5 @@ mod work_row;
 
 #[cfg(feature = "sandbox")]
 pub(crate) use self::list::whole_table;
+pub(crate) use self::printer::{Format, print_as_list};
 pub(crate) use self::{command::Args, kind::Kind};

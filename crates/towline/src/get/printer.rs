@@ -10,7 +10,7 @@ use super::{Kind, rows::Rows};
 use crate::output::{StreamingTable, one_line, print_yaml, say};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Table,
     Wide,
     Json,
@@ -19,7 +19,7 @@ pub(super) enum Format {
 }
 
 impl Format {
-    pub(super) fn is_table(self) -> bool {
+    pub(crate) fn is_table(self) -> bool {
         matches!(self, Self::Table | Self::Wide)
     }
 }
@@ -49,11 +49,8 @@ impl<'a> Printer<'a> {
     }
 
     pub(super) fn print_list(&self, items: Vec<Value>) -> Result<()> {
-        let as_list =
-            |items| json!({ "apiVersion": "v1", "kind": "List", "metadata": {}, "items": items });
         match self.format {
-            Format::Json => say!("{:#}", as_list(items)),
-            Format::Yaml => say!("{}", towline_connect::to_yaml(&as_list(items))?.trim_end()),
+            Format::Json | Format::Yaml => print_as_list(self.format, items),
             Format::Name => items.iter().try_for_each(|item| self.print_name(item)),
             Format::Table | Format::Wide => say!("{}", self.rows.table(&items)),
         }
@@ -86,5 +83,15 @@ impl<'a> Printer<'a> {
 
     fn print_name(&self, object: &Value) -> Result<()> {
         say!("{}", one_line(&self.rows.kind.qualified(json::metadata(object, "name"))))
+    }
+}
+
+/// In YAML if `format` says so, and otherwise in JSON.
+pub(crate) fn print_as_list(format: Format, items: Vec<Value>) -> Result<()> {
+    let mut list = json!({ "apiVersion": "v1", "kind": "List", "metadata": {} });
+    list["items"] = items.into();
+    match format {
+        Format::Yaml => say!("{}", towline_connect::to_yaml(&list)?.trim_end()),
+        _ => say!("{list:#}"),
     }
 }

@@ -121,8 +121,14 @@ impl Args {
 }
 
 async fn status(follower: &mut Follower, watch: bool) -> Result<()> {
+    let mut last_hint = None;
     loop {
         say!("{}", follower.describe())?;
+        if let Some(hint) =
+            follower.logs_hint().await.filter(|hint| last_hint.as_ref() != Some(hint))
+        {
+            say!("{}", last_hint.insert(hint))?;
+        }
         match follower.ending() {
             Some(Ending::RolledOut) => {
                 return say!("{}", Ending::RolledOut.describe(&follower.key()));

@@ -5,15 +5,19 @@ use std::{sync::Arc, time::Duration};
 use kube::{Client, ResourceExt};
 use towline_api::{
     Condition,
-    replica_set::{ManifestWorkReplicaSet, Phase, ROLLOUT},
+    names::is_dns_label,
+    replica_set::{CAUSES, ManifestWorkReplicaSet, Phase, ROLLOUT},
 };
 use towline_application::settings;
 use towline_control::{Cache, Key, Scope};
+use towline_inspect::member::{hint, probe};
 
 use crate::output::printable;
 
 /// The exit code of a `--wait` that has run out of time.
 pub(crate) const TIMED_OUT: u8 = 3;
+/// A hint is not worth a longer wait.
+const PROBE_WITHIN: Duration = Duration::from_secs(4);
 
 /// Nothing if the time runs out. A timeout of zero never does.
 pub(crate) async fn within<T>(timeout: Duration, work: impl Future<Output = T>) -> Option<T> {
@@ -24,6 +28,7 @@ pub(crate) async fn within<T>(timeout: Duration, work: impl Future<Output = T>) 
 }
 
 pub(crate) struct Follower {
+    client: Client,
     cache: Cache<ManifestWorkReplicaSet>,
     pub(crate) rollout: Arc<ManifestWorkReplicaSet>,
 }
@@ -43,7 +48,11 @@ pub(crate) enum Ending {
 
 impl Follower {
     pub(crate) fn new(client: &Client, rollout: ManifestWorkReplicaSet) -> Self {
-        Self { cache: Cache::of(client, Scope::named(&Key::of(&rollout))), rollout: rollout.into() }
+        Self {
+            client: client.clone(),
+            cache: Cache::of(client, Scope::named(&Key::of(&rollout))),
+            rollout: rollout.into(),
+        }
     }
 
     pub(crate) fn key(&self) -> Key {
@@ -75,6 +84,22 @@ impl Follower {
             Some(condition) => format!("{}. {}", condition.reason, printable(&condition.message)),
             None => "Waiting for the hub to see the change.".into(),
         }
+    }
+
+    /// What to run for the logs of a pod that fails, if this user can reach its cluster.
+    pub(crate) async fn logs_hint(&self) -> Option<String> {
+        let causes = &self.rollout.current_condition(CAUSES)?.message;
+        for cluster in
+            hint::clusters_with_failed_pod(causes.lines()).filter(|name| is_dns_label(name))
+        {
+            if let Some(Ok(())) = within(PROBE_WITHIN, probe(&self.client, cluster)).await {
+                return Some(format!(
+                    "For its logs, run: {}",
+                    hint::logs_of_rollout(&self.key(), cluster)
+                ));
+            }
+        }
+        None
     }
 
     pub(crate) fn ending(&self) -> Option<Ending> {

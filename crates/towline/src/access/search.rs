@@ -1,0 +1,108 @@
+//! `search`, which lists a kind across the fleet.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use towline_api::access::ALL_CLUSTERS;
+use towline_connect::Access;
+use towline_inspect::member::{
+    gate,
+    search::{Filter, Fleet},
+};
+
+use super::{
+    clusters::{self, explained},
+    search_printer::Printer,
+};
+use crate::{
+    flags,
+    get::Format,
+    output::{note, one_line, unless_closed},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A kind as kubectl takes it, such as pods, deploy or certificates.cert-manager.io
+    #[arg(value_name = "KIND")]
+    kind: String,
+    /// Only the objects of this name
+    #[arg(value_name = "NAME")]
+    name: Option<String>,
+    #[command(flatten)]
+    namespace: flags::Namespace,
+    /// Look in every namespace
+    #[arg(long, short = 'A', conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// Only the objects with these labels
+    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = clusters::selector)]
+    selector: Option<String>,
+    /// Only the objects with these fields, such as `status.phase!=Running`
+    #[arg(long, value_name = "SELECTOR")]
+    field_selector: Option<String>,
+    /// Only the clusters with these labels [default: all that you may reach]
+    #[arg(long, value_name = "SELECTOR", value_parser = clusters::selector)]
+    clusters: Option<String>,
+    /// In json and yaml, each object has its cluster in the annotation resource.karmada.io/cached-from-cluster
+    #[arg(long, short, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+impl Args {
+    pub(crate) async fn run(self, access: &Access) -> Result<ExitCode> {
+        let hub = &access.link().client();
+        let fleet = Fleet::new(hub, self.clusters.as_deref().unwrap_or_default());
+        let (word, name) = match self.kind.split_once('/') {
+            Some((word, name)) if self.name.is_none() => (word, Some(name.to_owned())),
+            _ => (&*self.kind, self.name.clone()),
+        };
+        let kind = explained(hub, ALL_CLUSTERS, fleet.kind(word).await)
+            .await?
+            .with_context(|| unknown_kind(word))?;
+        let filter = Filter {
+            namespace: if self.all_namespaces { "" } else { self.namespace.or_that_of(access) }
+                .into(),
+            name,
+            labels: self.selector.unwrap_or_default(),
+            fields: self.field_selector.unwrap_or_default(),
+            as_table: self.output.is_table(),
+        };
+        let mut printer = Printer::new(&kind, self.output, self.all_namespaces);
+        let mut gaps = Vec::new();
+        let mut token = String::new();
+        loop {
+            let page =
+                explained(hub, ALL_CLUSTERS, fleet.page(&kind, &filter, &token).await).await?;
+            printer.add(&page.columns, page.entries)?;
+            gaps.extend(page.gaps);
+            token = page.next;
+            if token.is_empty() {
+                break;
+            }
+        }
+        if printer.is_empty() && self.output.is_table() {
+            let place = if kind.is_namespaced && !self.all_namespaces {
+                format!(" in namespace {}", filter.namespace)
+            } else {
+                String::new()
+            };
+            note(&format!("No {} were found{place}.", kind.plural));
+        }
+        unless_closed(printer.finish())?;
+        for gap in &gaps {
+            note(&format!("warning: {}", one_line(gap)));
+        }
+        if let Some(advice) = gate::advise(hub, ALL_CLUSTERS, &gaps.join("\n")).await {
+            note(&advice);
+        }
+        Ok(if gaps.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+fn unknown_kind(word: &str) -> String {
+    if word.contains('.') {
+        return format!("no cluster has the kind {word:?}");
+    }
+    format!(
+        "the first cluster that answers has no kind {word:?}. If only others have it, give its group too, as in certificates.cert-manager.io"
+    )
+}
