@@ -3,6 +3,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a helper's failure is its test's failure")]
 
+mod access;
 mod addons;
 mod admission;
 mod agent_rights;

@@ -9,6 +9,7 @@ mod pods;
 mod run;
 mod team;
 mod waiting;
+mod web_pod;
 mod world;
 
 pub(crate) use std::time::Duration;
@@ -26,6 +27,7 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use team::*;
 pub(crate) use towline_control::json::items;
 pub(crate) use waiting::*;
+pub(crate) use web_pod::*;
 pub(crate) use world::*;
 
 pub(crate) use crate::TOWLINE;

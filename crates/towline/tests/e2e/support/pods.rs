@@ -15,11 +15,18 @@ use super::*;
 pub(crate) const OPERATOR: &str = "open-cluster-management/towline-operator";
 pub(crate) const HUB_PODS: &str = "open-cluster-management-hub/cluster-manager-hub";
 pub(crate) const AGENT_PODS: &str = "open-cluster-management-agent/klusterlet-agent";
+pub(crate) const API_SERVICE: Kind = Kind("apiregistration.k8s.io/v1", "APIService", "apiservices");
+/// That of users, and that of agents.
+pub(crate) const ACCESS_SERVICES: [&str; 2] =
+    ["v1alpha1.cluster.karmada.io", "v1alpha1.access.towline.dev"];
+pub(crate) const TUNNEL: &str = "towline.dev/Tunnel";
 pub(crate) const IMAGE: &str = "--image=localhost/towline:1";
 
 pub(crate) struct Pod {
     pub(crate) process: Process,
     port: u16,
+    /// Where a hub serves access, if it does.
+    pub(crate) access_port: u16,
 }
 
 /// The whole answer, or nothing while the port is closed.
@@ -59,14 +66,41 @@ pub(crate) fn args(deployment: &Value) -> Vec<&str> {
 impl Hub {
     /// One of several hubs that elect a leader.
     pub(crate) async fn run_candidate(&self, number: usize) -> Pod {
+        self.run_candidate_with(number, &[], 0).await
+    }
+
+    /// Replicas that serve access and know of each other. The API server calls the last one.
+    pub(crate) async fn run_replicas(&self, count: usize) -> Vec<Pod> {
+        let ports: Vec<_> = (0..count).map(|_| free_port(None).unwrap()).collect();
+        let mut flags: Vec<_> =
+            ports.iter().map(|port| format!("--access-peers=127.0.0.1:{port}")).collect();
+        flags.push(format!("--access-cert-dir={}", self.plane.folder.join("access").display()));
+        let mut replicas = Vec::new();
+        for (number, port) in ports.into_iter().enumerate() {
+            let listen = format!("--access-listen=127.0.0.1:{port}");
+            replicas.push(
+                self.run_candidate_with(number, &[&flags[..], &[listen]].concat(), port).await,
+            );
+            for name in ACCESS_SERVICES {
+                self.api()
+                    .until(API_SERVICE, name, |it| it["spec"]["service"]["port"] == port)
+                    .await;
+                self.api().until_condition(API_SERVICE, name, "Available", "True").await;
+            }
+        }
+        replicas
+    }
+
+    async fn run_candidate_with(&self, number: usize, flags: &[String], access_port: u16) -> Pod {
         let (plane, port) = (&self.plane, free_port(None).unwrap());
         let program = Program::new(&format!("hub{number}"), TOWLINE, &plane.folder)
             .args(["hub", "--leader-elect"])
+            .args(flags)
             .flag("kubeconfig", &plane.kubeconfig);
         let program = program
             .flag("listen", format!("127.0.0.1:{port}"))
             .flag("auto-approved-csr-users", self.trusted_token.user());
-        let pod = Pod { process: world().group.start(program).unwrap(), port };
+        let pod = Pod { process: world().group.start(program).unwrap(), port, access_port };
         pod.until_says("/readyz", "200 OK").await;
         pod
     }
@@ -126,7 +160,12 @@ impl Plane {
             secret.mount(root.join(text(&mount["mountPath"]).trim_start_matches('/')));
             mounts.push(format!("={}", text(&mount["mountPath"])));
         }
+        let access_port = free_port(None).unwrap();
         let as_the_kubelet_would = |arg: &str| match arg {
+            "--access-listen=:10250" => format!("--access-listen=127.0.0.1:{access_port}"),
+            arg if arg.starts_with("--access-peers=") => {
+                format!("--access-peers=127.0.0.1:{access_port}")
+            }
             "--listen=:8080" => format!("--listen=127.0.0.1:{port}"),
             arg if mounts.iter().any(|mount| arg.contains(mount)) => {
                 arg.replacen('=', &format!("={}", root.display()), 1)
@@ -142,7 +181,7 @@ impl Plane {
             None => Program::new(&name, TOWLINE, &self.folder)
                 .args(args(&deployment).into_iter().map(as_the_kubelet_would)),
         };
-        let pod = Pod { process: world().group.start(adjust(program)).unwrap(), port };
+        let pod = Pod { process: world().group.start(adjust(program)).unwrap(), port, access_port };
         if command.is_none() {
             pod.until_says("/readyz", "200 OK").await;
         }

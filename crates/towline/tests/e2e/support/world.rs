@@ -108,23 +108,33 @@ impl Plane {
         certificate_lifetime: &str,
         flags: &[&str],
     ) -> Self {
+        let adjust = async |plane: &ControlPlane, mut api_server: Program| {
+            // The usual gates may not exist in a version that the flags emulate.
+            api_server.args.retain(|arg| {
+                flags.is_empty() || !arg.to_string_lossy().starts_with("--feature-gates")
+            });
+            plane.block_pod_network(api_server).unwrap().args(flags)
+        };
+        Self::adjusted(name, role, certificate_lifetime, adjust).await
+    }
+
+    /// `adjust` gets the API server, and must see to it that this dials no pod or Service.
+    pub(crate) async fn adjusted(
+        name: &str,
+        role: Role,
+        certificate_lifetime: &str,
+        adjust: impl AsyncFnOnce(&ControlPlane, Program) -> Program,
+    ) -> Self {
         let (folder, assets, port) = (scratch(name), &world().assets, || free_port(None).unwrap());
         let etcd = Etcd::prepare(&folder.join("etcd"), port(), port()).unwrap();
         let plane = ControlPlane::prepare(&folder, name, role, port()).unwrap();
         let agents = ["system:open-cluster-management:managed-clusters", "system:serviceaccounts"];
         let rules = json!([{"level": "Metadata", "userGroups": agents}]);
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"], "rules": rules});
-        let mut api_server = plane.api_server(assets, &etcd, &folder);
-        // The usual gates may not exist in a version that the flags emulate.
-        api_server.args.retain(|arg| {
-            flags.is_empty() || !arg.to_string_lossy().starts_with("--feature-gates")
-        });
+        let api_server = adjust(&plane, plane.api_server(assets, &etcd, &folder)).await;
         let programs = [
             etcd.program(assets, &folder),
-            plane
-                .block_pod_network(api_server)
-                .unwrap()
-                .args(flags)
+            api_server
                 .flag("audit-policy-file", write(folder.join("audit.json"), policy.to_string()))
                 .flag("audit-log-path", folder.join("audit.log")),
             plane
@@ -225,6 +235,16 @@ impl Hub {
     /// With no controller yet.
     pub(crate) async fn bare(name: &str, certificate_lifetime: &str) -> Self {
         Self::on(Plane::start(name, Role::Hub, certificate_lifetime).await).await
+    }
+
+    /// Its API server can call an access API on loopback, which is all that these tests register.
+    pub(crate) async fn bare_for_access(
+        name: &str,
+        certificate_lifetime: &str,
+        flags: &[&str],
+    ) -> Self {
+        let adjust = async |_: &ControlPlane, api_server: Program| api_server.args(flags);
+        Self::on(Plane::adjusted(name, Role::Hub, certificate_lifetime, adjust).await).await
     }
 
     pub(crate) async fn on(plane: Plane) -> Self {

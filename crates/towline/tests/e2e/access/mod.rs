@@ -1,0 +1,12 @@
+//! Access to clusters through the hub. `node::access` has the tests with a real kubelet.
+
+mod cluster_view;
+mod commands;
+mod identity;
+mod installing;
+mod logs;
+mod push;
+mod search;
+mod site;
+mod streams;
+mod withdrawal;
