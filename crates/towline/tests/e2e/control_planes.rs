@@ -68,7 +68,11 @@ async fn a_control_plane_is_reached_through_its_hosts_https_proxy() {
             json!({"loadBalancer": {"ingress": [{"ip": "2001:db8::7"}]}}),
         )
         .await;
-    let api_server = host.run_component(service, |program| program).await;
+    // This stands in for the host's pod network, through which the API server calls the hub.
+    let no_program = towline_sandbox::Program::new("", "", &host.folder);
+    let (egress, pod_network) =
+        host.limit_pod_network(no_program, Default::default()).await.unwrap();
+    let api_server = host.run_component(service, |program| program.args(egress.args)).await;
     api.until_plane(path, "Failed", &format!("denied CONNECT to {server}")).await;
 
     // The host's own server, where the new one should be, is not trusted.
@@ -89,11 +93,17 @@ async fn a_control_plane_is_reached_through_its_hosts_https_proxy() {
     let in_host = Way::new(&host, "http", false).await;
     lead(&in_host, "demo-karmada-apiserver.default.svc.corp.invalid:5443", new_server);
     let as_dns = in_host.route.proxy.as_ref().unwrap().expose();
-    let _hub = host
+    let hub = host
         .run_component("default/demo-karmada-controller-manager", |program| {
             program.env("HTTPS_PROXY", as_dns)
         })
         .await;
+    let listener = (
+        "demo-karmada-access.default.svc.corp.invalid:10250".into(),
+        ([127, 0, 0, 1], hub.access_port).into(),
+    );
+    pod_network.reconfigure(|proxy| proxy.destinations.extend([listener]));
+    api.until_condition(KARMADA, path, "towline.dev/Access", "True").await;
     let status = api.until_plane(path, "Completed", server).await["status"].take();
     assert_eq!(
         status["secretRef"],
@@ -123,7 +133,9 @@ async fn a_control_plane_is_reached_through_its_hosts_https_proxy() {
             .contains("proxy")
     );
     let inside = remote.secret("default/demo-karmada-controller-manager-config").await;
-    assert!(!inside.text("karmada.config").contains("proxy") && inside.0.len() == 1);
+    assert!(!inside.text("karmada.config").contains("proxy"));
+    assert_eq!(Vec::from_iter(inside.0.keys()), ["ca.crt", "karmada.config", "tls.crt", "tls.key"]);
+    with_kubectl(&["get", "clusters.cluster.karmada.io"]).await;
 
     let next = way.another(&host, "socks5", false).await;
     lead(&next, server, new_server);

@@ -91,7 +91,12 @@ async fn a_fleet_comes_up_is_kept_running_goes_down_and_comes_back_with_its_data
     run(&mut sandbox(&folder, &["down"])).await.ok();
     assert_eq!(processes(&folder), [""; 0]);
     run(&mut sandbox(&folder, &["status"])).await.fails_with("is down");
+    // A sandbox from before there was access lacks these.
+    fs::remove_dir_all(folder.join("hub/front-proxy")).unwrap();
     assert_says(run(&mut sandbox(&folder, &["up"])).await.ok(), "greeting");
+    towline(&folder.join("hub.kubeconfig"), &["search", "deployments", "hello"])
+        .await
+        .exits(0, "member2");
     assert_eq!(uid(&api("member2").get(DEPLOYMENT, "default/hello").await), uid(&sample));
     run(&mut sandbox(&folder, &["down", "--delete"])).await.ok();
     assert!(!folder.exists());
@@ -115,6 +120,8 @@ async fn pods_are_simulated_until_that_is_turned_off_and_agents_have_the_account
     assert_says(command(&["up", "--simulate-pods"]).await.ok(), "Pods are simulated");
     let member = api("member1.kubeconfig");
     member.until_condition(DEPLOYMENT, "default/hello", "Available", "True").await;
+    let logs = ["logs", "work/hello", "--cluster=member1"];
+    towline(&folder.join("hub.kubeconfig"), &logs).await.exits(0, "The sandbox only simulates it");
     let daemons = Kind("apps/v1", "DaemonSet", "daemonsets");
     member.create(daemons, "default/d", json!({"spec": deployment("d", "app:1")["spec"]})).await;
     member.until(daemons, "default/d", |set| set["status"]["numberReady"] == 1).await;

@@ -21,19 +21,20 @@ struct Metric {
 /// then an outage.
 #[tokio::test]
 async fn the_page_of_metrics_is_current() {
-    let hub = Hub::bare("manual-metrics-hub", YEAR).await;
+    let hub = Hub::bare_for_access("manual-metrics-hub", YEAR, &[]).await;
     let operator = hub.plane.run_operator().await;
-    let controllers = hub.run_candidate(0).await;
+    let controllers = hub.run_replicas(1).await.remove(0);
     hub.api().until_present(SET, "global").await;
     let mut cluster = Cluster::on(&hub, member(), "manual-metrics").await;
     let agent_port = free_port(None).unwrap();
     cluster.join(&[&format!("--listen=127.0.0.1:{agent_port}")]).await;
     cluster.prove_delivery("counted").await;
+    hub.towline(&["search", "pods"]).await.fails_with("no consent");
 
     let of_hub = async || controllers.fetch("/metrics").await;
     let of_agent = async || http_get(agent_port, "localhost", "/metrics").await;
     let mut metrics = BTreeMap::new();
-    for part in ["state=\"available\"} 1", "certificate=\"fleet\""] {
+    for part in ["state=\"available\"} 1", "certificate=\"fleet\"", "access_tunnels"] {
         collect(&mut metrics, "hub", &until(part, &of_hub, |all| all.contains(part)).await);
     }
     for part in ["delivery_duration", "unapplied_works", "certificate=\"agent\""] {
