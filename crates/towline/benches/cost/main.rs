@@ -3,6 +3,7 @@
 
 #![expect(clippy::unwrap_used, clippy::print_stdout, reason = "it is run by hand")]
 
+mod access;
 mod agent;
 mod applications;
 mod events;
@@ -22,7 +23,8 @@ use std::{process::Command, time::Duration};
 
 /// The program that the image holds.
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 15] = [
+    "access",
     "agent",
     "app-agent",
     "app-hub",
@@ -36,6 +38,7 @@ const PARTS: [&str; 13] = [
     "slow-link",
     "swarm",
     "taint",
+    "tunnels",
 ];
 
 #[tokio::main(flavor = "current_thread")]
@@ -54,6 +57,7 @@ async fn main() {
             .map_or((&*part, 1000), |(name, size)| (name, size.parse().unwrap()));
         println!("\n== {name}, size {size}");
         match name {
+            "access" => access::on_one_cluster().await,
             "agent" => agent::run(size).await,
             "app-agent" => applications::on_one_cluster().await,
             "app-hub" => applications::on_the_hub(size).await,
@@ -75,6 +79,7 @@ async fn main() {
                 .await
             }
             "taint" => events::taint(size).await,
+            "tunnels" => access::in_a_swarm(size).await,
             _ => {
                 return println!(
                     "usage: cargo bench --bench cost -- [PART[=SIZE]]..., with any of {PARTS:?}"

@@ -1,7 +1,7 @@
 //! The agents, on a thread of their own.
 
 use tokio::{sync::mpsc, task::LocalSet};
-use towline_agent::{Bootstrap, ClaimOptions, Options, WorkOptions};
+use towline_agent::{Bootstrap, ClaimOptions, Features, Options, WorkOptions};
 use towline_connect::{Route, StoredUser};
 use towline_sandbox::ProxyConfig;
 
@@ -33,7 +33,7 @@ pub(super) async fn proxy(hub: &Hub, agents: usize) -> Proxy {
 }
 
 /// Returns when all are available. They run until the result is dropped.
-pub(super) async fn start(swarm: &Swarm, member: &Plane) -> impl Sized + use<> {
+pub(super) async fn start(swarm: &Swarm, member: &Plane, has_access: bool) -> impl Sized + use<> {
     let ((sender, mut receiver), access) =
         (mpsc::unbounded_channel::<Options>(), member.access.clone());
     towline_control::install::crds(&member.api().0, &towline_api::agent_crds()).await.unwrap();
@@ -41,9 +41,16 @@ pub(super) async fn start(swarm: &Swarm, member: &Plane) -> impl Sized + use<> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         LocalSet::new().block_on(&runtime, async {
             let member = access.link().client();
+            let mut features = Features::default();
+            features.access = has_access.then(|| access.streaming_link());
             while let Some(options) = receiver.recv().await {
                 let view = view::of(&member, &options.namespace);
-                tokio::task::spawn_local(towline_agent::run(member.clone(), view, options));
+                tokio::task::spawn_local(towline_agent::run_with(
+                    member.clone(),
+                    view,
+                    options,
+                    features.clone(),
+                ));
             }
         });
     });

@@ -2,6 +2,7 @@
 //! key, certificate and tunnel to one real hub. They share a thread, the proxy, and one member API
 //! server, of which each has [its own view](view). The benchmark runs this with a thousand.
 
+pub(crate) mod access;
 mod agents;
 pub(crate) mod faults;
 mod view;
@@ -43,25 +44,10 @@ pub(crate) fn report(line: std::fmt::Arguments<'_>) {
 pub(crate) async fn run(terms: Terms) {
     let (hub, member) = tokio::join!(Hub::bare("swarm-hub", YEAR), Plane::podless("swarm-member"));
     let hubs = vec![hub.run_candidate(0).await, hub.run_candidate(1).await];
-    let (api, started) = (hub.api(), Instant::now());
-    api.until_present(SET, "global").await;
-    let is_available =
-        |cluster: Value| Some(condition(&cluster["status"], AVAILABLE)["status"] == "True");
-    let read = |map: Value| Some((uid(&map).to_owned(), text(&map["data"]["key"]).to_owned()));
-    let mut swarm = Swarm {
-        clusters: Cache::start(api.objects(CLUSTER), Scope::default(), is_available),
-        workloads: Cache::start(
-            member.api().objects(CONFIG_MAP),
-            Scope::named(&Key::global("workload")),
-            read,
-        ),
-        proxy: agents::proxy(&hub, terms.agents).await,
-        round: 0,
-        terms,
-        hub,
-        hubs,
-    };
-    let _agents = agents::start(&swarm, &member).await;
+    let api = hub.api();
+    let started = Instant::now();
+    let mut swarm = Swarm::new(terms, hub, hubs, &member).await;
+    let _agents = agents::start(&swarm, &member, false).await;
     report(format_args!("{} clusters have joined: {:.1?}", swarm.terms.agents, started.elapsed()));
     assert_eq!(api.list(CSR, Scope::default().metadata_only()).await.len(), swarm.terms.agents);
 
@@ -98,6 +84,27 @@ pub(crate) async fn run(terms: Terms) {
 }
 
 impl Swarm {
+    async fn new(terms: Terms, hub: Hub, hubs: Vec<Pod>, member: &Plane) -> Self {
+        let api = hub.api();
+        api.until_present(SET, "global").await;
+        let is_available =
+            |cluster: Value| Some(condition(&cluster["status"], AVAILABLE)["status"] == "True");
+        let read = |map: Value| Some((uid(&map).to_owned(), text(&map["data"]["key"]).to_owned()));
+        Self {
+            clusters: Cache::start(api.objects(CLUSTER), Scope::default(), is_available),
+            workloads: Cache::start(
+                member.api().objects(CONFIG_MAP),
+                Scope::named(&Key::global("workload")),
+                read,
+            ),
+            proxy: agents::proxy(&hub, terms.agents).await,
+            round: 0,
+            terms,
+            hub,
+            hubs,
+        }
+    }
+
     async fn until(&self, what: &str, count: impl Fn() -> usize, wanted: usize) {
         let started = Instant::now();
         while count() < wanted {
