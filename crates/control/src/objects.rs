@@ -13,7 +13,7 @@ use serde_json::{Value, json, value::RawValue};
 use towline_connect::RequestError;
 
 use crate::{
-    Key, Scope, Unreadable, decode, json, metrics, nesting,
+    Failure, Key, Scope, Step, Unreadable, decode, json, metrics, nesting,
     paging::{self, Pager},
 };
 
@@ -226,6 +226,23 @@ impl Objects {
         let options = json!({ "propagationPolicy": "Background", "preconditions": preconditions });
         let answer = self.write(Method::DELETE, &self.object(key)?, &[], JSON, &options).await;
         Ok(unless_gone(answer, key)?.filter(json::is_terminating))
+    }
+
+    /// Deletes the object if it is ours. Someone who may not read it cannot have made it either.
+    pub async fn delete_if(
+        &self,
+        key: &Key,
+        is_ours: impl Fn(&Value) -> bool,
+    ) -> Result<(), Failure> {
+        let step = format!("delete {} {key}", self.plural());
+        let live = match self.get(key).await {
+            Err(error) if error.code() == Some(403) => None,
+            live => live.step(&step)?,
+        };
+        if let Some(live) = live.filter(is_ours) {
+            self.delete(key, json!({ "uid": live["metadata"]["uid"] })).await.step(step)?;
+        }
+        Ok(())
     }
 
     /// Hands over every object in `scope`, each once, and returns the list's version.

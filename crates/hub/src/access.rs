@@ -7,7 +7,7 @@ use k8s_openapi::{
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::Client;
-use serde_json::{Value, json};
+use serde_json::Value;
 use towline_access::{
     installation::{api_service_keys, api_services, external_service, service_key},
     server::{NameHolder, NameHolders, Options},
@@ -15,7 +15,7 @@ use towline_access::{
 use towline_api::names::CLUSTER_NAME_LABEL;
 use towline_connect::{Access, Endpoint};
 use towline_control::{
-    Cache, Failure, Key, Objects, Scope, Step, install, json, metrics, retry_forever,
+    Cache, Failure, Objects, Scope, Step, install, json, metrics, retry_forever,
 };
 
 use crate::{NAMESPACE, registration::holder::Holder};
@@ -86,24 +86,7 @@ pub fn is_made_by_plain_hub(object: &Value) -> bool {
 /// serves remain, no namespace can be deleted.
 pub async fn unregister(client: &Client) -> Result<(), Failure> {
     for key in api_service_keys() {
-        delete_if(&Objects::of::<APIService>(client), &key, is_made_by_plain_hub).await?;
+        Objects::of::<APIService>(client).delete_if(&key, is_made_by_plain_hub).await?;
     }
-    delete_if(&Objects::of::<Service>(client), &service_key(), is_made_by_plain_hub).await
-}
-
-/// Someone who may not read the object cannot have made it either.
-pub async fn delete_if(
-    objects: &Objects,
-    key: &Key,
-    is_ours: impl Fn(&Value) -> bool,
-) -> Result<(), Failure> {
-    let step = format!("delete {} {key}", objects.plural());
-    let live = match objects.get(key).await {
-        Err(error) if error.code() == Some(403) => None,
-        live => live.step(&step)?,
-    };
-    if let Some(live) = live.filter(is_ours) {
-        objects.delete(key, json!({ "uid": live["metadata"]["uid"] })).await.step(step)?;
-    }
-    Ok(())
+    Objects::of::<Service>(client).delete_if(&service_key(), is_made_by_plain_hub).await
 }

@@ -11,7 +11,7 @@ use towline_access::{
 };
 use towline_api::{Condition, access::ACCESS_CONDITION};
 use towline_control::{Failure, Objects};
-use towline_hub::access::{delete_if, is_made_by_plain_hub};
+use towline_hub::access::is_made_by_plain_hub;
 
 use crate::{cluster::OwnedObjects, owner::Owner};
 
@@ -65,7 +65,7 @@ pub(crate) async fn ensure(
 pub(crate) async fn remove(owned: &OwnedObjects) -> Result<(), Failure> {
     let objects = Objects::of::<APIService>(owned.client());
     for key in api_service_keys() {
-        delete_if(&objects, &key, |live| owned.owns(live)).await?;
+        objects.delete_if(&key, |live| owned.owns(live)).await?;
     }
     Ok(())
 }

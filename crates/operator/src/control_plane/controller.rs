@@ -176,6 +176,13 @@ impl<'a> ControlPlaneController<'a> {
         status.set_data_at_risk(etcd_layout);
         let components = manifests::build(instance, store, etcd_layout, image).await?;
         status.set_ignored(&components.ignored);
+        // An API server that is down must not hold up the update, which may be what mends it.
+        if access::is_being_turned_off(instance)
+            && let Ok(route) = api_server_route(host, store)
+            && let Ok(inside) = self.connect_to_api_server(instance, store, &route, status).await
+        {
+            status.set_access_api(access::ensure(instance, &inside, store).await?);
+        }
         update_existing(host, &components).await?;
         prune(host, &instance.plan.names, &components).await?;
 

@@ -9,6 +9,7 @@ use towline_api::{
         ServiceType,
     },
     names::{is_dns_label, is_qualified_name},
+    operator::IMAGE_ANNOTATION,
 };
 use towline_connect::ServerUrl;
 
@@ -45,6 +46,8 @@ pub(super) struct Plan<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum NoAccess {
     TurnedOff,
+    /// Its own image may be from before there was access, and would refuse the flags.
+    OwnImage,
     /// With this flag, the API server does not follow an ExternalName.
     AggregatorRouting,
     NoReplicas,
@@ -188,8 +191,12 @@ fn without_access(karmada: &Karmada) -> Result<Option<NoAccess>, InvalidKarmada>
         let is_off = ["false", "f", "0"].contains(&&*value.to_ascii_lowercase());
         name.trim_start_matches('-').replace('_', "-") == "enable-aggregator-routing" && !is_off
     });
+    let image = karmada.annotations().get(IMAGE_ANNOTATION);
+    let has_own_image = image.is_some_and(|image| !image.trim().is_empty());
     Ok(if !access::is_on(karmada, true).ok_or(InvalidKarmada::Access)? {
         Some(NoAccess::TurnedOff)
+    } else if has_own_image && access::is_on(karmada, false) == Some(false) {
+        Some(NoAccess::OwnImage)
     } else if routes_to_endpoints {
         Some(NoAccess::AggregatorRouting)
     } else if components.karmada_controller_manager.pods.replicas == Some(0) {
@@ -233,6 +240,14 @@ mod tests {
 
     use super::*;
     use crate::control_plane::names::tests::karmada;
+
+    #[test]
+    fn a_hub_with_its_own_image_gets_the_flags_for_access_only_on_request() {
+        let mut karmada = annotated(IMAGE_ANNOTATION, "towline:old");
+        assert_eq!(without_access(&karmada).unwrap(), Some(NoAccess::OwnImage));
+        karmada.annotations_mut().insert(access::ACCESS_ANNOTATION.into(), "true".into());
+        assert_eq!(without_access(&karmada).unwrap(), None);
+    }
 
     fn with_etcd(etcd: Value) -> Karmada {
         karmada("a", json!({"components": {"etcd": etcd}}))

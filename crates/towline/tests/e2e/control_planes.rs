@@ -145,6 +145,14 @@ async fn a_control_plane_is_reached_through_its_hosts_https_proxy() {
     with_kubectl(&["delete", "clusterrole", "towline:hub"]).await;
     Api::new(&admin().await.access()).until_present(CLUSTER_ROLE, "towline:hub").await;
 
+    // The APIServices go before the listener that they name.
+    api.patch(KARMADA, path, json!({"metadata": {"annotations": {"towline.dev/access": "false"}}}))
+        .await;
+    remote.until_gone(SERVICE, "default/demo-karmada-access").await;
+    for name in ACCESS_SERVICES {
+        assert!(Api::new(&admin().await.access()).get(API_SERVICE, name).await.is_null());
+    }
+
     // Ready follows the server, also while nothing may be changed.
     api.patch(KARMADA, path, json!({"spec": {"suspend": true}})).await;
     api.until_plane(path, "Completed", "").await;
