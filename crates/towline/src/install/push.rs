@@ -79,10 +79,13 @@ impl Push {
         in_karmada: Option<&KarmadaCluster>,
         deadline: Instant,
     ) -> Result<()> {
-        // Running the command again must not undo a denial.
+        // Running the command again must undo neither a denial, nor changes to labels and taints.
         if !secret(hosting, layout, IDENTITY_SECRET).await?.bytes("tls.crt").is_empty() {
+            ensure!(
+                Member::read(&self.hub, cluster).await?.cluster.spec.hub_accepts_client,
+                "the agent is up to date, but {cluster} is not accepted. To accept it, run: towline accept {cluster}"
+            );
             if let Some(in_karmada) = in_karmada {
-                self.copy(in_karmada, cluster, deadline).await?;
                 self.deliver_zones(in_karmada, cluster).await?;
             }
             return say!("{cluster} had joined already, and its agent is up to date.");

@@ -125,9 +125,8 @@ async fn a_push_cluster_behind_a_proxy_that_demands_a_header_gets_works_watches_
     // Running it again does not undo a denial.
     guarded.way.unblock();
     site().hub.towline(&["deny", "pushed"]).await.ok();
-    let again =
-        ["join", "--mode=push", "--cluster-name=pushed", "--hosting-context=host", "--timeout=3s"];
-    towline(&with_contexts(&host.folder, &host), &again).await;
+    let again = ["join", "--mode=push", "--cluster-name=pushed", "--hosting-context=host"];
+    towline(&with_contexts(&host.folder, &host), &again).await.fails_with("towline accept pushed");
     assert_eq!(hub.get(CLUSTER, "pushed").await["spec"]["hubAcceptsClient"], false);
 }
 
@@ -191,4 +190,17 @@ async fn a_cluster_moves_from_karmada_with_its_route_labels_and_taints() {
         ]),
         json!(["one", "aws", "eu", "repair", "NoExecute"])
     );
+
+    // Running it again, as for a new token, keeps what has been changed since.
+    let hub = site().hub.api();
+    hub.patch(CLUSTER, "moved", json!({"metadata": {"labels": {"ring": "two"}}})).await;
+    let again = [
+        "join",
+        "--mode=push",
+        "--cluster-name=moved",
+        "--hosting-context=host",
+        "--from-karmada=old",
+    ];
+    towline(&with_contexts(&host.folder, &host), &again).await.exits(0, "had joined already");
+    assert_eq!(hub.get(CLUSTER, "moved").await["metadata"]["labels"]["ring"], "two");
 }
