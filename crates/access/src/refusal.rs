@@ -40,10 +40,22 @@ pub(crate) enum Refusal {
     NotTheAgent { user: String, cluster: String },
     #[error("the server could not find the requested resource")]
     NoSuchPath,
-    #[error("no cluster that you may reach, and that matches, serves this")]
+    #[error("no accepted cluster matches")]
+    NoClusterMatches,
+    #[error(
+        "no cluster that you may reach matches. Besides the name *, a search needs get on clusters/proxy for each cluster"
+    )]
+    NoClusterInReach,
+    #[error("no cluster serves this")]
     NoClusterServes,
-    #[error("no cluster that answered serves this. {0}")]
+    #[error("no cluster has answered. {0}")]
     NoClusterAnswers(String),
+    #[error("no cluster that answered serves this. {0}")]
+    NoAnswerServes(String),
+    #[error(
+        "the hub has no accepted cluster {0:?}, since it has been denied. To undo that, run: towline accept {0}"
+    )]
+    Denied(String),
     #[error("the hub has no accepted cluster {0:?}")]
     NoSuchCluster(String),
     #[error("{0}")]
@@ -86,9 +98,12 @@ impl Refusal {
             | Self::NoConsent(_)
             | Self::OtherAgent(_)
             | Self::NotTheAgent { .. } => StatusCode::FORBIDDEN,
-            Self::NoSuchPath | Self::NoClusterServes | Self::NoSuchCluster(_) => {
-                StatusCode::NOT_FOUND
-            }
+            Self::NoSuchPath
+            | Self::NoClusterMatches
+            | Self::NoClusterInReach
+            | Self::NoClusterServes
+            | Self::Denied(_)
+            | Self::NoSuchCluster(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::BodyTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
@@ -97,9 +112,10 @@ impl Refusal {
             Self::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::HeadersTooLarge { .. } => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::BadGateway { .. } => StatusCode::BAD_GATEWAY,
-            Self::NoTunnel { .. } | Self::NoClusterAnswers(_) | Self::Starting => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Self::NoTunnel { .. }
+            | Self::NoClusterAnswers(_)
+            | Self::NoAnswerServes(_)
+            | Self::Starting => StatusCode::SERVICE_UNAVAILABLE,
             Self::Hub(error) => {
                 code_of_callers_mistake(error).unwrap_or(StatusCode::SERVICE_UNAVAILABLE)
             }

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use crate::cluster::ManagedCluster;
+use crate::cluster::{AVAILABLE, ManagedCluster};
 pub use crate::condition::TUNNEL;
 
 /// On a ClusterManager, `"true"` turns access on. On a Klusterlet, it is the cluster's consent.
@@ -49,6 +49,11 @@ pub fn is_on(object: &impl ResourceExt, default: bool) -> Option<bool> {
 impl ManagedCluster {
     pub fn consents_to_access(&self) -> bool {
         self.claim(ACCESS_CLAIM) == Some("true")
+    }
+
+    /// Only a cluster that was accepted once has a record of its liveness.
+    pub fn has_been_denied(&self) -> bool {
+        !self.spec.hub_accepts_client && self.conditions().get(AVAILABLE).is_some()
     }
 
     /// What its agent last reported. The agent may have gone silent since.

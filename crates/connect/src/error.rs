@@ -252,3 +252,13 @@ pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
         text => text,
     }
 }
+
+/// Reads the body of an answer that is a failure. A gateway's is no `Status`, and gets the code's name.
+pub fn failure_status(code: http::StatusCode, body: &[u8]) -> kube::core::Status {
+    let mut status: kube::core::Status = serde_json::from_slice(body).unwrap_or_default();
+    status.code = code.as_u16();
+    if status.message.is_empty() {
+        status.message = code.canonical_reason().unwrap_or_default().into();
+    }
+    status
+}

@@ -49,7 +49,7 @@ pub use deadline::with_deadline;
 pub use dial::{Passed, Peer};
 pub use endpoint::{Endpoint, UrlError};
 pub use environment::ProxyEnvironment;
-pub use error::{Hop, LinkError, RequestError};
+pub use error::{Hop, LinkError, RequestError, failure_status};
 pub use file::read_limited;
 pub use kubeconfig::{Access, Kubeconfig, KubeconfigError, NotPortable, Selection, StoredUser};
 pub use link::{Link, Settings};

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::Client;
 use serde_json::Value;
-use towline_api::{access, names::is_dns_subdomain};
+use towline_api::{
+    access,
+    names::{is_dns_label, is_dns_subdomain},
+};
 use towline_connect::RequestError;
 
 use crate::{Kind, Objects, json};
@@ -71,16 +74,24 @@ pub async fn of_groups(
     Ok(all)
 }
 
-/// As kubectl reads a word: a kind, its plural or a short name, with or without `.GROUP`.
+/// As kubectl reads a word: a kind, its plural or a short name, alone or with `.GROUP` or
+/// `.VERSION.GROUP`.
 pub async fn named(client: &Client, word: &str) -> Result<Option<Served>, RequestError> {
     let word = word.to_lowercase();
     let (name, wanted) =
         word.split_once('.').map_or((&*word, None), |(name, group)| (name, Some(group)));
-    let all = match wanted {
+    let mut all = match wanted {
         None => versions(client).await?,
         Some("") => vec![(String::new(), "v1".to_owned())],
         Some(group) => versions_of(client, group).await?,
     };
+    let versioned = wanted.and_then(|rest| rest.split_once('.')).filter(|_| all.is_empty());
+    if let Some((version, group)) = versioned
+        && is_dns_label(version)
+        && (group.is_empty() || is_dns_subdomain(group))
+    {
+        all.push((group.to_owned(), version.to_owned()));
+    }
     let answers =
         futures::future::join_all(all.iter().map(|(group, version)| kinds(client, group, version)))
             .await;

@@ -6,11 +6,12 @@ use http::{Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
-use kube::core::Status;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use towline_api::access::TUNNEL_GROUP;
-use towline_connect::{Activity, LinkError, RequestError, StreamedBody, StreamingLink, Upgrade};
+use towline_connect::{
+    Activity, LinkError, RequestError, StreamedBody, StreamingLink, Upgrade, failure_status,
+};
 
 use super::forward::Forwarder;
 use crate::{
@@ -58,12 +59,7 @@ impl OpenError {
         let code = response.status();
         let body = Limited::new(response.into_body(), MAX_STATUS_BYTES).collect();
         let body = timeout(STATUS_WITHIN, body).await.ok().and_then(Result::ok);
-        let status = body.and_then(|body| serde_json::from_slice::<Status>(&body.to_bytes()).ok());
-        let mut status = status.unwrap_or_default();
-        status.code = code.as_u16();
-        if status.message.is_empty() {
-            status.message = code.canonical_reason().unwrap_or_default().into();
-        }
+        let status = failure_status(code, &body.unwrap_or_default().to_bytes());
         // A hub grants the right to a tunnel only while it offers access.
         let lacks_right = status.details.as_ref().is_some_and(|it| it.group == TUNNEL_GROUP);
         let error = RequestError::Status(status.into());

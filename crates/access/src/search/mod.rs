@@ -5,3 +5,4 @@ pub(crate) mod page;
 pub(crate) mod part;
 pub(crate) mod query;
 pub(crate) mod skipped;
+pub(crate) mod versions;

@@ -1,5 +1,7 @@
 //! What a request to all clusters asks for.
 
+use std::time::Duration;
+
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{Method, request::Parts};
 use percent_encoding::percent_decode_str;
@@ -10,7 +12,8 @@ use crate::{headers, path, refusal::Refusal};
 
 const DEFAULT_LIMIT: usize = 500;
 pub(crate) const MAX_LIMIT: usize = 50_000;
-const MAX_EMPTY_PAGES: u8 = 10;
+const MAX_PAGES_OF_CLUSTER: u16 = 1000;
+const MAX_MILLIS_OF_CLUSTER: u32 = 300_000;
 const ONLY_LISTS: &str = "all clusters together can only be listed. For a watch, a write, an upgrade or a subresource, name one cluster";
 
 #[derive(Debug, PartialEq)]
@@ -41,8 +44,10 @@ pub(crate) struct Cursor {
     pub(crate) cluster: String,
     /// That cluster's own `continue`, if some of its objects have been sent.
     pub(crate) token: String,
-    /// How many pages in a row that cluster has answered with a token and no object.
-    empty_pages: u8,
+    /// How many pages that cluster has filled so far.
+    pages: u16,
+    /// How long those took.
+    millis: u32,
 }
 
 impl Query {
@@ -138,18 +143,21 @@ impl Cursor {
         Self::at(&format!("{cluster}!"))
     }
 
-    /// Where to go on within a cluster that has sent `count` objects and a token. Returns `None` if
-    /// it makes no progress, since the clusters after it would never get their turn.
-    pub(crate) fn within(&self, cluster: &str, token: &str, count: usize) -> Option<Self> {
+    /// Where to go on within a cluster that has sent a token. Returns `None` if its pages seem to
+    /// have no end, since the clusters after it would never get their turn.
+    pub(crate) fn within(&self, cluster: &str, token: &str, took: Duration) -> Option<Self> {
         let earlier = if cluster == self.cluster { self.clone() } else { Self::default() };
-        let empty_pages = if count == 0 { earlier.empty_pages.saturating_add(1) } else { 0 };
-        let progresses = token != earlier.token && empty_pages <= MAX_EMPTY_PAGES;
-        progresses.then(|| Self { cluster: cluster.into(), token: token.into(), empty_pages })
+        let pages = earlier.pages.saturating_add(1);
+        let millis = earlier.millis.checked_add(took.as_millis().try_into().ok()?)?;
+        let may_go_on = token != earlier.token
+            && pages < MAX_PAGES_OF_CLUSTER
+            && millis < MAX_MILLIS_OF_CLUSTER;
+        may_go_on.then(|| Self { cluster: cluster.into(), token: token.into(), pages, millis })
     }
 
     pub(crate) fn encode(&self) -> String {
-        BASE64_URL_SAFE_NO_PAD
-            .encode(format!("{}/{}/{}", self.cluster, self.empty_pages, self.token))
+        let Self { cluster, token, pages, millis } = self;
+        BASE64_URL_SAFE_NO_PAD.encode(format!("{cluster}/{pages}/{millis}/{token}"))
     }
 
     fn decode(text: &str) -> Option<Self> {
@@ -157,12 +165,12 @@ impl Cursor {
             return Some(Self::default());
         }
         let decoded = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
-        let (cluster, rest) = decoded.split_once('/')?;
-        let (empty_pages, token) = rest.split_once('/')?;
+        let mut parts = decoded.splitn(4, '/');
         Some(Self {
-            cluster: cluster.into(),
-            token: token.into(),
-            empty_pages: empty_pages.parse().ok()?,
+            cluster: parts.next()?.into(),
+            pages: parts.next()?.parse().ok()?,
+            millis: parts.next()?.parse().ok()?,
+            token: parts.next()?.into(),
         })
     }
 }
@@ -172,12 +180,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cluster_that_makes_no_progress_loses_its_turn() {
-        let first = Cursor::default().within("edge", "a", 1).unwrap();
-        assert_eq!(first.within("edge", "a", 1), None);
-        let mut tokens = 0..;
-        let next = |last: &Cursor| last.within("edge", &tokens.next()?.to_string(), 0);
-        assert_eq!(std::iter::successors(Some(first), next).take(100).count(), 11);
+    fn a_cluster_whose_pages_never_end_loses_its_turn() {
+        let first = Cursor::default().within("edge", "a", Duration::ZERO).unwrap();
+        assert_eq!(first.within("edge", "a", Duration::ZERO), None);
+        for (seconds_each, expected) in [(0, 999), (10, 30)] {
+            let took = Duration::from_secs(seconds_each);
+            let mut tokens = 0..;
+            let next = |last: &Cursor| {
+                Cursor::decode(&last.encode())?.within("edge", &tokens.next()?.to_string(), took)
+            };
+            assert_eq!(std::iter::successors(Some(first.clone()), next).count(), expected);
+        }
         assert!(
             ["edge-2", "edge0", "edgea"].iter().all(|name| **name > *Cursor::after("edge").cluster)
         );
@@ -185,7 +198,7 @@ mod tests {
 
     #[test]
     fn only_lists_and_discovery_are_passed_on() {
-        let cursor = Cursor::default().within("edge", "a/b", 1).unwrap().encode();
+        let cursor = Cursor::default().within("edge", "a/b", Duration::ZERO).unwrap().encode();
         let resumed = format!("/api/v1/pods?continue={cursor}&limit=7");
         for (asked, expected) in [
             ("/apis/apps/v1?timeout=32s", Ok("/apis/apps/v1?")),

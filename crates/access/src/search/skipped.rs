@@ -10,9 +10,11 @@ const MAX_DETAIL_CHARS: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cause {
+    Denied,
     NoConsent,
     NoTunnel,
     Refused,
+    OtherVersion,
     TimedOut,
     Failed,
     Nonsense,
@@ -37,6 +39,8 @@ struct Group {
 impl Cause {
     fn words(self) -> &'static str {
         match self {
+            Self::Denied => "denied",
+            Self::OtherVersion => "other version",
             Self::NoConsent => "no consent",
             Self::NoTunnel => "no tunnel",
             Self::Refused => "refused",

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, io::Read, sync::Arc, time::Duration};
 use http::{HeaderMap, Method, Response, StatusCode, header};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
-use towline_connect::StreamedBody;
+use towline_connect::{StreamedBody, failure_status};
 
 use super::{
     caller::Caller,
@@ -16,7 +16,10 @@ use super::{
 use crate::{
     body_channel::next_chunk,
     refusal::Refusal,
-    search::skipped::{Cause, Skip},
+    search::{
+        skipped::{Cause, Skip},
+        versions::GroupedList,
+    },
 };
 
 /// How long a cluster may be silent.
@@ -31,7 +34,7 @@ pub(super) struct Asker {
     state: Arc<State>,
     caller: Arc<Caller>,
     headers: HeaderMap,
-    may_reach_all: bool,
+    pub(super) may_reach_all: bool,
 }
 
 pub(super) enum Answer {
@@ -72,31 +75,59 @@ impl Asker {
 
     /// It fails only if the hub cannot tell whether the caller may reach the cluster.
     pub(super) async fn ask(self, cluster: String, target: String) -> Result<Answer, Refusal> {
-        let Self { state, caller, headers, may_reach_all } = self;
-        if !may_reach_all && !Right::reach("get", &cluster).is_held(&state.client, &caller).await? {
+        let right = Right::reach("get", &cluster);
+        if !self.may_reach_all && !right.is_held(&self.state.client, &self.caller).await? {
             return Ok(Answer::Hidden);
         }
+        let answer = self.get(&cluster, &target).await;
+        let (Answer::Nothing, Some(list)) = (&answer, GroupedList::parse(&target)) else {
+            return Ok(answer);
+        };
+        let looked = timeout(BODY_LIMIT, self.look_in_other_versions(&cluster, &list)).await;
+        Ok(looked.unwrap_or_else(|_| Answer::Skipped(Cause::TimedOut.with(""))))
+    }
+
+    /// A cluster that has the kind in another version must not count as empty.
+    async fn look_in_other_versions(&self, cluster: &str, list: &GroupedList<'_>) -> Answer {
+        let document = match self.get(cluster, &list.group_path()).await {
+            Answer::Success(response) => read_body(*response, MAX_STATUS_BYTES).await,
+            other => return other,
+        };
+        for (version, target) in list.in_other_versions(&document.unwrap_or_default()) {
+            match self.get(cluster, &target).await {
+                Answer::Nothing => {}
+                Answer::Success(_) => {
+                    let detail = format!("it serves this kind as {version}");
+                    return Answer::Skipped(Cause::OtherVersion.with(detail));
+                }
+                other => return other,
+            }
+        }
+        Answer::Nothing
+    }
+
+    async fn get(&self, cluster: &str, target: &str) -> Answer {
         let request = ClusterRequest {
             source: Source::Search,
-            caller,
-            cluster,
+            caller: self.caller.clone(),
+            cluster: cluster.to_owned(),
             method: Method::GET,
-            target,
-            headers,
+            target: target.to_owned(),
+            headers: self.headers.clone(),
             body: StreamedBody::default(),
             upgrade: None,
         };
-        let skip = match timeout(SILENCE_LIMIT, request.send(&state)).await {
-            Ok(Ok(response)) => return Ok(Answer::of(response).await),
-            Ok(Err(Refusal::NoSuchCluster(_))) => return Ok(Answer::Nothing),
+        Answer::Skipped(match timeout(SILENCE_LIMIT, request.send(&self.state)).await {
+            Ok(Ok(response)) => return Answer::of(response).await,
+            Ok(Err(Refusal::NoSuchCluster(_))) => return Answer::Nothing,
+            Ok(Err(Refusal::Denied(_))) => Cause::Denied.with(""),
             Ok(Err(Refusal::NoConsent(_) | Refusal::OtherAgent(_))) => {
                 Cause::NoConsent.with("its owner can run there: towline join --access")
             }
             Ok(Err(Refusal::NoTunnel { why, .. })) => Cause::NoTunnel.with(why),
             Ok(Err(refusal)) => Cause::Failed.with(refusal),
             Err(_) => Cause::TimedOut.with(""),
-        };
-        Ok(Answer::Skipped(skip))
+        })
     }
 }
 
@@ -110,9 +141,7 @@ impl Answer {
             _ => Cause::Failed,
         };
         let body = read_body(response, MAX_STATUS_BYTES).await.unwrap_or_default();
-        let status = serde_json::from_slice::<kube::core::Status>(&body).ok();
-        let message = status.map(|status| status.message).filter(|message| !message.is_empty());
-        Self::Skipped(cause.with(message.unwrap_or_else(|| code.to_string())))
+        Self::Skipped(cause.with(failure_status(code, &body).message))
     }
 }
 

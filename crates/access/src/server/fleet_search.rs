@@ -4,15 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Response, header, request::Parts};
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 use towline_connect::StreamedBody;
 
 use super::{
     caller::Caller,
     fan_out::{Answer, Asker, BodyError, FanOut, read_body},
+    search_turns::SearchTurn,
     state::State,
 };
 use crate::{
@@ -28,9 +26,6 @@ use crate::{
     },
 };
 
-/// Each can hold two pages' worth of memory.
-pub(super) const MAX_SEARCHES: usize = 8;
-const TURN_WITHIN: Duration = Duration::from_secs(10);
 /// After this long, a page takes no further cluster.
 const PAGE_TIME: Duration = Duration::from_secs(30);
 const READER_WITHIN: Duration = Duration::from_secs(60);
@@ -62,16 +57,13 @@ pub(super) async fn answer(
     match query.subject {
         Subject::Discovery(target) => {
             let asker = Asker::new(state, caller, kept).await?;
-            first_answer(FanOut::new(&asker, state.members.names(matcher, "")), &target).await
+            first_answer(&asker, state.members.names(matcher, ""), &target).await
         }
         Subject::List(list) => {
             let accept = if Format::asked_in(&kept) == Format::Table { TABLE } else { JSON };
             kept.insert(header::ACCEPT, HeaderValue::from_static(accept));
             kept.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
-            let busy =
-                || Refusal::TooMany(format!("the hub runs only {MAX_SEARCHES} searches at a time"));
-            let turn = timeout(TURN_WITHIN, state.searches.clone().acquire_owned()).await;
-            let turn = turn.ok().and_then(Result::ok).ok_or_else(busy)?;
+            let turn = state.searches.wait(&caller.identity.user).await?;
             let asker = Asker::new(state, caller, kept).await?;
             let clusters = state.members.names(matcher, &list.start.cluster);
             let (chunks, skipped) = list_page(&asker, clusters, &list).await?;
@@ -88,24 +80,31 @@ pub(super) async fn answer(
 
 /// It starts with one cluster, which nearly always answers, and asks more at once with each miss.
 async fn first_answer(
-    mut fan_out: FanOut,
+    asker: &Asker,
+    clusters: Vec<String>,
     target: &str,
 ) -> Result<Response<StreamedBody>, Refusal> {
+    let mut fan_out = FanOut::new(asker, clusters);
+    let mut has_answers = false;
     let mut skipped = Skipped::default();
     let mut at_once = 1;
     while let Some((cluster, answer)) = fan_out.next(at_once, |_| target.to_owned()).await? {
         match answer {
             Answer::Success(response) => return Ok(*response),
-            Answer::Hidden | Answer::Nothing => {}
+            Answer::Hidden => {}
+            Answer::Nothing => has_answers = true,
             Answer::Skipped(skip) => skipped.add(&cluster, skip),
         }
         at_once = (at_once * 2).min(page::MAX_CLUSTERS_AT_ONCE);
     }
-    let sentences: Vec<_> = skipped.sentences().collect();
-    if sentences.is_empty() {
-        return Err(Refusal::NoClusterServes);
-    }
-    Err(Refusal::NoClusterAnswers(sentences.join(" ")))
+    let skipped = Vec::from_iter(skipped.sentences()).join(" ");
+    Err(match (has_answers, skipped.is_empty()) {
+        (false, true) if asker.may_reach_all => Refusal::NoClusterMatches,
+        (false, true) => Refusal::NoClusterInReach,
+        (false, false) => Refusal::NoClusterAnswers(skipped),
+        (true, true) => Refusal::NoClusterServes,
+        (true, false) => Refusal::NoAnswerServes(skipped),
+    })
 }
 
 /// Returns the page's JSON, and the clusters that it lacks.
@@ -131,12 +130,15 @@ async fn list_page(
             Turn::Skipped(skip) => skipped.add(&cluster, skip),
             Turn::PageIsFull => break Some(Cursor::at(&cluster)),
             Turn::Fits(part) if part.next.is_empty() => page.add(part),
-            Turn::Fits(part) => match list.start.within(&cluster, &part.next, part.count) {
+            Turn::Fits(part) => match list.start.within(&cluster, &part.next, started.elapsed()) {
                 Some(next) => {
                     page.add(part);
                     break Some(next);
                 }
-                None => skipped.add(&cluster, Cause::Failed.with("its pages never end")),
+                None => skipped.add(
+                    &cluster,
+                    Cause::Failed.with("its list has too many pages, or takes too long"),
+                ),
             },
         }
         if page.room() == 0 || started.elapsed() > PAGE_TIME {
@@ -147,11 +149,7 @@ async fn list_page(
 }
 
 /// The page keeps its turn for as long as it is in memory, so a reader that stops is cut off.
-async fn send_page(
-    chunks: Vec<Bytes>,
-    writer: BodyWriter,
-    _turn: OwnedSemaphorePermit,
-) -> Option<()> {
+async fn send_page(chunks: Vec<Bytes>, writer: BodyWriter, _turn: SearchTurn) -> Option<()> {
     for chunk in chunks {
         for piece in chunk.chunks(PIECE_BYTES) {
             // A copy, since a slice that waits in a buffer would keep the whole chunk.

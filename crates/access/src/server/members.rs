@@ -37,11 +37,12 @@ pub(super) struct Members {
     holders: NameHolders,
 }
 
-/// An accepted ManagedCluster.
+/// A ManagedCluster that is accepted, or once was.
 #[derive(Debug, PartialEq)]
 pub(super) struct Member {
     uid: String,
     labels: BTreeMap<String, String>,
+    is_denied: bool,
     is_leaving: bool,
     consent: Consent,
     /// Why it may have no tunnel, in a sentence.
@@ -71,11 +72,11 @@ impl Member {
     }
 
     fn of(cluster: &ManagedCluster) -> Option<Self> {
-        if !cluster.spec.hub_accepts_client {
-            return None;
-        }
         let conditions = cluster.conditions();
         let available = conditions.get(AVAILABLE);
+        if !cluster.spec.hub_accepts_client && !cluster.has_been_denied() {
+            return None;
+        }
         let consent = if cluster.consents_to_access() || available.is_none() {
             Consent::Given
         } else if cluster.agent().is_some() {
@@ -93,6 +94,7 @@ impl Member {
         Some(Self {
             uid: cluster.uid().unwrap_or_default(),
             labels: cluster.labels().clone(),
+            is_denied: cluster.has_been_denied(),
             is_leaving: cluster.metadata.deletion_timestamp.is_some(),
             consent,
             why_no_tunnel: why_no_tunnel.to_owned(),
@@ -145,8 +147,11 @@ impl Members {
     }
 
     pub(super) fn get(&self, cluster: &str) -> Result<Arc<Member>, Refusal> {
-        let found = self.clusters.get(&Key::global(cluster));
-        found.ok_or_else(|| Refusal::NoSuchCluster(cluster.to_owned()))
+        match self.clusters.get(&Key::global(cluster)) {
+            None => Err(Refusal::NoSuchCluster(cluster.to_owned())),
+            Some(member) if member.is_denied => Err(Refusal::Denied(cluster.to_owned())),
+            Some(member) => Ok(member),
+        }
     }
 
     pub(super) fn holder(&self, cluster: &str) -> Arc<NameHolder> {
@@ -164,7 +169,8 @@ impl Members {
         self.agent(&agent.cluster, &agent.user).as_ref() == Some(agent)
     }
 
-    /// In the order of their names, from `first` on.
+    /// In the order of their names, from `first` on. A denied cluster still runs its workloads, so
+    /// a search has to say that it lacks them.
     pub(super) fn names(&self, matcher: Matcher<'_>, first: &str) -> Vec<String> {
         let mut names = Vec::new();
         self.clusters.each(|key, member| {

@@ -19,6 +19,7 @@ mod registry;
 mod review;
 mod router;
 mod run;
+mod search_turns;
 mod serving_certificate;
 mod state;
 mod trust;

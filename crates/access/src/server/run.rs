@@ -11,17 +11,17 @@ use std::{
 
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, mpsc, watch},
+    sync::{mpsc, watch},
     time::sleep,
 };
 use towline_connect::Access;
 
 use super::{
-    fleet_search::MAX_SEARCHES,
     listener,
     members::{Members, NameHolders},
     peers::Peers,
     registry::Registry,
+    search_turns::SearchTurns,
     serving_certificate::CertificateSource,
     state::State,
     trust,
@@ -62,7 +62,7 @@ pub async fn serve(
         is_synced: AtomicBool::new(false),
         tunnels: Registry::default(),
         peers: Peers::new(options.peers),
-        searches: Semaphore::new(MAX_SEARCHES).into(),
+        searches: SearchTurns::default(),
         tasks: Tasks::default(),
     });
     let _end_tasks = state.tasks.0.clone().drop_guard();

@@ -3,10 +3,12 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use kube::Client;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use towline_connect::StreamingLink;
 
-use super::{members::Members, peers::Peers, registry::Registry, trust::Trust};
+use super::{
+    members::Members, peers::Peers, registry::Registry, search_turns::SearchTurns, trust::Trust,
+};
 use crate::tasks::Tasks;
 
 pub(super) struct State {
@@ -20,7 +22,7 @@ pub(super) struct State {
     pub(super) is_synced: AtomicBool,
     pub(super) tunnels: Registry,
     pub(super) peers: Peers,
-    pub(super) searches: Arc<Semaphore>,
+    pub(super) searches: SearchTurns,
     pub(super) tasks: Tasks,
 }
 
