@@ -24,6 +24,7 @@ const CORE_VIEW: [&str; 9] = [
     "serviceaccounts",
     "services",
 ];
+const WORK_GROUP: &str = "work.open-cluster-management.io";
 const READ: [&str; 3] = ["get", "list", "watch"];
 
 /// The parts of `User "U" cannot VERB resource "R" in API group "G" in the namespace "N"`.
@@ -43,18 +44,30 @@ pub async fn explain(hub: &Client, cluster: &str, error: &RequestError) -> Strin
     let is_from_aggregator =
         status.reason.contains(' ') || status.message.starts_with("the server ");
     match status.code {
+        404 if is_from_aggregator && !is_hub(hub).await => {
+            "this cluster is not a hub. Name the hub with --context or --kubeconfig".into()
+        }
         404 if is_from_aggregator => {
             "this hub does not offer access. To turn it on, run there: towline init --access".into()
         }
         503 if is_from_aggregator => {
             "the hub's access API does not answer. To find the cause, run: towline doctor".into()
         }
-        403 if !error.is_anonymous() => match advise(hub, cluster, &status.message).await {
-            Some(advice) => format!("{}\n{advice}", status.message),
-            None => status.message.clone(),
-        },
+        403 if !error.is_anonymous() => with_advice(hub, cluster, &status.message).await,
         400 | 404 | 405 | 429 | 502 | 503 => status.message.clone(),
         _ => error.to_string(),
+    }
+}
+
+async fn is_hub(hub: &Client) -> bool {
+    let served = Objects::discover(hub, "cluster.open-cluster-management.io", "v1").await;
+    !served.is_err_and(|error| error.is_not_found())
+}
+
+pub async fn with_advice(hub: &Client, cluster: &str, text: &str) -> String {
+    match advise(hub, cluster, text).await {
+        Some(advice) => format!("{text}\n{advice}"),
+        None => text.to_owned(),
     }
 }
 
@@ -82,6 +95,13 @@ fn advice(cluster: &str, user: &str, text: &str) -> Option<String> {
         return Some(format!(
             "The hub refused, at the gate of reach. An administrator of the hub can run:\n{}",
             denial.grant_on_hub(cluster, user)
+        ));
+    }
+    if denial.user == user
+        && let Some(commands) = denial.grant_to_find_pods(cluster, user)
+    {
+        return Some(format!(
+            "The hub refused to say which pods are meant. An administrator of the hub can run:\n{commands}"
         ));
     }
     (denial.verb == "impersonate" && ["users", "groups"].contains(&denial.resource) && denial.user != user).then(|| {
@@ -131,22 +151,36 @@ impl<'a> Denial<'a> {
                 &format!("--verb=get,list,watch --resource={resource}"),
             );
         }
-        let (level, verbs) = if self.is_read() {
-            ("read", "get")
-        } else {
-            ("change", "get,create,update,patch,delete")
+        if cluster == ALL_CLUSTERS {
+            let commands = grant("", user, "search", &format!("--verb=get --resource={resource}"));
+            return format!(
+                "{commands}\nTo search only some clusters, give the role --resource-name='*' and a --resource-name for each."
+            );
+        }
+        let (level, verbs) = match self.verb {
+            _ if self.is_read() => ("read", "get"),
+            "create" => ("exec", "get,create"),
+            _ => ("change", "get,create,update,patch,delete"),
         };
-        let (name, quoted) = if cluster == ALL_CLUSTERS {
-            ("search".into(), "'*'")
-        } else {
-            (format!("{level}-{cluster}"), cluster)
+        let rule = format!("--verb={verbs} --resource={resource} --resource-name={cluster}");
+        grant("", user, &format!("{level}-{cluster}"), &rule)
+    }
+
+    /// `logs` reads an application or a work on the hub before it asks a cluster.
+    fn grant_to_find_pods(&self, cluster: &str, user: &str) -> Option<String> {
+        let (purpose, rule) = match self.resource {
+            "manifestworkreplicasets" | "bundles" => (
+                "read-applications",
+                format!(
+                    "--verb=get --resource=manifestworkreplicasets.{WORK_GROUP},bundles.towline.dev"
+                ),
+            ),
+            "manifestworks" if self.namespace == cluster => {
+                ("read-works", format!("--verb=list --resource=manifestworks.{WORK_GROUP}"))
+            }
+            _ => return None,
         };
-        grant(
-            "",
-            user,
-            &name,
-            &format!("--verb={verbs} --resource={resource} --resource-name={quoted}"),
-        )
+        (!self.namespace.is_empty()).then(|| grant(self.namespace, user, purpose, &rule))
     }
 
     fn grant_on_cluster(&self, user: &str) -> String {
@@ -232,6 +266,12 @@ mod tests {
                 denial("ada", "patch", "clusters/proxy", CLUSTER_GROUP, ""),
                 "--verb=get,create,update,patch,delete",
             ),
+            (denial("ada", "create", "clusters/proxy", CLUSTER_GROUP, ""), "--verb=get,create --"),
+            (
+                denial("ada", "get", "manifestworkreplicasets", WORK_GROUP, "shop"),
+                "role towline:read-applications:ada -n shop --verb=get",
+            ),
+            (denial("ada", "list", "manifestworks", WORK_GROUP, "edge"), "-n edge --verb=list"),
             (
                 denial(ada, "list", "pods", "", "shop"),
                 "rolebinding towline:view:ada -n shop --clusterrole=view --user=towline:hub:ada",
@@ -265,6 +305,7 @@ mod tests {
             denial("ada", "create", "secrets", "", ""),
             denial("towline:hub:ada", "get", "pods;reboot", "", ""),
             denial("towline:hub:ada", "get", "pods", "", "$(reboot)"),
+            denial("ada", "list", "manifestworks", WORK_GROUP, "other-cluster"),
             "no refusal".into(),
         ] {
             assert_eq!(advice("edge", "ada", &text), None, "{text}");

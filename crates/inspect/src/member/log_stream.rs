@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use http::Request;
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
-use kube::core::Status;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt},
     sync::mpsc,
+    time::Instant,
 };
 use tokio_util::io::StreamReader;
 use towline_api::{access::proxy_path, names::is_dns_subdomain};
-use towline_connect::{RequestError, StreamedBody, StreamingLink};
+use towline_connect::{RequestError, StreamedBody, StreamingLink, failure_status};
 use towline_control::Key;
 
 /// A longer line is passed on in pieces.
@@ -26,6 +26,24 @@ pub struct Options {
     pub previous: bool,
     pub tail: Option<u64>,
     pub since: Option<Duration>,
+    /// Only the containers of this name.
+    pub container: Option<String>,
+    pub timestamps: bool,
+}
+
+impl Options {
+    pub(super) fn takes(&self, container: &str) -> bool {
+        self.container.as_deref().is_none_or(|wanted| wanted == container)
+    }
+
+    /// For a log that was first opened `elapsed` ago, and has had no line yet. The same options
+    /// would now leave out what was written meanwhile.
+    fn resumed(&self, elapsed: Duration) -> Self {
+        let before_opening = if self.tail == Some(0) { Some(Duration::ZERO) } else { self.since };
+        // A kubelet takes only whole seconds.
+        let since = before_opening.map(|age| age.saturating_add(elapsed + Duration::from_secs(1)));
+        Self { tail: None, since, ..self.clone() }
+    }
 }
 
 #[derive(Debug)]
@@ -51,6 +69,8 @@ pub(super) struct LogStream<'a> {
     events: &'a mpsc::Sender<Event>,
     /// The time of the newest line so far, by the cluster's clock.
     newest: Option<Timestamp>,
+    first_opened: Option<Instant>,
+    is_cut_off: bool,
 }
 
 impl<'a> LogStream<'a> {
@@ -60,7 +80,15 @@ impl<'a> LogStream<'a> {
         options: Options,
         events: &'a mpsc::Sender<Event>,
     ) -> Self {
-        Self { link, origin: origin.into(), options, events, newest: None }
+        Self {
+            link,
+            origin: origin.into(),
+            options,
+            events,
+            newest: None,
+            first_opened: None,
+            is_cut_off: false,
+        }
     }
 
     pub(super) fn start_at_first_line(&mut self) {
@@ -72,6 +100,17 @@ impl<'a> LogStream<'a> {
         let _ = self.events.send(Event::Note(self.origin.clone(), text)).await;
     }
 
+    /// A stream that merely breaks off does not show which hop has failed. The next attempt does.
+    pub(super) async fn note_cut(&mut self, error: &RequestError) {
+        let cause = if self.is_cut_off || error.code().is_some() {
+            format!(": {error}")
+        } else {
+            String::new()
+        };
+        self.is_cut_off = true;
+        self.note(format!("is cut off, and will be followed again{cause}")).await;
+    }
+
     pub(super) async fn fail(&self, error: RequestError) {
         let _ = self.events.send(Event::Failure(self.origin.clone(), error)).await;
     }
@@ -79,6 +118,10 @@ impl<'a> LogStream<'a> {
     /// Passes on each line that an earlier call has not.
     pub(super) async fn read(&mut self) -> Result<(), RequestError> {
         let mut lines = StreamReader::new(self.open().await?.into_data_stream());
+        self.first_opened.get_or_insert_with(Instant::now);
+        if std::mem::take(&mut self.is_cut_off) {
+            self.note("is followed again".into()).await;
+        }
         // A kubelet takes only whole seconds, so it sends some lines again.
         let mut known_until = self.newest;
         loop {
@@ -92,7 +135,9 @@ impl<'a> LogStream<'a> {
             }
             known_until = None;
             self.newest = self.newest.max(time);
-            let _ = self.events.send(Event::Line(self.origin.clone(), text.to_vec())).await;
+            let whole = line.strip_suffix(b"\n").unwrap_or(&line);
+            let shown = if self.options.timestamps { whole } else { text };
+            let _ = self.events.send(Event::Line(self.origin.clone(), shown.to_vec())).await;
         }
     }
 
@@ -117,13 +162,13 @@ impl<'a> LogStream<'a> {
         }
         let text =
             Limited::new(body, MAX_STATUS_BYTES).collect().await.unwrap_or_default().to_bytes();
-        let mut status = serde_json::from_slice::<Status>(&text).unwrap_or_default();
-        status.code = head.status.as_u16();
-        Err(RequestError::Status(status.into()))
+        Err(RequestError::Status(failure_status(head.status, &text).into()))
     }
 
     fn query(&self) -> String {
-        let Options { follow, previous, tail, since } = &self.options;
+        let resumed = self.first_opened.map(|time| self.options.resumed(time.elapsed()));
+        let Options { follow, previous, tail, since, .. } =
+            resumed.as_ref().unwrap_or(&self.options);
         let mut query = form_urlencoded::Serializer::new(String::new());
         query.append_pair("container", &self.origin.container).append_pair("timestamps", "true");
         query
@@ -146,5 +191,25 @@ fn split_time(line: &[u8]) -> (Option<Timestamp>, &[u8]) {
     match time {
         Some(time) => (Some(time), parts.next().unwrap_or_default()),
         None => (None, line),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_log_is_resumed_without_a_gap() {
+        let seconds = |count: Option<u64>| count.map(Duration::from_secs);
+        for (tail, since, expected) in [
+            (Some(0), None, Some(61)),
+            (Some(0), Some(600), Some(61)),
+            (Some(5), None, None),
+            (None, Some(10), Some(71)),
+        ] {
+            let options = Options { tail, since: seconds(since), ..Options::default() };
+            let resumed = options.resumed(Duration::from_secs(60));
+            assert_eq!((resumed.tail, resumed.since), (None, seconds(expected)));
+        }
     }
 }

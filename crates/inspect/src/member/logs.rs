@@ -17,6 +17,7 @@ use super::{
 };
 
 const CONCURRENT_READS: usize = 8;
+const QUIET_FAILURES: usize = 5;
 const PAUSE_BETWEEN_STREAMS: Duration = Duration::from_secs(1);
 
 /// What all clusters of one command share.
@@ -34,6 +35,7 @@ pub enum Found {
     NotSentThere,
     NoWorkload,
     NoPod,
+    NoContainer,
     Pods,
 }
 
@@ -51,7 +53,11 @@ impl Reader<'_> {
             return Ok(Found::NoWorkload);
         }
         let pods = list_pods(&client, &selectors).await?;
-        for (pod, container) in containers(&pods) {
+        let wanted = containers(&pods, self.options);
+        if wanted.is_empty() && !pods.is_empty() {
+            return Ok(Found::NoContainer);
+        }
+        for &(pod, container) in &wanted {
             if !container.has_log && !self.options.previous {
                 let text = format!("has not started: {}", container.waits_for);
                 self.stream(cluster, pod, container).note(text).await;
@@ -60,7 +66,7 @@ impl Reader<'_> {
         if self.options.follow {
             return Err(self.follow(cluster, &client, &selectors, &pods).await);
         }
-        for (pod, container) in containers(&pods) {
+        for (pod, container) in wanted {
             let mut stream = self.stream(cluster, pod, container);
             let has_log =
                 if self.options.previous { container.has_previous_log } else { container.has_log };
@@ -120,7 +126,7 @@ impl Reader<'_> {
             let Some(cache) = caches.get(index).filter(|_| seen.insert(pod.uid.clone())) else {
                 continue;
             };
-            for container in &pod.containers {
+            for container in pod.containers.iter().filter(|it| self.options.takes(&it.name)) {
                 let mut stream = self.stream(cluster, &pod, container);
                 if first_pods.iter().all(|first| first.uid != pod.uid) {
                     stream.start_at_first_line();
@@ -146,6 +152,7 @@ async fn follow_container(
     name: String,
 ) -> Result<(), RequestError> {
     let mut finished_run = None;
+    let mut failures = 0;
     let mut backoff = Backoff::default();
     loop {
         let with_news = pods.until(&key, |pod| {
@@ -160,15 +167,15 @@ async fn follow_container(
             Ok(()) => {
                 finished_run = (!container.is_running).then_some(container.restarts);
                 backoff = Backoff::default();
+                failures = 0;
             }
             Err(error) if error.code() == Some(403) => return Err(error),
-            // A pod that is being deleted loses its log before the watch says so.
-            Err(error) if matches!(error.code(), Some(400 | 404)) => {
-                sleep(backoff.next_wait()).await
-            }
             Err(error) => {
-                if backoff.is_news(&"broken") {
-                    stream.note(format!("is cut off, and will be followed again: {error}")).await;
+                failures += 1;
+                // A pod that is being deleted loses its log before the watch says so.
+                let may_pass = matches!(error.code(), Some(400 | 404)) && failures < QUIET_FAILURES;
+                if !may_pass && backoff.is_news(&error.to_string()) {
+                    stream.note_cut(&error).await;
                 }
                 sleep(backoff.next_wait()).await;
             }
@@ -201,6 +208,7 @@ async fn list_pods(cluster: &Client, selectors: &[PodSelector]) -> Result<Vec<Po
     Ok(pods)
 }
 
-fn containers(pods: &[Pod]) -> impl Iterator<Item = (&Pod, &Container)> {
-    pods.iter().flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)))
+fn containers<'a>(pods: &'a [Pod], options: &Options) -> Vec<(&'a Pod, &'a Container)> {
+    let all = pods.iter().flat_map(|pod| pod.containers.iter().map(move |it| (pod, it)));
+    all.filter(|(_, container)| options.takes(&container.name)).collect()
 }

@@ -9,4 +9,4 @@ mod reach;
 pub mod search;
 pub mod workloads;
 
-pub use self::reach::{clusters_matching, probe, route_to, through_hub};
+pub use self::reach::{clusters_matching, denied_clusters, probe, route_to, through_hub};

@@ -1,7 +1,10 @@
 //! The way to a cluster through the hub.
 
-use kube::Client;
-use towline_api::access::{CLUSTER_GROUP, VERSION, proxy_path};
+use kube::{Client, ResourceExt};
+use towline_api::{
+    access::{CLUSTER_GROUP, VERSION, proxy_path},
+    cluster::ManagedCluster,
+};
 use towline_connect::{RequestError, Route, UrlError, under_path};
 use towline_control::{Objects, Scope, json};
 
@@ -32,4 +35,11 @@ pub async fn clusters_matching(hub: &Client, selector: &str) -> Result<Vec<Strin
         .list(&Scope::labels(selector), add)
         .await?;
     Ok(names)
+}
+
+/// The clusters with these labels that were accepted once, and are not now.
+pub async fn denied_clusters(hub: &Client, selector: &str) -> Result<Vec<String>, RequestError> {
+    let clusters = Objects::of::<ManagedCluster>(hub);
+    let all = clusters.list_partial_as::<ManagedCluster>(&Scope::labels(selector)).await?;
+    Ok(all.iter().filter(|it| it.has_been_denied()).map(|it| it.name_any()).collect())
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use http::{Request, header};
-use kube::{Client, client::Body, core::Status};
+use kube::{Client, client::Body};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use towline_api::access::{ALL_CLUSTERS, CLUSTER_SELECTOR, SKIPPED_WARNING, proxy_path};
-use towline_connect::{RequestError, under_path, with_deadline};
+use towline_connect::{RequestError, failure_status, under_path, with_deadline};
 use towline_control::{
     Key, Scope,
     discovery::{self, Served},
@@ -77,9 +77,7 @@ impl Fleet {
         let (head, body) = self.0.send(request).await?.into_parts();
         let body = body.collect_bytes().await?;
         if !head.status.is_success() {
-            let mut status = serde_json::from_slice::<Status>(&body).unwrap_or_default();
-            status.code = head.status.as_u16();
-            return Err(RequestError::Status(status.into()));
+            return Err(RequestError::Status(failure_status(head.status, &body).into()));
         }
         let warnings = head.headers.get_all(header::WARNING).iter();
         let mut gaps: Vec<_> = warnings.filter_map(|warning| gap(warning.as_bytes())).collect();

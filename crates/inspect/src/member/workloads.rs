@@ -43,7 +43,7 @@ pub(super) struct PodSelector {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SubjectError {
-    #[error("there is no application {} in namespace {}", .0.name, .0.namespace)]
+    #[error("there is no application {name} in namespace {}. For a ManifestWork, write work/{name}", .0.namespace, name = .0.name)]
     NoSuchApplication(Key),
     #[error(transparent)]
     Request(#[from] Failure),

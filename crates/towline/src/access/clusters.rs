@@ -8,10 +8,11 @@ use towline_api::{
     selector::{LabelSelector, SelectorError},
 };
 use towline_connect::RequestError;
-use towline_inspect::member::{clusters_matching, gate};
+use towline_inspect::member::{clusters_matching, denied_clusters, gate};
+
+use crate::output::note;
 
 #[derive(clap::Args)]
-#[group(id = "several-clusters", multiple = false)]
 pub(super) struct Several {
     /// The clusters with these labels, such as `env=prod,region in (eu,us)`
     #[arg(long, value_name = "SELECTOR", value_parser = selector)]
@@ -19,6 +20,13 @@ pub(super) struct Several {
     /// Every cluster
     #[arg(long)]
     all_clusters: bool,
+}
+
+/// For a command that has the argument `cluster` beside [`Several`].
+pub(super) fn one_or_several() -> clap::ArgGroup {
+    clap::ArgGroup::new("which-clusters")
+        .args(["cluster", "clusters", "all_clusters"])
+        .required(true)
 }
 
 pub(super) fn name(text: &str) -> Result<String, ClusterNameError> {
@@ -36,6 +44,11 @@ impl Several {
     pub(super) async fn names(&self, hub: &Client) -> Result<Vec<String>> {
         let selector = self.clusters.as_deref().unwrap_or_default();
         let names = explained(hub, ALL_CLUSTERS, clusters_matching(hub, selector).await).await?;
+        // A caller who may not list ManagedClusters is not meant to know of these.
+        let denied = denied_clusters(hub, selector).await.unwrap_or_default();
+        if !denied.is_empty() {
+            note(&format!("warning: left out, since they are denied: {}", denied.join(", ")));
+        }
         ensure!(
             !names.is_empty() || self.all_clusters,
             "no accepted cluster has the labels {selector}"

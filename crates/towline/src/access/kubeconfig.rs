@@ -8,9 +8,10 @@ use super::clusters::{self, Several, explained};
 use crate::output::{note, say};
 
 #[derive(clap::Args)]
+#[command(group = clusters::one_or_several())]
 pub(crate) struct Args {
     /// The cluster
-    #[arg(value_name = "NAME", value_parser = clusters::name, required_unless_present = "several-clusters", conflicts_with = "several-clusters")]
+    #[arg(value_name = "NAME", value_parser = clusters::name)]
     cluster: Option<String>,
     #[command(flatten)]
     several: Several,

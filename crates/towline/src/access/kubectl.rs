@@ -5,14 +5,17 @@ use std::{
     io::{self, ErrorKind, Write},
     os::unix::process::ExitStatusExt,
     process::{ExitCode, ExitStatus, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::{FusedFuture, FutureExt};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     io::AsyncReadExt,
     process::{Child, ChildStderr, Command},
     signal::unix::{SignalKind, signal},
+    time::timeout,
 };
 use towline_connect::Access;
 use towline_inspect::member::{gate, probe};
@@ -25,6 +28,7 @@ use crate::output::note;
 
 /// A refusal is among kubectl's last words.
 const KEPT_ERROR_BYTES: usize = 16 * 1024;
+const LAST_WORDS_WITHIN: Duration = Duration::from_millis(500);
 /// With one of these, kubectl would act on another cluster than the one that the user has named.
 const REDIRECTING_FLAGS: [&str; 2] = ["--kubeconfig", "--server"];
 
@@ -83,19 +87,26 @@ async fn run(command: &mut Command) -> Result<(ExitStatus, Vec<u8>)> {
         ),
         started => started.context("cannot run kubectl")?,
     };
-    let errors = pass_on_errors(child.stderr.take());
-    let ended = async {
+    let mut kept = Vec::new();
+    let mut errors = Box::pin(pass_on_errors(child.stderr.take(), &mut kept).fuse());
+    let status = async {
         loop {
             tokio::select! {
                 status = child.wait() => return status,
+                () = &mut errors => {}
                 _ = interrupt.recv() => forward(&child, Signal::INT),
                 _ = terminate.recv() => forward(&child, Signal::TERM),
                 _ = hang_up.recv() => forward(&child, Signal::HUP),
             }
         }
-    };
-    let (status, errors) = tokio::join!(ended, errors);
-    Ok((status?, errors))
+    }
+    .await?;
+    // A program that kubectl has started, such as a login's browser, may keep the pipe open.
+    if !errors.is_terminated() {
+        let _ = timeout(LAST_WORDS_WITHIN, &mut errors).await;
+    }
+    drop(errors);
+    Ok((status, kept))
 }
 
 fn forward(child: &Child, signal: Signal) {
@@ -104,14 +115,12 @@ fn forward(child: &Child, signal: Signal) {
     }
 }
 
-async fn pass_on_errors(pipe: Option<ChildStderr>) -> Vec<u8> {
-    let mut kept = Vec::new();
-    let Some(mut pipe) = pipe else { return kept };
+async fn pass_on_errors(pipe: Option<ChildStderr>, kept: &mut Vec<u8>) {
+    let Some(mut pipe) = pipe else { return };
     let mut chunk = Vec::with_capacity(KEPT_ERROR_BYTES);
     while pipe.read_buf(&mut chunk).await.is_ok_and(|count| count > 0) {
         let _ = io::stderr().write_all(&chunk);
         kept.append(&mut chunk);
         kept.drain(..kept.len().saturating_sub(KEPT_ERROR_BYTES));
     }
-    kept
 }

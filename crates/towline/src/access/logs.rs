@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
-use towline_api::names;
+use towline_api::{access::ALL_CLUSTERS, names};
 use towline_connect::Access;
 use towline_control::{Backoff, Key};
 use towline_inspect::member::{
@@ -30,6 +30,7 @@ const BUFFERED_LINES: usize = 64;
 
 #[derive(clap::Args)]
 #[group(id = "pod-logs")]
+#[command(group = clusters::one_or_several())]
 pub(crate) struct Args {
     /// The application or ManifestWorkReplicaSet, or `work/NAME` for a ManifestWork
     #[arg(value_name = "APP")]
@@ -37,10 +38,16 @@ pub(crate) struct Args {
     #[command(flatten)]
     namespace: flags::Namespace,
     /// The cluster
-    #[arg(long, value_name = "NAME", value_parser = clusters::name, required_unless_present = "several-clusters", conflicts_with = "several-clusters")]
+    #[arg(long, value_name = "NAME", value_parser = clusters::name)]
     cluster: Option<String>,
     #[command(flatten)]
     several: Several,
+    /// Only the containers of this name
+    #[arg(long, short, value_name = "NAME")]
+    container: Option<String>,
+    /// Put its time before each line
+    #[arg(long)]
+    timestamps: bool,
     /// Keep printing, also for new pods and after a broken link
     #[arg(long, short)]
     follow: bool,
@@ -74,8 +81,14 @@ impl Args {
             None => self.several.names(hub).await?,
         };
         let tail = self.tail.and_then(|lines| lines.try_into().ok());
-        let options =
-            &Options { follow: self.follow, previous: self.previous, tail, since: self.since };
+        let options = &Options {
+            follow: self.follow,
+            previous: self.previous,
+            tail,
+            since: self.since,
+            container: self.container.clone(),
+            timestamps: self.timestamps,
+        };
         let (events, received) = mpsc::channel(BUFFERED_LINES);
         let at_once = if self.follow { clusters.len() } else { CLUSTERS_AT_ONCE };
         let read_all = async {
@@ -103,8 +116,13 @@ impl Args {
                 Ok(Subject::Work(name.to_owned()))
             }
             "app" | "apps" | "mwrs" | "manifestworkreplicaset" | "manifestworkreplicasets" => {
-                Ok(Subject::of_rollout(hub, &Key::new(self.namespace.or_that_of(access), name))
-                    .await?)
+                let key = Key::new(self.namespace.or_that_of(access), name);
+                match Subject::of_rollout(hub, &key).await {
+                    Ok(subject) => Ok(subject),
+                    Err(error) => {
+                        bail!(gate::with_advice(hub, ALL_CLUSTERS, &error.to_string()).await)
+                    }
+                }
             }
             _ => bail!(
                 "expected an application or work/NAME. For anything else, run: towline kubectl CLUSTER -- logs {}",
@@ -120,6 +138,7 @@ impl Args {
             None | Some(Found::NotSentThere) => bail!("{subject} has not been sent to {place}"),
             Some(Found::NoWorkload) => bail!("{subject} has nothing on {place} that runs pods"),
             Some(Found::NoPod) => note(&format!("{subject} has no pod on {place}.")),
+            Some(Found::NoContainer) => bail!("{subject} has no container of that name on {place}"),
             Some(Found::Pods) if self.previous && !printed.has_lines => {
                 note(&format!(
                     "No container of {subject} on {place} has a log from before a restart."

@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use towline_api::access::ALL_CLUSTERS;
 use towline_connect::Access;
+use towline_control::discovery::Served;
 use towline_inspect::member::{
     gate,
     search::{Filter, Fleet},
@@ -22,7 +23,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A kind as kubectl takes it, such as pods, deploy or certificates.cert-manager.io
+    /// One kind, such as pods, deploy, certificates.cert-manager.io or certificates.v1.cert-manager.io
     #[arg(value_name = "KIND")]
     kind: String,
     /// Only the objects of this name
@@ -55,6 +56,7 @@ impl Args {
             Some((word, name)) if self.name.is_none() => (word, Some(name.to_owned())),
             _ => (&*self.kind, self.name.clone()),
         };
+        ensure!(word != "all" && !word.contains(','), "search takes one kind at a time");
         let kind = explained(hub, ALL_CLUSTERS, fleet.kind(word).await)
             .await?
             .with_context(|| unknown_kind(word))?;
@@ -80,12 +82,7 @@ impl Args {
             }
         }
         if printer.is_empty() && self.output.is_table() {
-            let place = if kind.is_namespaced && !self.all_namespaces {
-                format!(" in namespace {}", filter.namespace)
-            } else {
-                String::new()
-            };
-            note(&format!("No {} were found{place}.", kind.plural));
+            note(&nothing_found(&kind, &filter, !gaps.is_empty()));
         }
         unless_closed(printer.finish())?;
         for gap in &gaps {
@@ -96,6 +93,16 @@ impl Args {
         }
         Ok(if gaps.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+fn nothing_found(kind: &Served, filter: &Filter, has_gaps: bool) -> String {
+    let mut text = format!("No {}", kind.plural);
+    text.extend(filter.name.as_ref().map(|name| format!(" named {name}")));
+    text += " were found";
+    if kind.is_namespaced && !filter.namespace.is_empty() {
+        text += &format!(" in namespace {}", filter.namespace);
+    }
+    text + if has_gaps { ", but not every cluster was searched." } else { "." }
 }
 
 fn unknown_kind(word: &str) -> String {

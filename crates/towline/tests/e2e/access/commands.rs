@@ -1,5 +1,7 @@
 //! `kubeconfig` and `kubectl`, and the words of each refusal.
 
+use std::{fs::Permissions, os::unix::fs::PermissionsExt};
+
 use towline_connect::{Access, Kubeconfig};
 
 use super::site::*;
@@ -38,6 +40,15 @@ async fn kubectl_and_helm_work_where_user_and_agent_have_only_proxies() {
     kubectl(&["get", "pods", "--kubeconfig=other"])
         .await
         .fails_with("put --kubeconfig before the --");
+
+    // This plugin's child keeps kubectl's standard error open for as long as `towline` runs.
+    let plugin = write(
+        cluster.folder.join("kubectl-linger"),
+        "#!/bin/sh\n/usr/bin/tail --pid=$PPID -f /dev/null >/dev/null &\n",
+    );
+    std::fs::set_permissions(plugin, Permissions::from_mode(0o755)).unwrap();
+    let path = std::env::join_paths([&*cluster.folder, template_programs()]).unwrap();
+    run(user.command(&["kubectl", &cluster.name, "--", "linger"]).env("PATH", path)).await.ok();
 
     let printed = write(
         cluster.folder.join("through-hub"),
@@ -87,6 +98,7 @@ async fn a_kubeconfig_for_several_clusters_has_a_context_for_each() {
     site().hub.towline(&["kubeconfig", "contexts-c"]).await.fails_with("no accepted cluster");
     site().hub.towline(&["kubeconfig", "contexts-a"]).await.exits(0, "its agent is not Towline's");
     paper_hub().towline(&["kubeconfig", "a"]).await.fails_with("towline init --access");
+    web_member().plane.towline(&["kubeconfig", "a"]).await.fails_with("is not a hub");
 }
 
 /// Runs the commands that a refusal prints.
@@ -132,5 +144,10 @@ async fn the_commands_that_a_refusal_prints_open_its_gate() {
             follow_advice(&refused.fails_with(gate), plane).await;
         }
         until("the open gates", attempt, |ran| ran.code == Some(0)).await;
+    }
+    for (subject, last_words) in [("absent", "no application"), ("work/absent", "not been sent")] {
+        let attempt = async || user.towline(&["logs", subject, "--cluster=access-gates"]).await;
+        follow_advice(&attempt().await.fails_with("The hub refused"), hub).await;
+        until("the right", attempt, |ran| ran.err.contains(last_words)).await;
     }
 }

@@ -64,6 +64,9 @@ async fn a_failed_pod_leads_to_its_logs() {
         logs(&[one, "-p", "--tail=1", "--since=1h"]).await.ok(),
         format!("[{pod}/main] Exited with code 1.\n")
     );
+    logs(&[one, "-c=main", "--timestamps"]).await.exits(0, "Z Started till");
+    logs(&[one, "-c=other"]).await.fails_with("no container of that name");
+    logs(&[]).await.exits(2, "--all-clusters");
     let several = format!("--clusters={SET_LABEL}=logs-failed");
     logs(&[&several]).await.exits(0, &format!("[logs-failed-a/{pod}/main] Started"));
     logs(&["--cluster", &other.name]).await.fails_with("till has not been sent to logs-failed-b");

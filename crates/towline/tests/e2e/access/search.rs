@@ -107,11 +107,25 @@ async fn pages_have_each_object_once_and_only_from_clusters_that_the_caller_may_
         json!([items(&list["items"]).len(), list["items"][0]["kind"]]),
         json!([18, "ConfigMap"])
     );
+    user.towline(&["search", "pods,cm"]).await.fails_with("one kind at a time");
+    user.towline(&["search", "deploy.v1.apps", "absent", "--clusters=fleet=paged"])
+        .await
+        .exits(0, "No deployments named absent were found in namespace default.");
     user.towline(&["search", "unknowns"]).await.fails_with("give its group too");
     user.towline(&["search", "unknowns.example.com"]).await.fails_with("no cluster has the kind");
     user.towline(&["search", "pods", "--clusters=fleet=none"])
         .await
         .fails_with("no cluster that you may reach");
+
+    // A cluster that has the kind in another version does not count as empty.
+    let gadget = Kind("search.example.com/v1", "Gadget", "gadgets");
+    let gadgets = [serde_json::from_value(crd(gadget, "Namespaced")).unwrap()];
+    towline_control::install::crds(&clusters[0].local.0, &gadgets).await.unwrap();
+    let in_v2 = all("/apis/search.example.com/v2/gadgets?clusterSelector=fleet%3Dpaged");
+    let warning = async || format!("{:?}", user.get(&in_v2).await.headers.get("warning"));
+    let warned =
+        until("the warning", warning, |it| it.contains("3 clusters (other version)")).await;
+    assert_says(warned, "search-a: it serves this kind as v1");
 
     // kubectl can search too.
     let server = format!("--server={}{}", site().hub.plane.access.route.server, proxy_path("*"));
@@ -161,4 +175,15 @@ async fn clusters_that_give_no_answer_are_named_and_the_others_still_count() {
     let said = ran.fails_with("Skipped 1 cluster (no consent): gaps-closed.");
     assert_says(&said, "Skipped 1 cluster (no tunnel): gaps-away.");
     assert_says(&said, "): gaps-hanging.");
+
+    // A denied cluster still runs its workloads.
+    to_member.proxy.delay(Duration::ZERO);
+    let hub = &site().hub;
+    hub.towline(&["deny", "gaps-answering"]).await.ok();
+    let search = async || user.towline(&["search", "pods", "web", "--clusters=fleet=gaps"]).await;
+    until("the denial", search, |ran| ran.err.contains("(denied): gaps-answering.")).await;
+    hub.towline(&["kubeconfig", "gaps-answering"])
+        .await
+        .fails_with("towline accept gaps-answering");
+    hub.towline(&["kubeconfig", "--clusters=fleet=gaps"]).await.exits(0, "denied: gaps-answering");
 }
