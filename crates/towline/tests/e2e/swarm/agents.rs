@@ -54,7 +54,9 @@ pub(super) async fn start(swarm: &Swarm, member: &Plane, has_access: bool) -> im
             }
         });
     });
-    let (hub, folder) = (&swarm.hub, scratch("swarm"));
+    let hub = &swarm.hub;
+    let folder = hub.plane.folder.join("agents");
+    std::fs::create_dir(&folder).unwrap();
     for number in 0..swarm.terms.agents {
         let route = Route {
             server: format!("https://{}", hub_address(number)).parse().unwrap(),
