@@ -23,6 +23,7 @@ impl ManifestReconciler<'_> {
             None => return None,
         };
         if health.state == State::Healthy {
+            self.state.last_progress = pods::LastProgress::default();
             return Some(health);
         }
         let Some(selector) = pods::selector(object) else { return Some(health) };
@@ -35,7 +36,9 @@ impl ManifestReconciler<'_> {
             self.requeue_after(RETRY_POD_WATCH_AFTER);
             return Some(health);
         };
-        Some(health.with_pods(object, watch.pods().iter().map(|pod| &**pod)))
+        let pods = watch.pods();
+        let last = &mut self.state.last_progress;
+        Some(health.with_pods_after(last, object, pods.iter().map(|pod| &**pod)))
     }
 
     fn wait_for_first_status(&mut self, object: &Value) -> Option<Health> {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use towline_api::{Condition, work::ResourceIdentifier};
 use towline_control::Backoff;
+use towline_kinds::health::pods::LastProgress;
 
 use super::contest::Contest;
 use crate::{
@@ -30,6 +31,7 @@ pub(crate) struct ObjectState {
     pub(super) failed_write: Option<FailedWrite>,
     pub(super) contest: Contest,
     pub(super) pods: Option<PodWatch>,
+    pub(super) last_progress: LastProgress,
     /// The executor's rights were found sufficient for this spec and this epoch of RBAC.
     pub(super) authorized_for: Option<(SpecVersion, u64)>,
     /// What the condition rules gave. It is kept because CEL is costly.
@@ -68,6 +70,7 @@ impl ObjectState {
             && self.failed_write.is_none()
             && self.contest.is_empty()
             && self.pods.is_none()
+            && self.last_progress.is_empty()
             && self.authorized_for.is_none()
             && self.rule_results.is_none()
     }

@@ -80,12 +80,51 @@ impl Pod {
     }
 }
 
+/// What a Deployment's status last said, and of which template. After a return to an earlier
+/// template, the status names the abandoned ReplicaSet until that has lost a pod.
+#[derive(Default)]
+pub struct LastProgress(Option<Box<(Value, String)>>);
+
+impl LastProgress {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Returns whether the status is about the present template, and if so remembers both.
+    fn update(&mut self, workload: &Value) -> bool {
+        let observed = workload["status"]["observedGeneration"].as_i64();
+        if observed.is_some() && observed < workload["metadata"]["generation"].as_i64() {
+            return false;
+        }
+        let template = &workload["spec"]["template"];
+        let progress = text(&condition(workload, "Progressing")["message"]);
+        if Kind::of(workload).name != "Deployment" || !progress.contains('"') {
+            return true;
+        }
+        if let Some((last_template, last_progress)) = self.0.as_deref()
+            && last_progress == progress
+        {
+            return last_template == template;
+        }
+        self.0 = Some((template.clone(), progress.to_owned()).into());
+        true
+    }
+}
+
 impl Health {
     /// A workload's health, given the pods that [`selector`] selects.
     pub fn with_pods<'a>(self, workload: &Value, pods: impl IntoIterator<Item = &'a Pod>) -> Self {
-        let observed = workload["status"]["observedGeneration"].as_i64();
-        let is_observed =
-            observed.is_none_or(|seen| Some(seen) >= workload["metadata"]["generation"].as_i64());
+        self.with_pods_after(&mut LastProgress::default(), workload, pods)
+    }
+
+    /// The same, for a caller that judges one workload again and again.
+    pub fn with_pods_after<'a>(
+        self,
+        last: &mut LastProgress,
+        workload: &Value,
+        pods: impl IntoIterator<Item = &'a Pod>,
+    ) -> Self {
+        let is_observed = last.update(workload);
         let troubled = pods.into_iter().filter_map(|pod| {
             let is_current = pod.is_current(workload)? && is_observed;
             Some((pod.problem.as_ref()?, is_current))

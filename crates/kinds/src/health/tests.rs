@@ -80,6 +80,24 @@ fn a_pod_of_an_earlier_template_or_another_workload_fails_nothing() {
 }
 
 #[test]
+fn a_return_to_an_earlier_template_is_not_failed_by_the_pods_that_it_abandons() {
+    let case = &captured()["Deployment, bad image"];
+    let pods: Vec<_> = items(&case["pods"]).iter().map(Pod::of).collect();
+    let mut last = pods::LastProgress::default();
+    for (image, expected) in [
+        ("bad", State::Failed),
+        ("good", State::Progressing),
+        ("good", State::Progressing),
+        ("bad", State::Failed),
+    ] {
+        let mut object = case["object"].clone();
+        object["spec"]["template"] = json!({"spec": {"containers": [{"image": image}]}});
+        let health = Health::of(&object).unwrap().with_pods_after(&mut last, &object, &pods);
+        assert_eq!(health.state, expected, "{image}");
+    }
+}
+
+#[test]
 fn the_rules_and_the_questions_for_other_agents_give_the_same_verdicts() {
     for (title, case) in captured().as_object().unwrap() {
         let object = &case["object"];
