@@ -6,12 +6,11 @@ use http::Response;
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 use towline_connect::{RequestError, StreamedBody};
-use towline_control::json::metadata;
+use towline_control::{WatchEvent, json::metadata};
 
 use super::{cluster_list, state::State};
 use crate::{
@@ -24,14 +23,6 @@ use crate::{
 const SELECTORS: [&str; 2] = ["labelSelector", "fieldSelector"];
 const WATCH_PARAMETERS: [&str; 4] =
     ["labelSelector", "fieldSelector", "allowWatchBookmarks", "timeoutSeconds"];
-
-#[derive(Deserialize)]
-struct Event<'a> {
-    #[serde(rename = "type")]
-    type_: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
 
 struct Watch {
     state: Arc<State>,
@@ -106,7 +97,7 @@ impl Watch {
         }
     }
 
-    async fn pass_on(&mut self, event: Event<'_>) -> Result<(), Broken> {
+    async fn pass_on(&mut self, event: WatchEvent<'_>) -> Result<(), Broken> {
         if ["ERROR", "BOOKMARK"].contains(&event.type_) {
             let object: Value = serde_json::from_str(event.object.get()).map_err(|_| Broken)?;
             return match event.type_ {

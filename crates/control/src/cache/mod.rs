@@ -20,4 +20,5 @@ mod writes;
 pub use self::{
     handle::{Cache, Quiet},
     index::Indexed,
+    watch::WatchEvent,
 };

@@ -36,12 +36,13 @@ const ANSWER_WAIT: Duration = Duration::from_millis(500);
 /// The same where the answer is large. Not to wait would cost a second transfer of that size.
 const LARGE_ANSWER_WAIT: Duration = Duration::from_secs(30);
 
+/// One line of a watch, with its object not yet decoded.
 #[derive(Deserialize)]
-struct Event<'a> {
+pub struct WatchEvent<'a> {
     #[serde(rename = "type")]
-    type_: &'a str,
+    pub type_: &'a str,
     #[serde(borrow)]
-    object: &'a RawValue,
+    pub object: &'a RawValue,
 }
 
 /// How a watch ends when nothing has failed.
@@ -220,7 +221,7 @@ async fn read_events(
         }
         let line = lines.take().await?;
         let line = nesting::make_skippable(&line);
-        let event: Event<'_> = match serde_json::from_str(&line) {
+        let event: WatchEvent<'_> = match serde_json::from_str(&line) {
             Ok(event) => event,
             // The stream ended within an event, which the next watch sends again.
             Err(error) if error.is_eof() => break,
@@ -262,11 +263,11 @@ fn modified_object(line: &[u8]) -> Option<(Key, String)> {
 
 async fn starts_with_error(lines: &mut Lines<impl AsyncBufRead + Unpin>) -> io::Result<bool> {
     let Ok(line) = timeout(REFUSAL_WAIT, lines.start()).await else { return Ok(false) };
-    Ok(serde_json::from_slice::<Event<'_>>(line?).is_ok_and(|event| event.type_ == "ERROR"))
+    Ok(serde_json::from_slice::<WatchEvent<'_>>(line?).is_ok_and(|event| event.type_ == "ERROR"))
 }
 
 /// Returns the version to resume from.
-fn observe(cache: &Shared, event: &Event<'_>) -> Result<String, RequestError> {
+fn observe(cache: &Shared, event: &WatchEvent<'_>) -> Result<String, RequestError> {
     if event.type_ == "ERROR" {
         return Err(RequestError::Status(serde_json::from_str(event.object.get())?));
     }
