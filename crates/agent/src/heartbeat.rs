@@ -12,6 +12,7 @@ use towline_api::{
     names::CLUSTER_LEASE,
 };
 use towline_control::{Backoff, Failure, Key, Objects, Step, json};
+use towline_delivery::RestoreGuard;
 
 use crate::session::Session;
 
@@ -24,6 +25,7 @@ pub(crate) async fn run(session: &Session<'_>) -> Infallible {
         leases: Objects::of::<Lease>(&session.hub),
         key: Key::new(&session.cluster_name, CLUSTER_LEASE),
         last_written: None,
+        restore: &session.restore,
     };
     loop {
         let schedule = Schedule::of(session.cluster().as_deref());
@@ -64,14 +66,15 @@ fn is_called_unreachable(cluster: Option<&ManagedCluster>) -> bool {
     available == Some(ConditionStatus::Unknown)
 }
 
-struct ClusterLease {
+struct ClusterLease<'a> {
+    restore: &'a RestoreGuard,
     leases: Objects,
     key: Key,
     /// With this, a renewal needs no read first.
     last_written: Option<Value>,
 }
 
-impl ClusterLease {
+impl ClusterLease<'_> {
     /// Returns when the successful request was sent.
     async fn renew_until_it_works(&mut self, period: Duration) -> Instant {
         let mut backoff = Backoff::up_to(period.min(RETRY_CAP));
@@ -95,13 +98,17 @@ impl ClusterLease {
             Some(lease) => lease,
             None => {
                 let live = self.leases.get(&self.key).await.step(step)?;
-                live.ok_or_else(|| Failure::new(step, "the hub has not created it"))?
+                let live = live.ok_or_else(|| Failure::new(step, "the hub has not created it"))?;
+                self.restore.check_lease(&live, self.restore.last_heartbeat().as_ref());
+                live
             }
         };
         json::map_at(&mut lease, &["metadata"]).remove("managedFields");
         let now = format!("{:.6}", Timestamp::now());
         json::map_at(&mut lease, &["spec"]).insert("renewTime".into(), now.into());
-        self.last_written = Some(self.leases.replace(&lease).await.step(step)?);
+        let written = self.leases.replace(&lease).await.step(step)?;
+        self.restore.note_heartbeat(&written);
+        self.last_written = Some(written);
         Ok(())
     }
 }

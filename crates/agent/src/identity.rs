@@ -35,6 +35,11 @@ impl Identity {
         names::agent_user(&self.cluster, &self.agent)
     }
 
+    /// It stays the same through a renewal and a change of route.
+    pub(crate) fn membership(&self) -> String {
+        format!("{} at {}", self.user(), self.hub_hash)
+    }
+
     pub(crate) fn credentials(&self) -> Credentials {
         Credentials::certificate(self.certificate.pem(), self.key.pem())
     }

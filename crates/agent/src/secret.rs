@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use towline_control::{Cache, Failure, Key, Objects, Scope, Step, json};
 use towline_pki::{Certificate, PrivateKey};
@@ -40,6 +41,10 @@ impl SecretContents {
         str::from_utf8(self.bytes(key)).ok().map(str::trim).filter(|text| !text.is_empty())
     }
 
+    pub(crate) fn json<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_slice(self.bytes(key)).ok()
+    }
+
     /// `tls.crt` and `tls.key`, if both are readable and belong together.
     pub(crate) fn key_pair(&self) -> Option<KeyPair> {
         let certificate = Certificate::from_pem(self.bytes("tls.crt")).ok()?;
@@ -67,6 +72,12 @@ impl SecretPatch {
 
     pub(crate) fn remove(key: &'static str) -> Self {
         Self { data: vec![(key, None)], ..Self::default() }
+    }
+
+    /// With no value, it removes the key.
+    pub(crate) fn json(key: &'static str, value: Option<&impl Serialize>) -> Self {
+        let text = value.map(|value| json!(value).to_string().into());
+        Self { data: vec![(key, text)], ..Self::default() }
     }
 
     fn is_applied_to(&self, live: &SecretContents) -> bool {

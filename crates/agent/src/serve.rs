@@ -3,9 +3,12 @@
 use std::{convert::Infallible, time::Duration};
 
 use tokio::sync::watch;
+use towline_api::names;
 use towline_api::work::ManifestWork;
+use towline_control::Health;
 use towline_control::{Key, Manager, Objects, Scope};
 use towline_delivery::AgentIdentity;
+use towline_delivery::{Oversight, WorkSecrets};
 
 use crate::{
     addon::AddOnController,
@@ -15,6 +18,7 @@ use crate::{
     session::{Session, holder_of},
     tunnel::Tunnel,
 };
+use crate::{pause, restore};
 
 const RECHECK_WORK_RIGHTS: Duration = Duration::from_secs(10);
 
@@ -22,6 +26,7 @@ pub(crate) async fn run(session: &Session<'_>, tunnel: &Tunnel, is_hosted: bool)
     tokio::select! {
         never = run_controllers_while_member(session, tunnel, is_hosted) => never,
         never = deliver_works(session) => never,
+        never = restore::follow(session) => never,
     }
 }
 
@@ -64,6 +69,7 @@ async fn deliver_works(session: &Session<'_>) -> Infallible {
     tokio::select! {
         () = session.until(|cluster| session.is_member(cluster)) => {}
         () = until_only_work_rights_remain(session) => {}
+        () = until_hub_is_away(session) => {}
     }
     let options = session.options;
     let identity = session.identity.borrow().clone();
@@ -83,10 +89,29 @@ async fn deliver_works(session: &Session<'_>) -> Infallible {
             set_denied.send_replace(false);
         }
     };
+    let follow_pauses = pause::follow(session);
+    let secrets = names::saved_works_secrets(&options.identity_secret);
+    let oversight = Oversight {
+        is_denied,
+        is_paused: session.is_paused.subscribe(),
+        restore: session.restore.clone(),
+        work_secrets: WorkSecrets {
+            client: session.home.clone(),
+            keys: secrets.iter().map(|name| Key::new(&options.namespace, name)).collect(),
+        },
+    };
     tokio::select! {
-        never = towline_delivery::run(&session.hub, session.local, agent, &options.work, is_denied) => never,
+        never = towline_delivery::run(&session.hub, session.local, agent, &options.work, oversight) => never,
+        never = follow_pauses => never,
         never = follow_denials => never,
     }
+}
+
+/// Drift is then repaired from the saved works. A hub that forbids the agent to read is not away.
+async fn until_hub_is_away(session: &Session<'_>) {
+    let is_away =
+        |health: &Health| matches!(health, Health::Failing(error) if error.code() != Some(403));
+    let _ = session.clusters.health().wait_for(is_away).await;
 }
 
 /// A cluster that is being removed can no longer read itself, but must still release its works.

@@ -13,11 +13,15 @@ use towline_api::{
 };
 use towline_connect::{Link, ProxyEnvironment};
 use towline_control::{Cache, Failure, Health, Key, Scope};
+use towline_delivery::RestoreGuard;
 
+use crate::hub_history::HubHistory;
 use crate::{Options, identity::Identity, secret::WatchedSecret};
 
 pub(crate) struct Session<'a> {
     pub(crate) options: &'a Options,
+    /// The cluster that holds the agent's own Secrets.
+    pub(crate) home: &'a Client,
     pub(crate) local: &'a Client,
     pub(crate) link: Link,
     pub(crate) hub: Client,
@@ -32,6 +36,8 @@ pub(crate) struct Session<'a> {
     pub(crate) last_renewal: watch::Sender<Option<Renewal>>,
     /// Why the route in the bootstrap kubeconfig is not in use.
     pub(crate) route_problem: watch::Sender<Option<String>>,
+    pub(crate) is_paused: watch::Sender<bool>,
+    pub(crate) restore: Arc<RestoreGuard>,
     was_removed: Arc<AtomicBool>,
 }
 
@@ -41,6 +47,7 @@ pub(crate) type Renewal = Result<jiff::Timestamp, Failure>;
 impl<'a> Session<'a> {
     pub(crate) fn new(
         options: &'a Options,
+        home: &'a Client,
         local: &'a Client,
         notes: &'a WatchedSecret,
         identity: Identity,
@@ -56,7 +63,11 @@ impl<'a> Session<'a> {
                 flag.store(cluster.annotations().contains_key(REMOVAL_ANNOTATION), Relaxed);
             }
         });
+        let history = HubHistory::load(notes, &identity);
         Self {
+            is_paused: watch::Sender::new(false),
+            restore: Arc::new(RestoreGuard::new(history.restore_noticed, history.heartbeat)),
+            home,
             clusters,
             was_removed,
             last_renewal: watch::Sender::new(None),

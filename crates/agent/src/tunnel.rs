@@ -46,7 +46,7 @@ impl Tunnel {
 
     /// Ends the tunnel and its requests, unless they were opened under this identity.
     pub(crate) fn close_unless_of(&self, identity: &Identity) {
-        if self.hub.borrow().as_ref().is_some_and(|hub| hub.membership != membership(identity)) {
+        if self.hub.borrow().as_ref().is_some_and(|hub| hub.membership != identity.membership()) {
             self.close();
         }
     }
@@ -61,10 +61,6 @@ fn hub_of(identity: &Identity) -> Hub {
         route: identity.route.clone(),
         credentials: identity.credentials(),
         cluster: identity.cluster.clone(),
-        membership: membership(identity),
+        membership: identity.membership(),
     }
-}
-
-fn membership(identity: &Identity) -> String {
-    format!("{} at {}", identity.user(), identity.hub_hash)
 }

@@ -25,6 +25,7 @@ pub mod json;
 pub mod json_limits;
 pub mod karmada;
 pub mod klusterlet;
+pub mod maintenance;
 pub mod names;
 pub mod operator;
 pub mod overrides;

@@ -69,6 +69,12 @@ pub fn notes_secret(identity_secret: &str) -> String {
     format!("{identity_secret}-notes")
 }
 
+/// The Secrets in which an agent may keep its last works, in the order in which it fills them.
+pub fn saved_works_secrets(identity_secret: &str) -> Vec<String> {
+    const COUNT: usize = 64;
+    (0..COUNT).map(|number| format!("{identity_secret}-works-{number}")).collect()
+}
+
 /// The lease that the agents of one identity compete for.
 pub fn agent_lease(identity_secret: &str) -> String {
     format!("{identity_secret}-leader")

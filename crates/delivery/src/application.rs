@@ -37,6 +37,8 @@ pub(crate) struct ApplicationState {
     failed: Option<FailedRead>,
     /// Its manifests come in Bundles, and not within the work.
     pub(crate) is_bundled: bool,
+    /// What the work has on the hub in place of the rendered manifests.
+    pub(crate) stand_in: Vec<Manifest>,
     pub(crate) status_written_at: Option<Instant>,
 }
 
@@ -81,6 +83,14 @@ pub(crate) fn are_of_one_rollout(one: &ManifestWork, other: &ManifestWork) -> bo
 }
 
 impl ApplicationState {
+    pub(crate) fn from_saved(
+        work: &ManifestWork,
+        rendered: Vec<Manifest>,
+        is_bundled: bool,
+    ) -> Self {
+        Self { rendered: Some((SpecVersion::of(work), rendered)), is_bundled, ..Self::default() }
+    }
+
     /// The result has the work's own metadata and status, so it can stand for it in writes.
     pub(crate) async fn expand(
         &mut self,
@@ -92,6 +102,7 @@ impl ApplicationState {
             Some((_, manifests)) => manifests,
             None => self.read_unless_backing_off(context, work).await?,
         };
+        self.stand_in.clone_from(&work.spec.workload.manifests);
         let mut expanded = work.clone();
         expanded.spec.workload.manifests.clone_from(&manifests);
         self.rendered = Some((spec, manifests));

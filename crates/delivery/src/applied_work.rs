@@ -20,11 +20,13 @@ use crate::{
     object::owner::{self, Owner},
     options::{AgentIdentity, WorkOptions},
     record_pages,
-    work_id::{SpecVersion, WorkId},
+    work_id::{Delivered, SpecVersion, WorkId},
 };
 
 /// Lists the objects until there is a status, which a creation cannot carry.
 const INTENT: &str = "towline.dev/intended-resources";
+/// The version of the work that the agent last began to apply, as JSON.
+const DELIVERED: &str = "towline.dev/delivered";
 const BASELINES: &str = "towline.dev/baselines";
 const COMPLETIONS: &str = "towline.dev/completed";
 /// A version of the work's spec, and the highest wave that has been written for it.
@@ -54,6 +56,13 @@ pub(crate) struct AppliedWorks {
     agent_ids: Vec<String>,
     /// Those of them that were given as [`WorkOptions::record_ids`].
     record_ids: Vec<String>,
+}
+
+/// What a pass is about to write.
+pub(crate) struct Intent {
+    pub(crate) entries: Vec<AppliedResource>,
+    pub(crate) delivered: Delivered,
+    pub(crate) keeps_data: bool,
 }
 
 impl AppliedWorks {
@@ -140,14 +149,13 @@ impl AppliedWorks {
         }
     }
 
-    /// Returns the work's record, with every object in `intended` on it.
+    /// Returns the work's record, with the intent on it.
     pub(crate) async fn record_intent(
         &self,
         id: &WorkId,
         work: &ManifestWork,
         applied: Option<Arc<AppliedManifestWork>>,
-        intended: Vec<AppliedResource>,
-        keeps_data: bool,
+        intent: Intent,
     ) -> Result<Arc<AppliedManifestWork>, Failure> {
         let step = "record what it is about to apply";
         let cache = self.cache();
@@ -155,24 +163,29 @@ impl AppliedWorks {
             Some(applied) => {
                 cache.set_finalizer(&applied, APPLIED_WORK_FINALIZER, true).await.step(step)?
             }
-            None => {
-                cache.create(&self.new_record(id, work, &intended, keeps_data)).await.step(step)?
-            }
+            None => cache.create(&self.new_record(id, work, &intent)).await.step(step)?,
         };
         let kept_by = self.kept_by();
-        if applied.spec.agent_id != self.agent_id()
+        let keeps_data = intent.keeps_data;
+        if delivered(&applied).as_ref() != Some(&intent.delivered)
+            || applied.spec.agent_id != self.agent_id()
             || applied.annotations().get(KEPT_BY) != Some(&kept_by)
             || applied.annotations().contains_key(KEEPS_DATA) != keeps_data
         {
+            let annotations = json!({
+                KEPT_BY: kept_by,
+                KEEPS_DATA: keeps_data.then_some("true"),
+                DELIVERED: json!(intent.delivered).to_string(),
+            });
             let patch = json!({
-                "metadata": { "annotations": { KEPT_BY: kept_by, KEEPS_DATA: keeps_data.then_some("true") } },
+                "metadata": { "annotations": annotations },
                 "spec": { "agentID": self.agent_id() },
             });
             applied = cache.patch(&applied, patch).await.step(step)?;
         }
         let mut entries = self.entries(&applied);
         let known = entries.len();
-        for entry in intended {
+        for entry in intent.entries {
             entries.entry(entry.identifier()).or_insert(entry);
         }
         if entries.len() == known {
@@ -230,6 +243,18 @@ impl AppliedWorks {
         self.cache().patch(applied, patch).await.step("update its AppliedManifestWork")
     }
 
+    /// A work whose deletion has begun must not be repaired from its saved copy.
+    pub(crate) async fn forget_delivered(
+        &self,
+        applied: &Arc<AppliedManifestWork>,
+    ) -> Result<Arc<AppliedManifestWork>, Failure> {
+        if !applied.annotations().contains_key(DELIVERED) {
+            return Ok(applied.clone());
+        }
+        let patch = json!({ "metadata": { "annotations": { DELIVERED: null } } });
+        self.cache().patch(applied, patch).await.step("update its AppliedManifestWork")
+    }
+
     pub(crate) async fn delete(&self, applied: &AppliedManifestWork) -> Result<(), Failure> {
         let step = "delete its AppliedManifestWork";
         if let Some(terminating) = self.cache().delete(applied).await.step(step)? {
@@ -245,8 +270,7 @@ impl AppliedWorks {
         &self,
         id: &WorkId,
         work: &ManifestWork,
-        intended: &[AppliedResource],
-        keeps_data: bool,
+        Intent { entries, delivered, keeps_data }: &Intent,
     ) -> AppliedManifestWork {
         let spec = AppliedManifestWorkSpec {
             hub_hash: id.hub_hash.clone(),
@@ -260,7 +284,8 @@ impl AppliedWorks {
         applied.metadata.finalizers = Some(vec![APPLIED_WORK_FINALIZER.into()]);
         applied.annotations_mut().insert(KEPT_BY.into(), self.kept_by());
         applied.annotations_mut().extend(keeps_data.then(|| (KEEPS_DATA.into(), "true".into())));
-        let intent = json!(intended).to_string();
+        applied.annotations_mut().insert(DELIVERED.into(), json!(delivered).to_string());
+        let intent = json!(entries).to_string();
         if intent.len() <= MAX_INTENT_BYTES {
             applied.annotations_mut().insert(INTENT.into(), intent);
         }
@@ -338,6 +363,11 @@ fn find_entry<'a>(
             && entry.group == meta.group
             && entry.version == meta.version
     })
+}
+
+/// Nothing for a record that an earlier release or OCM's agent wrote.
+pub(crate) fn delivered(applied: &AppliedManifestWork) -> Option<Delivered> {
+    annotation(applied, DELIVERED)
 }
 
 pub(crate) fn eviction_start_time(applied: &AppliedManifestWork) -> Option<Time> {

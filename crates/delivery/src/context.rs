@@ -8,13 +8,15 @@ use towline_api::work::ManifestWork;
 use towline_control::{Cache, Key, Scope};
 
 use crate::{
-    applied_work::AppliedWorks,
+    applied_work::{self, AppliedWorks},
     cluster::{
         autoscalers::Autoscalers, discovery::Discovery, executor::ExecutorRights, pods::PodWatches,
         watches::ObjectWatches,
     },
     events::WorkEvents,
-    options::{AgentIdentity, WorkOptions},
+    options::{AgentIdentity, Oversight, WorkOptions},
+    plan::Snapshot,
+    saved::SavedWorks,
     triggers::Triggers,
     work_id::WorkId,
     works_by_object::WorksByObject,
@@ -25,6 +27,7 @@ pub(crate) struct Context {
     pub(crate) cluster_name: String,
     pub(crate) hub_hash: String,
     pub(crate) triggers: Triggers,
+    pub(crate) oversight: Oversight,
     /// A pass has parsed so much that it is worth giving the memory back.
     pub(crate) large_pass_ended: Notify,
 
@@ -42,6 +45,7 @@ pub(crate) struct Context {
     pub(crate) executor_rights: ExecutorRights,
     pub(crate) object_watches: ObjectWatches,
     pub(crate) pod_watches: PodWatches,
+    pub(crate) saved_works: SavedWorks,
 }
 
 impl Context {
@@ -50,6 +54,7 @@ impl Context {
         local: &Client,
         identity: AgentIdentity,
         options: &WorkOptions,
+        oversight: Oversight,
     ) -> Self {
         let triggers = Triggers::default();
         let works = Cache::of(hub, Scope::namespace(&identity.cluster));
@@ -75,6 +80,8 @@ impl Context {
             executor_rights: ExecutorRights::new(local),
             object_watches: ObjectWatches::new(local, &triggers),
             pod_watches: PodWatches::new(local, &triggers),
+            saved_works: SavedWorks::new(&oversight.work_secrets),
+            oversight,
             cluster_name: identity.cluster,
             hub_hash: identity.hub_hash,
             triggers,
@@ -90,6 +97,30 @@ impl Context {
 
     pub(crate) fn is_from_current_hub(&self, id: &WorkId) -> bool {
         id.hub_hash == self.hub_hash
+    }
+
+    pub(crate) fn snapshot(&self, id: &WorkId) -> Snapshot {
+        let applied = self.applied_works.get(id);
+        let may_evict =
+            applied.as_ref().is_some_and(|applied| self.applied_works.may_evict(applied));
+        if !self.is_from_current_hub(id) {
+            return Snapshot { work: None, is_work_absent: true, applied, may_evict };
+        }
+        let key = self.work_key(id);
+        Snapshot {
+            work: self.works.get(&key),
+            is_work_absent: self.works.is_absent(&key),
+            applied,
+            may_evict,
+        }
+    }
+
+    /// The works of the current hub that have a record on the cluster.
+    pub(crate) fn recorded_works(&self) -> impl Iterator<Item = WorkId> {
+        let records = self.applied_works.cache().values().into_iter();
+        records
+            .map(|record| applied_work::work_id(&record))
+            .filter(|id| self.is_from_current_hub(id))
     }
 
     pub(crate) fn is_hub_reachable(&self) -> bool {

@@ -9,7 +9,10 @@ use std::{
 
 use jiff::Timestamp;
 use kube::Client;
+use kube::ResourceExt;
+use serde_json::json;
 use tokio::{sync::watch, time::Instant};
+use towline_api::Condition;
 use towline_api::{
     application::CONTENT_UNAVAILABLE,
     work::{ManifestWork, WORK_FINALIZER},
@@ -18,6 +21,7 @@ use towline_api::{
 use towline_control::{
     Controller, Manager, Next, ObjectRef, Outcome, Queue, Step, Unfinished, Watches, lock,
 };
+use towline_control::{Failure, Health, retry_forever};
 use towline_expression::Budget;
 
 use crate::{
@@ -28,7 +32,7 @@ use crate::{
     manifest::{reconciler::WorkPass, result::Results, state::ObjectStates},
     metrics,
     options::{AgentIdentity, WorkOptions},
-    plan::{self, Action, Inventory, Snapshot},
+    plan::{self, Action, Inventory},
     removal::{blocker::Remaining, eviction::Evictions, remover::Remover},
     settled::{SettledWork, Verdict},
     status::{self, SummaryInputs},
@@ -37,20 +41,21 @@ use crate::{
     unused_options, waves,
     work_id::WorkId,
 };
+use crate::{applied_work::Intent, options::Oversight, saved::SavedWork, work_id::Delivered};
 
 /// Memory that is given back must be asked for again, so a busy agent does that no more often.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Delivers the works on `hub` to the cluster behind `local`, until the future is dropped. While
-/// `is_denied` holds true, the works are not watched.
+/// Delivers the works on `hub` to the cluster behind `local`, until the future is dropped.
 pub async fn run(
     hub: &Client,
     local: &Client,
     identity: AgentIdentity,
     options: &WorkOptions,
-    mut is_denied: watch::Receiver<bool>,
+    oversight: Oversight,
 ) -> Infallible {
-    let context = Context::new(hub, local, identity, options);
+    let mut is_denied = oversight.is_denied.clone();
+    let context = Context::new(hub, local, identity, options, oversight);
     metrics::start(&context.works);
     let controller = WorkController {
         evictions: Evictions::new(&context.works),
@@ -64,8 +69,12 @@ pub async fn run(
         }
         std::future::pending().await
     };
+    let deliver = async {
+        controller.wait_for_works().await;
+        Manager::new().with(&controller).run().await
+    };
     tokio::select! {
-        never = Manager::new().with(&controller).run() => never,
+    never = deliver => never,
         never = obey_denials => never,
     }
 }
@@ -104,21 +113,27 @@ impl Controller for WorkController {
         let hub_hash = context.hub_hash.clone();
         let on_work = context.triggers.clone();
         let on_applied_work = context.triggers.clone();
-        Watches::with_queue(context.triggers.queue())
-            .on_each_and_change(&context.works, move |_, key, _, _| {
-                on_work.queue_work(WorkId::new(&hub_hash, &key.name));
-            })
-            .on_each_and_change(context.applied_works.cache(), move |_, _, old, new| {
+        // The works' watch is not declared, since saved works must not wait for its first list.
+        context.works.on_change(move |key, _, _| {
+            on_work.queue_work(WorkId::new(&hub_hash, &key.name));
+        });
+        Watches::with_queue(context.triggers.queue()).on_each_and_change(
+            context.applied_works.cache(),
+            move |_, _, old, new| {
                 if let Some(applied) = new.or(old) {
                     on_applied_work.queue_work(applied_work::work_id(applied));
                 }
-            })
+            },
+        )
     }
 
     async fn other_triggers(&self, _: &Queue<WorkId>) -> Infallible {
         tokio::select! {
             never = self.queue_works_when_hub_returns() => never,
             never = self.queue_works_when_rbac_changes() => never,
+            never = self.queue_works_when_holds_change() => never,
+            never = self.context.follow_restores() => never,
+            never = self.save_works() => never,
             never = self.release_memory_after_large_passes() => never,
         }
     }
@@ -140,13 +155,54 @@ impl Controller for WorkController {
 }
 
 impl WorkController {
+    /// Returns once there are works to go by: the hub's, or while it is away, the saved ones.
+    async fn wait_for_works(&self) {
+        let context = &self.context;
+        let mut health = context.works.health();
+        let load_if_hub_is_away = async {
+            let _ = health.wait_for(|health| matches!(health, Health::Failing(_))).await;
+            context.applied_works.cache().synced().await;
+            // A copy that is older than the record would undo part of an update.
+            let delivered = |id: WorkId| {
+                let record = context.applied_works.get(&id)?;
+                let is_evicting = applied_work::eviction_start_time(&record).is_some();
+                let delivered = applied_work::delivered(&record).filter(|_| !is_evicting)?;
+                Some((id.name, delivered.version()))
+            };
+            let wanted: Vec<_> = context.recorded_works().filter_map(delivered).collect();
+            retry_forever(|| context.saved_works.load(&wanted)).await
+        };
+        let saved = tokio::select! {
+            biased;
+            () = context.works.synced() => return,
+            saved = load_if_hub_is_away => saved,
+        };
+        tracing::info!("the hub is away, so the agent goes by its {} saved work(s)", saved.len());
+        for SavedWork { work, rendered, is_bundled } in saved {
+            let id = WorkId::new(&context.hub_hash, &work.name_any());
+            context.works.absorb(json!(work));
+            if let Some(manifests) = rendered {
+                context.works_by_object.set_expanded(&id.name, &manifests);
+                let application = ApplicationState::from_saved(&work, manifests, is_bundled);
+                let state =
+                    WorkState { application: Some(application.into()), ..Default::default() };
+                lock(&self.states).insert(id, state);
+            }
+        }
+    }
+
     async fn act(&self, id: &WorkId, state: &mut WorkState) -> Outcome {
         let context = &self.context;
         let changes = context.triggers.take_changes(id);
         let settled = state.settled.take();
-        let snapshot = self.snapshot(id);
+        let snapshot = context.snapshot(id);
         if snapshot.work.is_some() {
             self.evictions.cancel(id);
+        }
+        // Whatever begins a hold is a change of more than the objects.
+        let is_unchanged = settled.is_some() && matches!(changes, Changes::Objects(_));
+        if !is_unchanged && let Some(condition) = context.hold(id, &snapshot).await? {
+            return self.report_hold(id, snapshot.work, condition).await;
         }
         let action = plan::action(snapshot);
         if !matches!(&action, Action::Deliver { work, .. } if application::is_application(work)) {
@@ -177,6 +233,10 @@ impl WorkController {
             }
             Action::Forget => {
                 state.objects.clear();
+                if context.is_from_current_hub(id) {
+                    context.saved_works.forget(&id.name);
+                    context.oversight.restore.note_work_change();
+                }
                 self.evictions.cancel(id);
                 context.object_watches.subscribe(id, Vec::new());
                 Ok(Next::Idle)
@@ -184,21 +244,18 @@ impl WorkController {
         }
     }
 
-    fn snapshot(&self, id: &WorkId) -> Snapshot {
-        let context = &self.context;
-        let applied = context.applied_works.get(id);
-        let may_evict =
-            applied.as_ref().is_some_and(|applied| context.applied_works.may_evict(applied));
-        if !context.is_from_current_hub(id) {
-            return Snapshot { work: None, is_work_absent: true, applied, may_evict };
+    async fn report_hold(
+        &self,
+        id: &WorkId,
+        work: Option<Arc<ManifestWork>>,
+        condition: Condition,
+    ) -> Outcome {
+        self.evictions.cancel(id);
+        let waiting = Unfinished::waiting("Held", &condition.message);
+        if let Some(work) = work.filter(|_| self.context.is_hub_reachable()) {
+            self.context.write_condition(&work, condition).await?;
         }
-        let key = context.work_key(id);
-        Snapshot {
-            work: context.works.get(&key),
-            is_work_absent: context.works.is_absent(&key),
-            applied,
-            may_evict,
-        }
+        Err(waiting)
     }
 
     /// Returns the work with its finalizer, and with the manifests of any application in it.
@@ -261,9 +318,7 @@ impl WorkController {
 
         // Each object is recorded and watched before it is written.
         let targets = Target::resolve_all(&context.discovery, &work.spec).await;
-        let applied = applied_works
-            .record_intent(id, work, applied, plan::intended_entries(&targets), state.is_bundled())
-            .await?;
+        let applied = self.record_intent(id, work, applied, &targets, state).await?;
         let mut inventory = Inventory::new(applied_works.entries(&applied), &targets);
         let resolved = targets.iter().filter(|target| target.problem.is_none());
         let subscriptions = resolved
@@ -360,6 +415,37 @@ impl WorkController {
         plan::outcome(&targets, &results, &remaining, next)
     }
 
+    /// Records the version and the objects that are about to be written, and saves the work.
+    async fn record_intent(
+        &self,
+        id: &WorkId,
+        work: &ManifestWork,
+        applied: Option<Arc<AppliedManifestWork>>,
+        targets: &[Target<'_>],
+        state: &WorkState,
+    ) -> Result<Arc<AppliedManifestWork>, Failure> {
+        let context = &self.context;
+        let application = state.application.as_ref();
+        let mut original =
+            ManifestWork { metadata: work.metadata.clone(), spec: work.spec.clone(), status: None };
+        if let Some(application) = application {
+            original.spec.workload.manifests.clone_from(&application.stand_in);
+        }
+        let delivered = Delivered::of(&original);
+        if applied.as_deref().and_then(applied_work::delivered).as_ref() != Some(&delivered) {
+            context.oversight.restore.note_work_change();
+        }
+        let intent = Intent {
+            entries: plan::intended_entries(targets),
+            delivered,
+            keeps_data: state.is_bundled(),
+        };
+        let applied = context.applied_works.record_intent(id, work, applied, intent).await?;
+        let rendered = application.map(|_| &work.spec.workload.manifests[..]);
+        context.saved_works.save(work, || SavedWork::new(&original, rendered, state.is_bundled()));
+        Ok(applied)
+    }
+
     /// The partial pass, for a settled work: only the manifests whose objects have changed, or whose
     /// timers have run out. Whatever it cannot finish alone goes on as a full pass.
     async fn deliver_changes(
@@ -450,6 +536,7 @@ impl WorkController {
         let context = &self.context;
         let remaining = match applied {
             Some(applied) => {
+                let applied = context.applied_works.forget_delivered(&applied).await?;
                 Remover::new(context, id, &applied, Some(work))
                     .for_whole_work()
                     .remove_everything(states)
@@ -483,10 +570,28 @@ impl WorkController {
             let is_reachable = self.context.is_hub_reachable();
             self.evictions.set_hub_reachable(is_reachable);
             if is_reachable {
-                self.queue_works(|_| true);
+                self.queue_all();
             }
         }
         std::future::pending().await
+    }
+
+    async fn queue_works_when_holds_change(&self) -> Infallible {
+        let mut is_paused = self.context.oversight.is_paused.clone();
+        let mut restore = self.context.oversight.restore.state();
+        loop {
+            tokio::select! {
+                Ok(()) = is_paused.changed() => {}
+                Ok(()) = restore.changed() => {}
+                else => return std::future::pending().await,
+            }
+            self.queue_all();
+        }
+    }
+
+    async fn save_works(&self) -> Infallible {
+        let recorded = || self.context.recorded_works().map(|id| id.name).collect();
+        self.context.saved_works.write_forever(recorded).await
     }
 
     async fn queue_works_when_rbac_changes(&self) -> Infallible {
@@ -501,6 +606,14 @@ impl WorkController {
             self.context.large_pass_ended.notified().await;
             tokio::time::sleep(RELEASE_INTERVAL).await;
             towline_heap::release_free_pages();
+        }
+    }
+
+    /// It includes the works that only the cluster knows.
+    fn queue_all(&self) {
+        self.queue_works(|_| true);
+        for record in self.context.applied_works.cache().values() {
+            self.context.triggers.queue_work(applied_work::work_id(&record));
         }
     }
 

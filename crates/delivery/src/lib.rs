@@ -16,6 +16,7 @@ mod cluster;
 mod context;
 mod controller;
 mod events;
+mod holds;
 mod manifest;
 mod merge;
 mod metrics;
@@ -25,6 +26,8 @@ mod pending_write;
 mod plan;
 mod record_pages;
 mod removal;
+mod restore;
+mod saved;
 mod schema;
 mod settled;
 mod status;
@@ -41,5 +44,7 @@ mod works_by_object;
 
 pub use self::{
     controller::run,
-    options::{AgentIdentity, WorkOptions},
+    options::{AgentIdentity, Oversight, WorkOptions},
+    restore::{Difference, Heartbeat, RestoreGuard, RestoreState},
+    saved::WorkSecrets,
 };

@@ -1,8 +1,11 @@
 //! What the caller decides.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use tokio::sync::watch;
 use towline_control::Key;
+
+use crate::{restore::RestoreGuard, saved::WorkSecrets};
 
 #[derive(Clone, Debug)]
 pub struct WorkOptions {
@@ -27,4 +30,14 @@ pub struct AgentIdentity {
     pub agent_id: Option<String>,
     /// The Secret in which this agent keeps its identity. It tells two agents on one cluster apart.
     pub secret: Key,
+}
+
+/// What the rest of the agent knows, and that decides what delivery may do.
+pub struct Oversight {
+    /// While it holds, the works are not watched.
+    pub is_denied: watch::Receiver<bool>,
+    /// While it holds, no object is written or deleted.
+    pub is_paused: watch::Receiver<bool>,
+    pub restore: Arc<RestoreGuard>,
+    pub work_secrets: WorkSecrets,
 }

@@ -1,9 +1,11 @@
 //! Every condition that the agent sets on a work or on one of its manifests, and how the manifests'
 //! conditions add up to the work's. Only `towline.dev/Healthy` is worded elsewhere, in `kinds`.
 
+use crate::restore::Difference;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use towline_api::maintenance::{HUB_RESTORED_REASON, PAUSED, PAUSED_REASON};
 use towline_api::{
     Condition, ConditionStatus, Conditions,
     application::{CONTENT_UNAVAILABLE, WAITING_FOR_WAVE},
@@ -21,7 +23,7 @@ pub(crate) const SHORTENED: &str = "towline.dev/StatusShortened";
 const UNWATCHED: &str = "towline.dev/Unwatched";
 const PRUNE_FAILED: &str = "towline.dev/PruneFailed";
 /// The manifests' warnings that the work repeats.
-const WARNINGS: [&str; 3] = [CONTESTED, UNWATCHED, IGNORED];
+const WARNINGS: [&str; 4] = [PAUSED, CONTESTED, UNWATCHED, IGNORED];
 
 /// Every reason of a rule's condition starts with it.
 pub(crate) const RULE_REASON_PREFIX: &str = "ConditionRule";
@@ -47,6 +49,23 @@ pub(crate) fn apply_pending(message: &str) -> Condition {
 
 pub(crate) fn waiting_for_wave(message: &str) -> Condition {
     Condition::new(APPLIED, ConditionStatus::Unknown, WAITING_FOR_WAVE, message)
+}
+
+pub(crate) fn held_while_paused() -> Condition {
+    let message = "The cluster is paused. This version is applied when it resumes.";
+    Condition::new(APPLIED, ConditionStatus::Unknown, PAUSED_REASON, message)
+}
+
+pub(crate) fn held_after_restore(difference: Difference) -> Condition {
+    let message = format!(
+        "The hub was restored from a backup, and on the cluster this work is {difference}. It stays as it is until `towline resume`."
+    );
+    Condition::new(APPLIED, ConditionStatus::Unknown, HUB_RESTORED_REASON, message)
+}
+
+pub(crate) fn drifted_while_paused() -> Condition {
+    let message = "it differs from its manifest, and is put back when the cluster resumes";
+    Condition::new(PAUSED, true, "DriftKept", message)
 }
 
 pub(crate) fn invalid_ignore_fields(message: &str) -> Condition {

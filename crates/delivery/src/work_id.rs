@@ -2,7 +2,11 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 use towline_api::work::ManifestWork;
+use towline_control::json;
 
 /// A work, of this hub or of a former one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,5 +43,42 @@ impl SpecVersion {
 impl fmt::Display for SpecVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.uid.as_deref().unwrap_or_default(), self.generation.unwrap_or(0))
+    }
+}
+
+/// The version of a work that the agent last began to apply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Delivered {
+    pub(crate) uid: Option<String>,
+    pub(crate) generation: Option<i64>,
+    pub(crate) created: Option<Timestamp>,
+    /// It covers only the manifests' text, which no new release of the agent can change.
+    pub(crate) digest: String,
+}
+
+impl Delivered {
+    pub(crate) fn of(work: &ManifestWork) -> Self {
+        const DIGEST_CHARS: usize = 24;
+        let manifests = work.spec.workload.manifests.iter();
+        let digests: String = manifests.map(|it| json::sha256_hex(it.as_str())).collect();
+        Self {
+            uid: work.uid(),
+            generation: work.metadata.generation,
+            created: work.creation_timestamp().map(|time| time.0),
+            digest: json::sha256_hex(digests).chars().take(DIGEST_CHARS).collect(),
+        }
+    }
+
+    pub(crate) fn version(&self) -> SpecVersion {
+        SpecVersion { uid: self.uid.clone(), generation: self.generation }
+    }
+
+    /// A hub that was never restored cannot send such a version after `earlier`.
+    pub(crate) fn contradicts(&self, earlier: &Self) -> bool {
+        if self.uid == earlier.uid {
+            self.generation <= earlier.generation
+        } else {
+            self.created < earlier.created
+        }
     }
 }

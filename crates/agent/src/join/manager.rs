@@ -13,6 +13,7 @@ pub(super) const AGENT_NAME_NOTE: &str = towline_api::names::AGENT_NAME_KEY;
 
 pub(super) struct IdentityManager<'a> {
     pub(super) options: &'a Options,
+    pub(super) home: &'a Client,
     pub(super) local: &'a Client,
     /// `hub-kubeconfig-secret`, as OCM lays it out.
     pub(super) identity_secret: WatchedSecret,

@@ -60,6 +60,7 @@ pub(crate) async fn run(
     );
     let manager = IdentityManager {
         options,
+        home,
         local,
         identity_secret,
         notes,
@@ -90,7 +91,7 @@ impl IdentityManager<'_> {
             let expires = identity.certificate.not_after;
             tracing::info!(user = identity.user(), %expires, "using the hub at {route}");
             tunnel.close_unless_of(&identity);
-            let session = Session::new(self.options, self.local, &self.notes, identity);
+            let session = Session::new(self.options, self.home, self.local, &self.notes, identity);
             if is_newly_issued {
                 session.clusters.suspend(true);
                 let _ = timeout(RIGHTS_DUE_WITHIN, until_granted(&session)).await;

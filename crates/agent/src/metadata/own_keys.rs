@@ -2,7 +2,7 @@
 //! removed could not be told from one that the agent has yet to set.
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+
 use towline_control::Failure;
 
 use crate::{
@@ -32,10 +32,10 @@ impl OwnKeys {
     }
 
     pub(super) fn load(notes: &WatchedSecret) -> Self {
-        serde_json::from_slice(notes.contents().bytes(SECRET_KEY)).unwrap_or_default()
+        notes.contents().json(SECRET_KEY).unwrap_or_default()
     }
 
     pub(crate) async fn save(&self, notes: &WatchedSecret) -> Result<(), Failure> {
-        notes.write(&SecretPatch::set(SECRET_KEY, json!(self).to_string())).await
+        notes.write(&SecretPatch::json(SECRET_KEY, Some(self))).await
     }
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use jiff::Timestamp;
@@ -97,6 +98,8 @@ impl<'a> ReportController<'a> {
         let mut heartbeats = session.last_heartbeat.subscribe();
         let mut route_problems = session.route_problem.subscribe();
         let mut renewals = session.last_renewal.subscribe();
+        let mut pauses = session.is_paused.subscribe();
+        let mut restores = session.restore.state();
         let mut probes = self.api_server.subscribe();
         let mut tunnel_states = self.tunnel.state.subscribe();
         loop {
@@ -107,6 +110,8 @@ impl<'a> ReportController<'a> {
                 _ = heartbeats.changed() => {}
                 _ = route_problems.changed() => {}
                 _ = renewals.changed() => {}
+                _ = pauses.changed() => {}
+                _ = restores.changed() => {}
                 _ = probes.changed() => {}
                 _ = tunnel_states.changed() => {}
             }
@@ -126,7 +131,10 @@ impl<'a> ReportController<'a> {
             claims = self.claims.current().await;
         }
         let (free_capacity, recount) = self.free_capacity.claim_value(cluster, &self.nodes);
-        let (namespaces, retry) = self.namespaces.sync(cluster).await;
+        let (namespaces, retry) = match cluster.pause() {
+            Some(_) => (BTreeMap::new(), Next::Idle),
+            None => self.namespaces.sync(cluster).await,
+        };
         let session = self.session;
         let observed = Observations {
             api_server,
@@ -134,6 +142,8 @@ impl<'a> ReportController<'a> {
             renewal: session.last_renewal.borrow().clone(),
             route_problem: session.route_problem.borrow().clone(),
             agent: session.facts(),
+            is_paused: *session.is_paused.borrow(),
+            restore: session.restore.state().borrow().clone(),
             is_hosted: self.is_hosted,
             has_consent: self.tunnel.has_consent(),
             tunnel: self.tunnel.state.borrow().clone(),

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use towline_access::agent::TunnelState;
+use towline_api::maintenance::{HUB_RESTORED, PAUSED, RESTORE_CLAIM};
 use towline_api::{
     Amount, ConditionStatus, Quantity,
     access::{ACCESS_CLAIM, HOSTED_MODE, MODE_CLAIM, TUNNEL},
@@ -12,6 +13,7 @@ use towline_api::{
     cluster::{AVAILABLE, AgentFacts, ManagedCluster, ManagedClusterStatus, ReportedClaim},
 };
 use towline_connect::RequestError;
+use towline_delivery::RestoreState;
 
 use super::{
     api_server::ApiServerState,
@@ -26,6 +28,9 @@ const RESERVED_CLAIMS: [&str; 4] = [
     "platform.open-cluster-management.io",
     "product.open-cluster-management.io",
 ];
+/// The agent states these itself, besides its facts.
+const OWN_CLAIMS: &[&str] =
+    &[FREE_CLAIM, APPLICATIONS_CLAIM, ACCESS_CLAIM, MODE_CLAIM, RESTORE_CLAIM];
 /// The hub's schema refuses a longer value.
 const MAX_CLAIM_CHARS: usize = 1024;
 
@@ -35,6 +40,8 @@ pub(super) struct Observations {
     pub(super) renewal: Option<Renewal>,
     pub(super) route_problem: Option<String>,
     pub(super) agent: AgentFacts,
+    pub(super) is_paused: bool,
+    pub(super) restore: RestoreState,
     pub(super) is_hosted: bool,
     /// Whether the cluster consents to access from the hub.
     pub(super) has_consent: bool,
@@ -72,6 +79,18 @@ pub(super) fn desired_status(
         None => conditions.retain(|condition| condition.type_ != ROUTE_CHANGE_FAILED),
     }
 
+    match cluster.pause().filter(|_| observed.is_paused) {
+        Some(pause) => conditions.set(status::paused(&pause), now),
+        None => conditions.retain(|condition| condition.type_ != PAUSED),
+    }
+    match &observed.restore.differences {
+        Some(works) if observed.restore.is_holding() => {
+            conditions.set(status::hub_restored(works), now)
+        }
+        // After a restart, the last report stays until the works have been compared again.
+        None if observed.restore.is_holding() => {}
+        _ => conditions.retain(|condition| condition.type_ != HUB_RESTORED),
+    }
     match &observed.tunnel {
         Some(state) => conditions.set(state.condition(), now),
         None if observed.has_consent => {}
@@ -92,14 +111,16 @@ pub(super) fn desired_status(
         *claims = choose_claims(all, options);
     }
     claims.retain(|claim| {
-        !AgentFacts::CLAIMS.contains(&&*claim.name)
-            && ![FREE_CLAIM, APPLICATIONS_CLAIM, ACCESS_CLAIM, MODE_CLAIM].contains(&&*claim.name)
+        !AgentFacts::CLAIMS.contains(&&*claim.name) && !OWN_CLAIMS.contains(&&*claim.name)
     });
     claims.push(ReportedClaim {
         name: APPLICATIONS_CLAIM.into(),
         value: APPLICATIONS_VERSION.into(),
     });
     claims.extend(observed.agent.claims());
+    if let Some(noticed) = observed.restore.noticed {
+        claims.push(ReportedClaim { name: RESTORE_CLAIM.into(), value: noticed.to_string() });
+    }
     if observed.is_hosted {
         claims.push(ReportedClaim { name: MODE_CLAIM.into(), value: HOSTED_MODE.into() });
     }
@@ -162,6 +183,8 @@ mod tests {
             since_heartbeat: Duration::ZERO,
             renewal: None,
             is_hosted: false,
+            is_paused: false,
+            restore: RestoreState::default(),
             has_consent: false,
             tunnel: None,
             route_problem: None,

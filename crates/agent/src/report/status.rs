@@ -1,16 +1,20 @@
 //! The conditions that the agent sets on its ManagedCluster.
 
+use std::collections::BTreeMap;
+use towline_api::maintenance::{HUB_RESTORED, PAUSED, Pause};
 use towline_api::{
     Condition,
     cluster::{AVAILABLE, CERTIFICATE_ROTATED, JOINED},
 };
 use towline_connect::RequestError;
+use towline_delivery::Difference;
 
 use super::api_server::ApiServerState;
 use crate::session::Renewal;
 
 /// This condition is there only while a new route fails.
 pub(super) const ROUTE_CHANGE_FAILED: &str = "towline.dev/RouteChangeFailed";
+const MAX_NAMED_WORKS: usize = 20;
 const NAMESPACE_AVAILABLE: &str = "NamespaceAvailable";
 
 pub(super) fn joined() -> Condition {
@@ -45,6 +49,23 @@ pub(super) fn certificate_rotated(renewal: &Renewal) -> Condition {
 
 pub(super) fn route_change_failed(problem: &str) -> Condition {
     Condition::new(ROUTE_CHANGE_FAILED, true, "NewRouteFailed", problem)
+}
+
+pub(super) fn paused(pause: &Pause) -> Condition {
+    Condition::new(PAUSED, true, "PausedByHub", format!("It is {}", pause.describe()))
+}
+
+pub(super) fn hub_restored(works: &BTreeMap<String, Difference>) -> Condition {
+    let named = works.iter().take(MAX_NAMED_WORKS).map(|(name, it)| format!("{name} is {it}"));
+    let mut parts: Vec<_> = named.collect();
+    if works.len() > parts.len() {
+        parts.push(format!("{} more differ", works.len() - parts.len()));
+    }
+    let message = format!(
+        "The hub was restored from an older backup, so the agent leaves these works as they are: {}.",
+        parts.join("; ")
+    );
+    Condition::new(HUB_RESTORED, true, "WorksHeld", message)
 }
 
 /// This one goes on an entry of `status.managedNamespaces`.

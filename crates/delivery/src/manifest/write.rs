@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
+use towline_api::ConditionStatus;
 use towline_api::work_status::APPLIED;
 use towline_control::{Backoff, json};
 
@@ -47,6 +48,8 @@ impl ManifestReconciler<'_> {
         if self.state.write.is_none() {
             if !self.needs_write(desired, live.as_ref(), comparison.as_ref()) {
                 self.note_up_to_date();
+            } else if self.pass.context.is_paused() {
+                self.report_pause(desired, live.as_ref());
             } else if let Some(why) =
                 live.as_ref().and_then(|live| self.conflict_with_another_work(desired, live))
             {
@@ -98,6 +101,18 @@ impl ManifestReconciler<'_> {
         self.state.failed_write = None;
         if let Some(left) = self.state.contest.note_no_drift(Instant::now()) {
             self.requeue_after(left);
+        }
+    }
+
+    /// A failure stays in the report, or a pause for repairs would let a stopped rollout go on.
+    fn report_pause(&mut self, desired: &Desired, live: Option<&Value>) {
+        let previous = self.previous.and_then(|entry| entry.conditions.get(APPLIED));
+        if let Some(failure) = previous.filter(|it| it.status == ConditionStatus::False) {
+            self.report.applied = failure.clone();
+        } else if self.is_repair(desired, live) {
+            self.report.warnings.push(status::drifted_while_paused());
+        } else {
+            self.report.applied = status::held_while_paused();
         }
     }
 
@@ -158,6 +173,7 @@ impl ManifestReconciler<'_> {
             baseline: self.notes.baseline.clone(),
             // Only a read has the `managedFields` that tell whose change a repair undoes.
             reads_first: is_repair || may_exist_unlabelled,
+            may_delete: context.is_hub_reachable(),
             is_repair,
             has_only_idle_pods: self
                 .state

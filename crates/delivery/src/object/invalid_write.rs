@@ -21,6 +21,7 @@ pub(super) struct InvalidWrite<'a> {
     pub(super) desired: &'a Desired,
     pub(super) live: &'a Value,
     pub(super) has_only_idle_pods: bool,
+    pub(super) may_delete: bool,
 }
 
 impl InvalidWrite<'_> {
@@ -146,6 +147,10 @@ impl InvalidWrite<'_> {
 
     /// The old object goes only if the server would accept the new one.
     async fn recreate(&self, fresh: &Value, creation: &Write) -> Result<Value, RequestError> {
+        if !self.may_delete {
+            let message = "it has to be deleted and created again, which waits for the hub";
+            return Err(RequestError::Other(message.into()));
+        }
         // A conflict over the name means that every other check has passed.
         if let Err(refusal) = self.objects.dry_run_create(fresh).await
             && !refusal.is_conflict()

@@ -31,6 +31,8 @@ pub(crate) struct ObjectWriter {
     pub(crate) is_repair: bool,
     /// It has pods, and none of them runs, as when its image won't pull.
     pub(crate) has_only_idle_pods: bool,
+    /// It may be deleted and created again where it cannot be changed in place.
+    pub(crate) may_delete: bool,
 }
 
 pub(crate) struct Written {
@@ -170,6 +172,7 @@ impl ObjectWriter {
                     desired: &self.desired,
                     live,
                     has_only_idle_pods: self.has_only_idle_pods,
+                    may_delete: self.may_delete,
                 };
                 invalid.work_around(write, error, &mut undone.removed_fields).await
             }

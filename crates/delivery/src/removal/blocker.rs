@@ -12,6 +12,8 @@ pub(crate) enum Blocker {
     /// A write of ours is running, or another work has yet to take the object. Neither takes long.
     Busy,
     Failure(RequestError),
+    /// The agent removes nothing for this reason, whose end queues the work again.
+    Held(&'static str),
     /// Objects that were created after it have yet to go, and may need it for that.
     Dependents,
 }
@@ -59,6 +61,7 @@ impl Remaining {
                     format!("{object} is being deleted")
                 }
                 Blocker::Finalizers(names) => format!("{object} waits for {names}"),
+                Blocker::Held(reason) => format!("{object} stays while {reason}"),
                 Blocker::Busy => {
                     format!("{object} waits for the server, or for another work to take it")
                 }

@@ -128,7 +128,9 @@ impl<'a> Remover<'a> {
             states.insert(entry.identifier(), state);
             let longest = match blocker {
                 // The watch tells us when finalizers have finished, unless the object lacks our label.
-                Blocker::Finalizers(_) | Blocker::Dependents => self.context.options.resync,
+                Blocker::Finalizers(_) | Blocker::Dependents | Blocker::Held(_) => {
+                    self.context.options.resync
+                }
                 Blocker::Busy | Blocker::Failure(_) => LONGEST_RETRY,
             };
             let wait = since.elapsed().max(SHORTEST_RECHECK).min(longest);
@@ -189,8 +191,10 @@ impl<'a> Remover<'a> {
             self.keeps_data && Kind::of_resource(&entry.group, &entry.resource).holds_data;
         let orphan =
             is_kept_data || self.work.is_some_and(|work| work.spec.orphans(&entry.identifier()));
-        // An object that is orphaned stays, so its dependents lose nothing.
-        let blocker = if has_dependents && !orphan {
+        let blocker = if let Some(reason) = self.context.why_not_to_remove(self.applied, orphan) {
+            Blocker::Held(reason)
+        } else if has_dependents && !orphan {
+            // An object that is orphaned stays, so its dependents lose nothing.
             Blocker::Dependents
         } else {
             match self.try_to_remove(&entry, orphan, &mut state).await {

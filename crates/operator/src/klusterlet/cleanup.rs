@@ -253,6 +253,13 @@ pub(super) async fn remove_namespace(
     ] {
         objects.delete(&Key::new(name, &written), Value::Null).await.step(&step)?;
     }
+    // The agent fills them in order, so a cleanup that is cut off leaves no gap.
+    for saved in names::saved_works_secrets(IDENTITY_SECRET).iter().rev() {
+        Objects::of::<Secret>(client)
+            .delete(&Key::new(name, saved), Value::Null)
+            .await
+            .step(&step)?;
+    }
     let remove_label = json!({ "metadata": { "labels": { NAMESPACE_LABEL: null } } });
     all_namespaces.merge(&key, &remove_label).await.step(step)?;
     Ok(())

@@ -79,12 +79,15 @@ pub(super) fn pod_rbac(plan: &Plan<'_>) -> Vec<Manifest> {
     let layout = &plan.layout;
     let notes = names::notes_secret(IDENTITY_SECRET);
     let report = layout.connection_report().name;
+    let saved_works = names::saved_works_secrets(IDENTITY_SECRET);
+    let saved_works: Vec<_> = saved_works.iter().map(String::as_str).collect();
     let bootstraps: Vec<_> = plan.bootstrap_secrets.iter().map(String::as_str).collect();
     let mut rules = vec![
         named(rule("", "namespaces", &["get"]), &[&layout.agent_namespace]),
         rule("", "secrets", &["create"]),
         named(rule("", "secrets", READ), &bootstraps),
         named(rule("", "secrets", &[READ, &["patch"]].concat()), &[IDENTITY_SECRET, &notes]),
+        named(rule("", "secrets", &["get", "patch"]), &saved_works),
         named(rule("", "configmaps", &[READ, &["create", "patch"]].concat()), &[&report]),
     ];
     rules.extend(rbac::election(&names::agent_lease(IDENTITY_SECRET)));

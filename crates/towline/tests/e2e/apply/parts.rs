@@ -1,6 +1,6 @@
 //! Applications as ordinary works, for agents that cannot expand them.
 
-use towline_delivery::{AgentIdentity, WorkOptions};
+use towline_delivery::{AgentIdentity, Oversight, RestoreGuard, WorkOptions, WorkSecrets};
 use towline_sandbox::{Role, simulate_pods};
 
 use super::shops::*;
@@ -148,8 +148,17 @@ async fn an_agent_without_the_claim_gets_parts_and_loses_nothing_when_the_claim_
         switches_agent(&shops, &local, false, set_claims(Value::Null)).await;
         deletes_parts(&shops, &local, &["--purge"]).await;
     };
+    let oversight = Oversight {
+        is_paused: is_denied.clone(),
+        is_denied,
+        restore: RestoreGuard::new(None, None).into(),
+        work_secrets: WorkSecrets {
+            client: local.0.clone(),
+            keys: vec![key("default/saved-works")],
+        },
+    };
     tokio::select! {
-        never = towline_delivery::run(&shops.team.api.0, &local.0, identity, &options, is_denied) => match never {},
+        never = towline_delivery::run(&shops.team.api.0, &local.0, identity, &options, oversight) => match never {},
         () = life => {}
     }
 }
