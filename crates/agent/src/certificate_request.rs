@@ -8,6 +8,7 @@ use k8s_openapi::{
     api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec},
 };
 use kube::api::ObjectMeta;
+use towline_connect::{Route, StoredUser};
 use towline_control::json;
 use towline_pki::{Certificate, PrivateKey, Request, Subject};
 
@@ -119,6 +120,11 @@ pub(crate) fn answer(
     }
 }
 
+/// The kubeconfig of a Secret that holds `tls.crt` and `tls.key`.
+pub(crate) fn kubeconfig(route: &Route) -> String {
+    route.kubeconfig(&StoredUser::CertificateFiles { certificate: "tls.crt", key: "tls.key" })
+}
+
 pub(crate) fn is_approved(request: &CertificateSigningRequest) -> bool {
     let mut conditions =
         request.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -128,8 +134,12 @@ pub(crate) fn is_approved(request: &CertificateSigningRequest) -> bool {
 /// A certificate is renewed with 20 to 25 % of its lifetime left. The key picks the point, so a fleet
 /// that joined together doesn't renew together, and a restart doesn't move it.
 pub(crate) fn renewal_time(certificate: &Certificate, key: &PrivateKey) -> Timestamp {
-    let jitter = key.public_key().last().copied().unwrap_or_default();
-    renew_between(certificate.not_before, certificate.not_after, f64::from(jitter) / 256.0)
+    renew_between(certificate.not_before, certificate.not_after, jitter(key))
+}
+
+/// A number from 0 to 1.
+pub(crate) fn jitter(key: &PrivateKey) -> f64 {
+    f64::from(key.public_key().last().copied().unwrap_or_default()) / 256.0
 }
 
 fn renew_between(start: Timestamp, end: Timestamp, jitter: f64) -> Timestamp {

@@ -1,14 +1,14 @@
 //! Who the agent is at its hub, and how that is laid out in `hub-kubeconfig-secret`.
 
 use jiff::Timestamp;
+
 use towline_api::names;
-use towline_connect::{Access, Credentials, Kubeconfig, Route, StoredUser};
+use towline_connect::{Access, Credentials, Kubeconfig, Route};
 use towline_control::json;
-use towline_pki::{Certificate, PrivateKey};
 
 use crate::{
     Options,
-    certificate_request::KeyPair,
+    credential::Credential,
     secret::{SecretContents, SecretPatch},
 };
 
@@ -17,13 +17,12 @@ const HUB_HASH_ANNOTATION: &str = "towline.dev/hub-hash";
 const FORMER_HUBS_ANNOTATION: &str = "towline.dev/former-hubs";
 const MAX_FORMER_HUBS: usize = 32;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Identity {
     pub(crate) cluster: String,
     pub(crate) agent: String,
     pub(crate) route: Route,
-    pub(crate) certificate: Certificate,
-    pub(crate) key: PrivateKey,
+    pub(crate) credential: Credential,
     /// Names the hub on AppliedManifestWorks.
     pub(crate) hub_hash: String,
     /// Hubs that this agent has left. Their AppliedManifestWorks are still its own to clean up.
@@ -41,7 +40,7 @@ impl Identity {
     }
 
     pub(crate) fn credentials(&self) -> Credentials {
-        Credentials::certificate(self.certificate.pem(), self.key.pem())
+        self.credential.for_requests()
     }
 
     /// The same identity at the same hub, reached another way.
@@ -51,14 +50,11 @@ impl Identity {
 
     pub(crate) fn secret_patch(&self) -> SecretPatch {
         let has_moved = self.hub_hash != hub_hash(&self.route);
+        let mut data = self.credential.secret_data(&self.route);
+        data.push(("cluster-name", Some(self.cluster.clone().into())));
+        data.push(("agent-name", Some(self.agent.clone().into())));
         SecretPatch {
-            data: vec![
-                ("kubeconfig", Some(certificate_kubeconfig(&self.route).into())),
-                ("tls.crt", Some(self.certificate.pem().into())),
-                ("tls.key", Some(self.key.pem().into())),
-                ("cluster-name", Some(self.cluster.clone().into())),
-                ("agent-name", Some(self.agent.clone().into())),
-            ],
+            data,
             labels: Vec::new(),
             annotations: vec![
                 (HUB_HASH_ANNOTATION, has_moved.then(|| self.hub_hash.clone())),
@@ -71,11 +67,6 @@ impl Identity {
     }
 }
 
-/// The kubeconfig of a Secret that holds `tls.crt` and `tls.key`.
-pub(crate) fn certificate_kubeconfig(route: &Route) -> String {
-    route.kubeconfig(&StoredUser::CertificateFiles { certificate: "tls.crt", key: "tls.key" })
-}
-
 fn hub_hash(route: &Route) -> String {
     json::sha256_hex(route.server.as_str())
 }
@@ -86,7 +77,7 @@ pub(crate) struct StoredIdentity {
     pub(crate) cluster: Option<String>,
     pub(crate) agent: Option<String>,
     pub(crate) route: Option<Route>,
-    key_pair: Option<KeyPair>,
+    credential: Option<Credential>,
     hub_hash: Option<String>,
     former_hubs: Vec<String>,
 }
@@ -94,27 +85,27 @@ pub(crate) struct StoredIdentity {
 /// Why the Secret holds no identity that the agent can use.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum UnusableIdentity {
-    #[error("it has no certificate with a matching key")]
-    NoKeyPair,
+    #[error("it has no token, and no certificate with a matching key")]
+    NoCredential,
     #[error("it has no name")]
     NoClusterName,
     #[error("its certificate is for {0:?}")]
     OtherUser(String),
-    #[error("its certificate ran out at {0}")]
-    Expired(Timestamp),
+    #[error("its {kind} ran out at {expiry}")]
+    Expired { kind: &'static str, expiry: Timestamp },
     #[error("its stored kubeconfig is unusable")]
     NoRoute,
 }
 
 impl From<&Identity> for StoredIdentity {
     fn from(identity: &Identity) -> Self {
-        let Identity { cluster, agent, route, certificate, key, hub_hash, former_hubs } =
+        let Identity { cluster, agent, route, credential, hub_hash, former_hubs } =
             identity.clone();
         Self {
             cluster: Some(cluster),
             agent: Some(agent),
             route: Some(route),
-            key_pair: Some(KeyPair { certificate, key }),
+            credential: Some(credential),
             hub_hash: Some(hub_hash),
             former_hubs,
         }
@@ -134,7 +125,7 @@ impl StoredIdentity {
         Self {
             cluster: secret.text("cluster-name").map(str::to_owned),
             agent: secret.text("agent-name").map(str::to_owned),
-            key_pair: secret.key_pair(),
+            credential: Credential::in_secret(secret),
             hub_hash: secret
                 .annotations
                 .get(HUB_HASH_ANNOTATION)
@@ -152,16 +143,19 @@ impl StoredIdentity {
         hubs: &[Access],
         now: Timestamp,
     ) -> Result<Identity, UnusableIdentity> {
-        let KeyPair { certificate, key } =
-            self.key_pair.clone().ok_or(UnusableIdentity::NoKeyPair)?;
+        let credential = self.credential.clone().ok_or(UnusableIdentity::NoCredential)?;
         let cluster = options.cluster_name.as_ref().or(self.cluster.as_ref());
         let cluster = cluster.ok_or(UnusableIdentity::NoClusterName)?;
-        let user = &certificate.subject.common_name;
+        let named = || Some(names::agent_user(self.cluster.as_ref()?, self.agent.as_ref()?));
+        let user = &credential.user().map(str::to_owned).or_else(named).unwrap_or_default();
         let agent = names::agent_of(user, cluster)
             .filter(|agent| matches_agent_id(options, agent))
             .ok_or_else(|| UnusableIdentity::OtherUser(user.clone()))?;
-        if certificate.not_after <= now {
-            return Err(UnusableIdentity::Expired(certificate.not_after));
+        if credential.expiry() <= now {
+            return Err(UnusableIdentity::Expired {
+                kind: credential.kind().word(),
+                expiry: credential.expiry(),
+            });
         }
         // OCM's agent stores a CA by its file name, which makes its kubeconfig unreadable for us.
         // With only one bootstrap kubeconfig, there is no doubt which hub it meant.
@@ -174,8 +168,7 @@ impl StoredIdentity {
             hub_hash: self.hub_hash.clone().unwrap_or_else(|| hub_hash(route)),
             former_hubs: self.former_hubs.clone(),
             route: route.clone(),
-            certificate,
-            key,
+            credential,
         })
     }
 
@@ -185,7 +178,7 @@ impl StoredIdentity {
         cluster: String,
         agent: String,
         route: &Route,
-        KeyPair { certificate, key }: KeyPair,
+        credential: Credential,
     ) -> Identity {
         let is_same_hub = self.route.as_ref().is_some_and(|old| old.server == route.server);
         let hub_hash = match &self.hub_hash {
@@ -196,7 +189,7 @@ impl StoredIdentity {
             self.hub_hash.iter().chain(&self.former_hubs).cloned().collect();
         former_hubs.retain(|former| *former != hub_hash);
         former_hubs.truncate(MAX_FORMER_HUBS);
-        Identity { cluster, agent, route: route.clone(), certificate, key, hub_hash, former_hubs }
+        Identity { cluster, agent, route: route.clone(), credential, hub_hash, former_hubs }
     }
 }
 

@@ -9,6 +9,7 @@ mod addon;
 mod certificate_request;
 mod compat;
 mod connection;
+mod credential;
 mod events;
 mod heartbeat;
 mod hub_history;

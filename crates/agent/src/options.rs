@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use towline_api::credentials::IdentityKind;
 use towline_api::{
     addon::Driver,
     names::{self, AGENT_PREFIX, ClusterNameError},
@@ -12,6 +13,7 @@ use towline_delivery::WorkOptions;
 /// Kubernetes' limit for all of an object's annotations.
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 const MAX_AGENT_ID_BYTES: usize = 200;
+const MAX_TOKEN_AGENT_ID_BYTES: usize = 150;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -50,6 +52,8 @@ pub struct Features {
     pub access: Option<StreamingLink>,
     /// The agent runs outside the cluster that it manages.
     pub is_hosted: bool,
+    /// An agent that has the other kind changes over by itself.
+    pub identity: IdentityKind,
 }
 
 /// Where a bootstrap kubeconfig is.
@@ -74,6 +78,10 @@ pub(crate) enum InvalidOption {
     ClusterName { name: String, cause: ClusterNameError },
     #[error("the agent id must be 1 to {MAX_AGENT_ID_BYTES} characters, with no colon")]
     AgentId,
+    #[error(
+        "with a token, the agent id is part of an account's name: at most {MAX_TOKEN_AGENT_ID_BYTES} lower-case letters, digits, and inner hyphens and dots"
+    )]
+    AgentIdForToken,
     #[error("{0:?} is not a valid name for a namespace")]
     Namespace(String),
     #[error(
@@ -108,6 +116,15 @@ impl Options {
             }
         }
         Ok(self)
+    }
+
+    pub(crate) fn check_for(&self, identity: IdentityKind) -> Result<(), InvalidOption> {
+        let fits =
+            |id: &String| id.len() <= MAX_TOKEN_AGENT_ID_BYTES && names::is_dns_subdomain(id);
+        if identity == IdentityKind::Token && !self.agent_id.iter().all(fits) {
+            return Err(InvalidOption::AgentIdForToken);
+        }
+        Ok(())
     }
 
     fn check_names(&self) -> Result<(), InvalidOption> {

@@ -31,6 +31,7 @@ pub async fn run_with(
     features: Features,
 ) -> Result<Infallible, Error> {
     let options = options.validated().map_err(|error| Error::Options(error.to_string()))?;
+    options.check_for(features.identity).map_err(|error| Error::Options(error.to_string()))?;
     join::check_before_start(&home, &options).await.map_err(Error::Bootstrap)?;
     retry_forever(|| install::namespace(&home, &options.namespace)).await;
     let crds = towline_api::agent_crds();

@@ -7,6 +7,7 @@ use std::sync::{
 
 use kube::{Client, ResourceExt};
 use tokio::{sync::watch, time::Instant};
+use towline_api::credentials::IdentityKind;
 use towline_api::{
     cluster::{ACCEPTED, AgentFacts, ManagedCluster},
     names::{HOLDER_ANNOTATION, REMOVAL_ANNOTATION},
@@ -41,8 +42,8 @@ pub(crate) struct Session<'a> {
     was_removed: Arc<AtomicBool>,
 }
 
-/// When the renewed certificate expires, or why it could not be renewed.
-pub(crate) type Renewal = Result<jiff::Timestamp, Failure>;
+/// What was renewed and when it expires, or why it could not be renewed.
+pub(crate) type Renewal = Result<(IdentityKind, jiff::Timestamp), Failure>;
 
 impl<'a> Session<'a> {
     pub(crate) fn new(
@@ -115,7 +116,7 @@ impl<'a> Session<'a> {
         AgentFacts {
             version: env!("CARGO_PKG_VERSION").into(),
             proxy: proxy.ok().flatten().map(|proxy| proxy.to_string()),
-            certificate_expiry: Some(identity.certificate.not_after),
+            certificate_expiry: Some(identity.credential.expiry()),
         }
     }
 

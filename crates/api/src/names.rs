@@ -17,6 +17,8 @@ pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:managedcluster";
 pub const OPERATOR_NAMESPACE: &str = "open-cluster-management";
 /// Its tokens may ask to join.
 pub const BOOTSTRAP_ACCOUNT: &str = "agent-registration-bootstrap";
+/// Holds the hub's own records.
+pub const HUB_NAMESPACE: &str = "open-cluster-management-hub";
 pub const AGENT_NAMESPACE: &str = "open-cluster-management-agent";
 pub const ADDON_NAMESPACE: &str = "open-cluster-management-agent-addon";
 pub const BOOTSTRAP_SECRET: &str = "bootstrap-hub-kubeconfig";

@@ -5,6 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::credentials::TOKEN_ISSUED;
+
 /// How long an approved request may stay unsigned. A working signer takes under a second.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 /// What an agent reports as the hop that fails.
@@ -12,16 +14,16 @@ pub const HOP: &str = "signer";
 pub const UNSIGNED: &str = "approved, but not signed";
 /// What an administrator can do about it.
 pub const WAY_OUT: &str = "Have the hub's kube-controller-manager sign for \
-    kubernetes.io/kube-apiserver-client. Where it cannot, as on EKS and GKE Autopilot, run the hub \
-    on another cluster or in a hosted control plane.";
+    kubernetes.io/kube-apiserver-client. Where it cannot, as on EKS and GKE Autopilot, join \
+    with --identity token.";
 
 /// When a CertificateSigningRequest was approved, if it has neither a certificate nor a refusal.
 pub fn unsigned_since(request: &Value) -> Option<Timestamp> {
     let status = &request["status"];
     let conditions = status["conditions"].as_array()?;
     let condition = |type_: &str| conditions.iter().find(|condition| condition["type"] == type_);
-    let is_refused = condition("Denied").or(condition("Failed")).is_some();
-    if is_refused || !status["certificate"].is_null() {
+    let has_ended = ["Denied", "Failed", TOKEN_ISSUED].iter().any(|it| condition(it).is_some());
+    if has_ended || !status["certificate"].is_null() {
         return None;
     }
     condition("Approved")?["lastTransitionTime"].as_str()?.parse().ok()

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use kube::Client;
 use kube::ResourceExt;
 use serde_json::json;
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 use towline_api::Condition;
 use towline_api::{
     application::CONTENT_UNAVAILABLE,

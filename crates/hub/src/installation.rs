@@ -8,6 +8,7 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::Client;
+use towline_api::credentials::{RECOVERY_NAME, TOKEN_SIGNER};
 use towline_api::names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE};
 use towline_application::hub_objects::SECRETS_ROLE;
 use towline_control::{
@@ -98,7 +99,7 @@ pub fn cluster_rules(options: &Options) -> Vec<PolicyRule> {
     rules
 }
 
-/// These rules let the hub read no Secret. It can grant any right in this list, and those of the
+/// These rules let the hub read no Secret but those that it makes for agents. It can grant any right in this list, and those of the
 /// two roles that agents share.
 fn base_rules() -> Vec<PolicyRule> {
     let cluster = "cluster.open-cluster-management.io";
@@ -120,6 +121,12 @@ fn base_rules() -> Vec<PolicyRule> {
         rule(certificates, "certificatesigningrequests", read_create),
         rule(certificates, "certificatesigningrequests/approval", &["patch"]),
         named(rule(certificates, "signers", &["approve"]), &[names::CLIENT_SIGNER]),
+        named(rule(certificates, "signers", &["approve", "sign"]), &[TOKEN_SIGNER]),
+        rule(certificates, "certificatesigningrequests/status", &["patch"]),
+        rule(certificates, "certificatesigningrequests", &["delete"]),
+        rule("", "serviceaccounts", &["list", "watch", "create"]),
+        named(rule("", "serviceaccounts", &["delete"]), &[RECOVERY_NAME]),
+        named(rule("", "secrets", &["create", "patch", "delete"]), &[RECOVERY_NAME]),
         rule(register, "managedclusters/accept", &["update"]),
         rule(register, "managedclusters/clientcertificates", &["renew"]),
         // It creates clusters, bindings and replica sets only in dry runs, to see that its policies are in force.
@@ -147,5 +154,7 @@ fn base_rules() -> Vec<PolicyRule> {
 /// The hub's rights in [`NAMESPACE`].
 pub fn namespace_rules() -> Vec<PolicyRule> {
     let holders = rule("", "configmaps", &["get", "list", "watch", "create", "update"]);
-    rbac::election(LEASE).into_iter().chain([holders]).collect()
+    let accounts = rule("", "serviceaccounts", &["get"]);
+    let tokens = rule("", "serviceaccounts/token", &["create"]);
+    rbac::election(LEASE).into_iter().chain([holders, accounts, tokens]).collect()
 }

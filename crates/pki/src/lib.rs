@@ -4,6 +4,7 @@ mod authority;
 mod certificate;
 mod key;
 mod request;
+mod seal;
 mod signer;
 mod subject;
 
@@ -11,6 +12,7 @@ pub use authority::{Authority, Issued, Profile};
 pub use certificate::Certificate;
 pub use key::PrivateKey;
 pub use request::Request;
+pub use seal::{SealError, seal};
 pub use subject::Subject;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

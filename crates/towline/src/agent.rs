@@ -5,6 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use towline_agent::{Bootstrap, ClaimOptions, Features, Options, Pairs, WorkOptions};
+use towline_api::credentials::IdentityKind;
 use towline_api::{addon::Driver, names};
 use towline_connect::{Access, Kubeconfig};
 use towline_control::Key;
@@ -101,6 +102,10 @@ pub(crate) struct Args {
     /// the right to impersonate users and groups
     #[arg(long, help_heading = "Connection")]
     access: bool,
+    /// How the agent proves who it is: `certificate`, or `token` for a hub that signs none or a
+    /// gateway that ends TLS
+    #[arg(long, value_name = "KIND", default_value = "certificate", help_heading = "Connection")]
+    identity: IdentityKind,
     #[command(flatten)]
     service: service::Args,
 }
@@ -132,6 +137,7 @@ impl Args {
         );
         let mut features = Features::default();
         features.is_hosted = managed.is_some();
+        features.identity = self.identity;
         features.access = self.access.then(|| access.streaming_link());
         let home = home.link().client();
         let local = managed.map_or_else(|| home.clone(), |access| access.link().client());

@@ -57,6 +57,20 @@ pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
+/// A label, given as `KEY=VALUE`.
+pub(crate) fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.trim().split_once('=').ok_or("expected KEY=VALUE")?;
+    if !names::is_qualified_name(key) {
+        return Err(
+            "a key is an optional prefix, and 1 to 63 letters, digits and inner '-', '_' or '.'",
+        );
+    }
+    if !names::is_label_value(value) {
+        return Err("a value is at most 63 letters, digits and inner '-', '_' or '.'");
+    }
+    Ok((key.to_owned(), value.to_owned()))
+}
+
 #[derive(clap::Args)]
 #[group(id = "in-namespace")]
 pub(crate) struct Namespace {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Client, ResourceExt};
 use serde_json::Value;
+use towline_api::credentials;
 use towline_api::{
     access::TUNNEL,
     cluster::{AVAILABLE, ManagedCluster},
@@ -120,6 +121,7 @@ impl Member {
 
     /// An add-on's name has more parts than an agent's, and an administrator's has another start.
     fn admits(&self, cluster: &str, user: &str, holder: &NameHolder) -> bool {
+        let user = &*credentials::agent_behind(user);
         names::agent_of(user, cluster).is_some()
             && holder.sole_user.as_deref().is_none_or(|sole| sole == user)
             && !holder.is_denied

@@ -20,7 +20,6 @@ use super::{
 };
 use crate::{
     certificate_request::{self, Answer, KeyPair, RequestTemplate},
-    identity::certificate_kubeconfig,
     secret::SecretContents,
     session::Session,
 };
@@ -76,7 +75,8 @@ impl<'a> Certificates<'a> {
         let now = Timestamp::now();
         let identity = self.session.identity.borrow().clone();
         let store = async |pair: &KeyPair| {
-            let kubeconfig = with_kubeconfig.then(|| certificate_kubeconfig(&identity.route));
+            let kubeconfig =
+                with_kubeconfig.then(|| certificate_request::kubeconfig(&identity.route));
             let data = vec![
                 ("kubeconfig", kubeconfig.map(String::into_bytes)),
                 ("tls.crt", Some(pair.certificate.pem().into())),

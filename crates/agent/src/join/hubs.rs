@@ -3,8 +3,11 @@
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview, authorization::v1::SelfSubjectAccessReview,
 };
+use kube::Client;
+use serde_json::Value;
 use serde_json::json;
 use towline_api::cluster::{ACCEPTED, ManagedCluster};
+use towline_api::credentials::agent_behind;
 use towline_connect::{Access, Link, Route};
 use towline_control::{Failure, Key, Objects, Step};
 
@@ -22,16 +25,26 @@ pub(super) enum WhichHub {
 pub(super) async fn identify(route: &Route, identity: &Identity) -> Result<WhichHub, Failure> {
     let client = Link::new(route.clone(), identity.credentials()).client();
     let step = format!("use {route}");
+    let is_own = |name: &Value| agent_behind(name.as_str().unwrap_or_default()) == identity.user();
     match Objects::of::<SelfSubjectReview>(&client).create(&json!({})).await {
-        Ok(review) if review["status"]["userInfo"]["username"] == *identity.user() => {
-            Ok(WhichHub::Ours)
-        }
+        Ok(review) if is_own(&review["status"]["userInfo"]["username"]) => Ok(WhichHub::Ours),
         Ok(_) => Err(Failure::new(
             &step,
             "the server takes us for someone else; does a gateway end TLS?",
         )),
         Err(error) if error.code() == Some(401) && is_verified(route) => Ok(WhichHub::Another),
         Err(error) => Err(error).step(step),
+    }
+}
+
+/// Whether the client may send a certificate request. Returns nothing if the hub gives no answer.
+pub(super) async fn may_ask(hub: &Client) -> Option<bool> {
+    let attributes = json!({ "group": "certificates.k8s.io", "resource": "certificatesigningrequests", "verb": "create" });
+    let review = json!({ "spec": { "resourceAttributes": attributes } });
+    match Objects::of::<SelfSubjectAccessReview>(hub).create(&review).await {
+        Ok(answer) => Some(answer["status"]["allowed"] == true),
+        Err(error) if matches!(error.code(), Some(401 | 403)) => Some(false),
+        Err(_) => None,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use kube::Client;
 use tokio::sync::watch;
+use towline_api::credentials::IdentityKind;
 use towline_connect::Access;
 
 use super::bootstrap::BootstrapProblems;
@@ -13,6 +14,8 @@ pub(super) const AGENT_NAME_NOTE: &str = towline_api::names::AGENT_NAME_KEY;
 
 pub(super) struct IdentityManager<'a> {
     pub(super) options: &'a Options,
+    /// The kind of credential to ask for.
+    pub(super) kind: IdentityKind,
     pub(super) home: &'a Client,
     pub(super) local: &'a Client,
     /// `hub-kubeconfig-secret`, as OCM lays it out.

@@ -8,7 +8,8 @@
 //! | `run` | The main loop: an identity, a session with it, and then the next identity |
 //! | `register` | Joins a hub with a bootstrap kubeconfig |
 //! | `request` | Sends one certificate request and waits for its answer |
-//! | `renew` | Renews the certificate before it expires |
+//! | `renew` | Renews the certificate or token before it expires |
+//! | `recover` | Asks for a new one after it has expired |
 //! | `replace` | Notices why an identity no longer serves, and finds the next one |
 //! | `retirement`, `rejoin` | Notice that the hub has retired the certificate, and ask again |
 //! | `bootstrap`, `hubs` | Read the bootstrap kubeconfigs, and question the hubs that they name |
@@ -16,6 +17,7 @@
 mod bootstrap;
 mod hubs;
 mod manager;
+mod recover;
 mod register;
 mod rejoin;
 mod renew;

@@ -4,6 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use kube::{Client, ResourceExt};
 use tokio::{sync::watch, time::timeout};
+use towline_api::credentials::IdentityKind;
 use towline_api::{
     cluster::ManagedCluster,
     names::{self, RETURNING_ANNOTATION},
@@ -95,7 +96,7 @@ impl IdentityManager<'_> {
     ) -> Result<Identity, Failure> {
         let name = self.cluster_name(stored).await?;
         let cluster = self.register(client, &name, None).await?;
-        if stored.route.is_some() {
+        if stored.route.is_some() && self.kind == IdentityKind::Certificate {
             check_for_gateway(hub).await?;
         }
         let agent = self.agent_name(stored, &cluster).await?;
@@ -108,12 +109,12 @@ impl IdentityManager<'_> {
             }
             set_unsigned.send_replace(problem);
         };
-        let key_pair = tokio::select! {
-            issued = self.request_certificate(Purpose::Join, client, &name, &agent, report_unsigned) => issued?,
+        let credential = tokio::select! {
+            issued = self.request_credential(Purpose::Join, client, &name, &agent, report_unsigned) => issued?,
             failure = until_unregistered(&clusters, &name, reused_agent) => return Err(failure),
             never = self.report_waiting(&clusters, hub, &name, unsigned) => match never {},
         };
-        Ok(stored.successor(name, agent, &hub.route, key_pair))
+        Ok(stored.successor(name, agent, &hub.route, credential))
     }
 
     /// Keeps the connection's state current while the request waits for its certificate.
@@ -234,7 +235,7 @@ async fn check_for_gateway(hub: &Access) -> Result<(), Failure> {
     if hub.link().trace().await.drops_certificates() {
         return Err(Failure::new(
             "use a certificate",
-            "a gateway ends TLS before the hub's API server, and asks for none; give the agent the API server's own address",
+            "a gateway ends TLS before the hub's API server, and asks for none; give the agent the API server's own address, or join with --identity token",
         ));
     }
     Ok(())

@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
-use kube::Client;
-use serde_json::json;
 use towline_connect::Access;
-use towline_control::Objects;
 
+use super::hubs::may_ask;
 use super::manager::IdentityManager;
 use crate::identity::{Identity, StoredIdentity};
 
@@ -48,16 +45,5 @@ async fn until_only_retired_may_ask(own: &Access, hubs: &[Access]) {
             }
         }
         tokio::time::sleep(RECHECK_RIGHTS).await;
-    }
-}
-
-/// Whether the client may send a certificate request. Returns nothing if the hub gives no answer.
-async fn may_ask(hub: &Client) -> Option<bool> {
-    let attributes = json!({ "group": "certificates.k8s.io", "resource": "certificatesigningrequests", "verb": "create" });
-    let review = json!({ "spec": { "resourceAttributes": attributes } });
-    match Objects::of::<SelfSubjectAccessReview>(hub).create(&review).await {
-        Ok(answer) => Some(answer["status"]["allowed"] == true),
-        Err(error) if matches!(error.code(), Some(401 | 403)) => Some(false),
-        Err(_) => None,
     }
 }

@@ -23,13 +23,17 @@ use crate::{
 const RECHECK_REJECTION_AFTER: Duration = Duration::from_secs(2);
 const RECHECK_NEW_HUB: Duration = Duration::from_secs(15);
 
+const REJECTED: &str = "no longer knows our certificate";
+
 /// Why the present identity must be replaced.
 enum ReplacementCause<'a> {
     /// A bootstrap kubeconfig names another route to the same hub.
     NewRoute(&'a Access),
     /// A bootstrap kubeconfig names another hub.
     NewHub(&'a Access),
-    /// The certificate has expired, or its Secret was changed.
+    /// The credential has expired.
+    Expired,
+    /// The identity Secret was changed.
     Unusable(String),
     /// The hub has closed our name to its certificate.
     Retired,
@@ -68,7 +72,8 @@ impl IdentityManager<'_> {
         loop {
             let cause = tokio::select! {
                 cause = until_new_route(session, identity, hubs) => cause,
-                reason = self.until_unusable(identity, hubs) => ReplacementCause::Unusable(reason),
+                () = wall_clock::sleep_until(identity.credential.expiry()) => ReplacementCause::Expired,
+                reason = self.until_unusable(hubs) => ReplacementCause::Unusable(reason),
                 () = self.until_retired(session, identity, hubs) => ReplacementCause::Retired,
                 reason = self.until_hub_lost(session, identity) => ReplacementCause::HubLost(reason),
             };
@@ -83,6 +88,12 @@ impl IdentityManager<'_> {
                         joined = self.move_to(hub, identity) => return joined,
                         () = until_ours(&hub.route, identity) => return identity.with_route(&hub.route),
                     }
+                }
+                ReplacementCause::Expired => {
+                    let kind = identity.credential.kind().word();
+                    tracing::warn!("this cluster has to join again: its {kind} has run out");
+                    let join = async || self.join_any(hubs, &identity.into()).await;
+                    return self.recover(identity, hubs, join).await;
                 }
                 ReplacementCause::Unusable(reason) => {
                     tracing::warn!("this cluster has to join again: {reason}");
@@ -100,8 +111,15 @@ impl IdentityManager<'_> {
                 ReplacementCause::HubLost(reason) => {
                     tracing::warn!("looking for a hub to join, since the present one {reason}");
                     let mut heartbeats = session.last_heartbeat.subscribe();
+                    let fail_over = async || self.fail_over(identity, hubs).await;
+                    let look = async {
+                        match reason {
+                            REJECTED => self.recover(identity, hubs, fail_over).await,
+                            _ => fail_over().await,
+                        }
+                    };
                     tokio::select! {
-                        next = self.fail_over(identity, hubs) => return next,
+                        next = look => return next,
                         _ = heartbeats.changed() => {}
                     }
                 }
@@ -109,17 +127,14 @@ impl IdentityManager<'_> {
         }
     }
 
-    async fn until_unusable(&self, identity: &Identity, hubs: &[Access]) -> String {
+    async fn until_unusable(&self, hubs: &[Access]) -> String {
         let Self { identity_secret, options, .. } = self;
         let removed = identity_secret.cache.until(&identity_secret.key, |secret| {
             StoredIdentity::read(&secret.unwrap_or_default())
-                .identity(options, hubs, Timestamp::now())
+                .identity(options, hubs, Timestamp::MIN)
                 .err()
         });
-        tokio::select! {
-            () = wall_clock::sleep_until(identity.certificate.not_after) => "its certificate has run out".into(),
-            reason = removed => format!("Secret {} was changed, and {reason}", identity_secret.key),
-        }
+        format!("Secret {} was changed, and {}", identity_secret.key, removed.await)
     }
 
     async fn until_hub_lost(&self, session: &Session<'_>, identity: &Identity) -> &'static str {
@@ -142,7 +157,7 @@ impl IdentityManager<'_> {
         };
         let has_choice = self.options.bootstraps.len() > 1;
         tokio::select! {
-            () = rejected => "no longer knows our certificate",
+            () = rejected => REJECTED,
             () = session.until(|cluster| cluster.is_some_and(hubs::is_denied)), if has_choice => "has denied us",
             () = silent, if has_choice => "has taken no heartbeat for too long",
         }

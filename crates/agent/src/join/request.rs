@@ -5,6 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1::Namespace};
 use kube::Client;
+use towline_api::credentials::{self, IdentityKind, TOKEN_SIGNER};
 use towline_api::{
     names::{self, ALL_CLUSTERS_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL, CLUSTER_UID_ANNOTATION},
     signing::{self, UNSIGNED, WAY_OUT},
@@ -14,7 +15,8 @@ use towline_pki::{PrivateKey, Subject};
 
 use super::manager::{AGENT_NAME_NOTE, IdentityManager};
 use crate::{
-    certificate_request::{self, Answer, KeyPair, RequestTemplate},
+    certificate_request::{self, RequestTemplate},
+    credential::Credential,
     secret::SecretPatch,
 };
 
@@ -40,16 +42,16 @@ impl Purpose {
 }
 
 impl IdentityManager<'_> {
-    /// Asks for a certificate and waits for it, for as long as that takes. `report_unsigned` is given
+    /// Asks for a credential and waits for it, for as long as that takes. `report_unsigned` is given
     /// the problem when an approved request stays unsigned, and `None` with each new request.
-    pub(super) async fn request_certificate(
+    pub(super) async fn request_credential(
         &self,
         purpose: Purpose,
         hub: &Client,
         cluster: &str,
         agent: &str,
         report_unsigned: impl Fn(Option<String>),
-    ) -> Result<KeyPair, Failure> {
+    ) -> Result<Credential, Failure> {
         let template = self.request_template(cluster, agent).await?;
         let objects = Objects::of::<CertificateSigningRequest>(hub);
         loop {
@@ -66,27 +68,24 @@ impl IdentityManager<'_> {
             let mut was_pending = is_new;
             let answered = requests.until(&name, |request| {
                 let Some(request) = request else { return Some(None) };
-                let answer = certificate_request::answer(&request, &key, Timestamp::now());
-                if answer == Answer::Pending {
-                    was_pending = true;
-                    return None;
-                }
-                Some(Some(answer))
+                let answer = Credential::in_request(&request, &key, Timestamp::now());
+                was_pending |= answer.is_none();
+                answer.map(Some)
             });
             let explain_wait = async {
                 let is_approved = !is_new && is_approved(&requests, &name).await;
                 if !is_approved && matches!(purpose, Purpose::Join) {
                     tracing::info!(request = %name, "waiting for approval; on the hub, run: towline accept {cluster}");
                 }
-                report_if_unsigned(&requests, &name, &report_unsigned).await
+                report_if_unsigned(&requests, &name, self.kind, &report_unsigned).await
             };
             let answer = tokio::select! {
                 answer = answered => answer,
                 never = explain_wait => match never {},
             };
             match answer {
-                Some(Answer::Issued(certificate)) => return Ok(KeyPair { certificate, key }),
-                Some(Answer::Failed(reason)) => {
+                Some(Ok(credential)) => return Ok(credential),
+                Some(Err(reason)) => {
                     tracing::warn!("certificate request {name} {reason}");
                     // A refusal from before this start may be long past, so it does not delay us.
                     if was_pending {
@@ -97,7 +96,7 @@ impl IdentityManager<'_> {
                     self.forget_request_key(purpose, &key).await?;
                 }
                 // The request is gone. The hub deletes those that nobody has answered for a day.
-                Some(Answer::Pending) | None => {}
+                None => {}
             }
             tokio::time::sleep(PAUSE_BEFORE_NEXT_REQUEST).await;
         }
@@ -111,15 +110,29 @@ impl IdentityManager<'_> {
         let namespace = Objects::of::<Namespace>(self.local).get(&Key::global("kube-system")).await;
         let namespace = namespace.step("read namespace kube-system")?;
         let uid = namespace.map(|namespace| json::metadata(&namespace, "uid").to_owned());
+        let user = names::agent_user(cluster, agent);
+        let (signer, subject) = match self.kind {
+            IdentityKind::Certificate => (
+                CLIENT_SIGNER,
+                Subject::new(&user, &[&names::cluster_group(cluster), ALL_CLUSTERS_GROUP]),
+            ),
+            IdentityKind::Token => {
+                let account = credentials::agent_account(&user);
+                let account = account.ok_or_else(|| {
+                    Failure::new(
+                        "ask for a token",
+                        format!("no account can be named after agent {agent:?}"),
+                    )
+                })?;
+                (TOKEN_SIGNER, Subject::new(&account, &[]))
+            }
+        };
         Ok(RequestTemplate {
             name_prefix: format!("{cluster}-"),
             labels: [(CLUSTER_NAME_LABEL.into(), cluster.into())].into(),
             annotations: uid.map(|uid| (CLUSTER_UID_ANNOTATION.into(), uid)).into_iter().collect(),
-            signer: CLIENT_SIGNER.into(),
-            subject: Subject::new(
-                &names::agent_user(cluster, agent),
-                &[&names::cluster_group(cluster), ALL_CLUSTERS_GROUP],
-            ),
+            signer: signer.into(),
+            subject,
             dns_name: None,
             seconds: self.options.certificate_seconds,
         })
@@ -169,6 +182,7 @@ async fn is_approved(requests: &Cache<CertificateSigningRequest>, name: &Key) ->
 async fn report_if_unsigned(
     requests: &Cache<CertificateSigningRequest>,
     name: &Key,
+    kind: IdentityKind,
     report: impl Fn(Option<String>),
 ) -> Infallible {
     requests.until(name, |request| request.filter(|it| certificate_request::is_approved(it))).await;
@@ -176,6 +190,11 @@ async fn report_if_unsigned(
     tokio::time::sleep(signing::PATIENCE).await;
     // While the hub is out of reach, we would not see the certificate.
     let _ = requests.health().wait_for(|health| matches!(health, Health::Live { .. })).await;
-    report(Some(format!("certificate request {name} is {UNSIGNED}. {WAY_OUT}")));
+    report(Some(match kind {
+        IdentityKind::Certificate => format!("certificate request {name} is {UNSIGNED}. {WAY_OUT}"),
+        IdentityKind::Token => format!(
+            "request {name} is approved, but has no token. Is the hub running, and new enough to issue one?"
+        ),
+    }));
     std::future::pending().await
 }

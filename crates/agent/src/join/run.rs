@@ -15,6 +15,7 @@ use super::{
     manager::IdentityManager,
     request::Purpose,
 };
+use crate::credential::Credential;
 use crate::{
     Features, Options,
     connection::{ConnectionController, ConnectionState},
@@ -40,7 +41,7 @@ pub(crate) async fn check_before_start(
     let key = Key::new(&options.namespace, &options.identity_secret);
     let secret = Objects::of::<Secret>(home).get(&key).await;
     let contents = secret.ok().flatten().and_then(SecretContents::read).unwrap_or_default();
-    match StoredIdentity::read(&contents).identity(options, &[], Timestamp::now()) {
+    match StoredIdentity::read(&contents).identity(options, &[], Timestamp::MIN) {
         Ok(_) => Ok(()),
         Err(_) => Err(error),
     }
@@ -59,6 +60,7 @@ pub(crate) async fn run(
         BootstrapReader::open(home, options),
     );
     let manager = IdentityManager {
+        kind: features.identity,
         options,
         home,
         local,
@@ -84,11 +86,11 @@ impl IdentityManager<'_> {
         let mut identity = self.first_identity().await;
         let mut former_route = identity.route.clone();
         loop {
-            let is_newly_issued =
-                self.identity_secret.contents().bytes("tls.crt") != identity.certificate.pem();
+            let stored = Credential::in_secret(&self.identity_secret.contents());
+            let is_newly_issued = stored.as_ref() != Some(&identity.credential);
             self.save(&identity).await;
             let route = identity.route.clone();
-            let expires = identity.certificate.not_after;
+            let expires = identity.credential.expiry();
             tracing::info!(user = identity.user(), %expires, "using the hub at {route}");
             tunnel.close_unless_of(&identity);
             let session = Session::new(self.options, self.home, self.local, &self.notes, identity);
@@ -101,6 +103,7 @@ impl IdentityManager<'_> {
                 never = serve::run(&session, tunnel, is_hosted) => return never,
                 never = self.connection.follow(&session) => return never,
                 never = report_route_change(&session, &former_route, &route) => return never,
+                never = self.keep_recovery_token(&session) => return never,
                 next = self.maintain_until_replaced(&session) => next,
             };
             former_route = route;
@@ -112,6 +115,11 @@ impl IdentityManager<'_> {
         loop {
             let hubs = bootstraps.borrow_and_update().clone();
             let stored = StoredIdentity::read(&self.identity_secret.contents());
+            // An expired identity still has its session, which repairs drift while it recovers.
+            let even_if_expired = stored.identity(self.options, &hubs, Timestamp::MIN);
+            if let Some(identity) = even_if_expired.ok().filter(|it| self.can_recover(it)) {
+                return identity;
+            }
             match stored.identity(self.options, &hubs, Timestamp::now()) {
                 Ok(identity) => return identity,
                 Err(reason) => tracing::info!("this cluster has to join: {reason}"),
@@ -125,11 +133,11 @@ impl IdentityManager<'_> {
 
     /// Stores the identity, and only then forgets the request that gave it.
     pub(super) async fn save(&self, identity: &Identity) {
-        metrics::set_expiry("agent", Some(identity.certificate.not_after));
+        metrics::set_expiry("agent", Some(identity.credential.expiry()));
         let patch = identity.secret_patch();
         retry_forever(|| self.identity_secret.write(&patch)).await;
         for purpose in [Purpose::Join, Purpose::Renewal] {
-            retry_forever(|| self.forget_request_key(purpose, &identity.key)).await;
+            retry_forever(|| self.forget_request_key(purpose, &identity.credential.key)).await;
         }
     }
 }

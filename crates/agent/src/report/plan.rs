@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use towline_access::agent::TunnelState;
 use towline_api::maintenance::{HUB_RESTORED, PAUSED, RESTORE_CLAIM};
+use towline_api::operation::{ORDERS_CLAIM, ORDERS_VERSION};
 use towline_api::{
     Amount, ConditionStatus, Quantity,
     access::{ACCESS_CLAIM, HOSTED_MODE, MODE_CLAIM, TUNNEL},
@@ -30,7 +31,7 @@ const RESERVED_CLAIMS: [&str; 4] = [
 ];
 /// The agent states these itself, besides its facts.
 const OWN_CLAIMS: &[&str] =
-    &[FREE_CLAIM, APPLICATIONS_CLAIM, ACCESS_CLAIM, MODE_CLAIM, RESTORE_CLAIM];
+    &[FREE_CLAIM, APPLICATIONS_CLAIM, ACCESS_CLAIM, MODE_CLAIM, RESTORE_CLAIM, ORDERS_CLAIM];
 /// The hub's schema refuses a longer value.
 const MAX_CLAIM_CHARS: usize = 1024;
 
@@ -117,6 +118,7 @@ pub(super) fn desired_status(
         name: APPLICATIONS_CLAIM.into(),
         value: APPLICATIONS_VERSION.into(),
     });
+    claims.push(ReportedClaim { name: ORDERS_CLAIM.into(), value: ORDERS_VERSION.into() });
     claims.extend(observed.agent.claims());
     if let Some(noticed) = observed.restore.noticed {
         claims.push(ReportedClaim { name: RESTORE_CLAIM.into(), value: noticed.to_string() });

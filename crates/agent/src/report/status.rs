@@ -36,8 +36,8 @@ pub(super) fn available(api_server: &ApiServerState) -> Condition {
 
 pub(super) fn certificate_rotated(renewal: &Renewal) -> Condition {
     match renewal {
-        Ok(expiry) => {
-            let message = format!("The certificate was renewed, and lasts until {expiry}.");
+        Ok((kind, expiry)) => {
+            let message = format!("The {} was renewed, and lasts until {expiry}.", kind.word());
             Condition::new(CERTIFICATE_ROTATED, true, "ClientCertificateUpdated", message)
         }
         Err(failure) => {

@@ -84,6 +84,7 @@ pub async fn unanswered(client: &Client) -> Result<Vec<(String, bool)>, RequestE
     let collect = |csr: Value| {
         if csr["status"]["certificate"].is_null()
             && let Some(request) = CertificateRequest::read(csr)
+            && request.expiry.is_none()
             && request.state != RequestState::Refused
             && request.user.is_ok()
         {

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use towline_api::credentials;
 use towline_api::{
     cluster::ManagedCluster,
     names::{self, RETURNING_ANNOTATION},
@@ -289,9 +290,12 @@ fn check_eligible<'a>(
         _ => false,
     };
     let is_rejoin = holder.is_retired() && is_sent_by_retired(request, holder);
+    let is_sent_by_cluster = request.sender().starts_with(&names::cluster_group(""))
+        || credentials::recovering_cluster(&request.requester.name).is_some();
+    let is_recovery = request.is_recovery() && (*user == holder.user || holder.has_unknown_agent());
     if !choice.requesters.is_empty() && !choice.requesters.iter().any(is_chosen) {
         Err(Ineligible::NotChosen)
-    } else if request.requester.name.starts_with(&names::cluster_group("")) && !is_rejoin {
+    } else if is_sent_by_cluster && !is_rejoin && !is_recovery {
         Err(Ineligible::SentByCluster(&request.requester.name))
     } else if holder.retired.contains(user) || (*user == holder.user && is_other_cluster) {
         Err(Ineligible::UserNameReused(user))
@@ -301,7 +305,7 @@ fn check_eligible<'a>(
 }
 
 fn is_sent_by_retired(request: &CertificateRequest, holder: &Holder) -> bool {
-    holder.rejoining_user() == Some(&request.requester.name)
+    holder.rejoining_user() == Some(&request.sender())
 }
 
 fn describe(request: &CertificateRequest) -> String {

@@ -6,6 +6,7 @@ mod applicant;
 pub mod application;
 mod deny;
 mod error;
+mod join_account;
 mod member;
 mod remove;
 mod shrink;
@@ -16,6 +17,7 @@ pub use self::{
     applicant::{Acceptance, Applicant, Choice, Refusal},
     deny::Retirement,
     error::Error,
+    join_account::join_account,
     member::Member,
     uninstall::clear_records,
 };

@@ -5,8 +5,10 @@ use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{ConfigMap, Namespace},
 };
+use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::ClusterRoleBinding};
 use kube::Client;
 use serde_json::Value;
+use towline_api::credentials::JOIN_TOKEN_LABEL;
 use towline_api::{
     cluster_set::{DEFAULT_SET, GLOBAL_SET, ManagedClusterSet},
     names::CLUSTER_NAME_LABEL,
@@ -27,29 +29,31 @@ pub async fn clear_records(client: &Client) -> Result<Vec<String>, Failure> {
             return Err(error).step(format_args!("delete cluster set {name}"));
         }
     }
-    delete_labelled(&Objects::of::<CertificateSigningRequest>(client)).await?;
+    delete_labelled(&Objects::of::<CertificateSigningRequest>(client), CLUSTER_NAME_LABEL).await?;
     let leases = Objects::of::<Lease>(client);
-    delete_labelled(&leases).await?;
+    delete_labelled(&leases, CLUSTER_NAME_LABEL).await?;
     delete_holders(client).await?;
+    delete_labelled(&Objects::of::<ServiceAccount>(client), JOIN_TOKEN_LABEL).await?;
+    delete_labelled(&Objects::of::<ClusterRoleBinding>(client), JOIN_TOKEN_LABEL).await?;
+    delete_agent_accounts(client).await?;
     leases.delete(&Key::new(NAMESPACE, LEASE), Value::Null).await.step("delete the hub's lease")?;
 
-    let of_clusters = list_labelled(&Objects::of::<Namespace>(client)).await?;
+    let of_clusters = list_labelled(&Objects::of::<Namespace>(client), CLUSTER_NAME_LABEL).await?;
     let mut namespaces: Vec<String> = of_clusters.into_iter().map(|key| key.name).collect();
     namespaces.push(NAMESPACE.into());
     Ok(namespaces)
 }
 
-/// Lists the objects that are labelled for a cluster.
-async fn list_labelled(objects: &Objects) -> Result<Vec<Key>, Failure> {
-    let scope = Scope::labels(CLUSTER_NAME_LABEL).metadata_only();
+async fn list_labelled(objects: &Objects, label: &str) -> Result<Vec<Key>, Failure> {
+    let scope = Scope::labels(label).metadata_only();
     let mut keys = Vec::new();
     let listed = objects.list(&scope, |object| keys.push(Key::of_json(&object))).await;
     listed.step(format_args!("list {}", objects.plural()))?;
     Ok(keys)
 }
 
-async fn delete_labelled(objects: &Objects) -> Result<(), Failure> {
-    for key in list_labelled(objects).await? {
+async fn delete_labelled(objects: &Objects, label: &str) -> Result<(), Failure> {
+    for key in list_labelled(objects, label).await? {
         let deleted = objects.delete(&key, Value::Null).await;
         deleted.step(format_args!("delete {} {key}", objects.plural()))?;
     }
@@ -65,6 +69,18 @@ async fn delete_holders(client: &Client) -> Result<(), Failure> {
     let prefix = Holder::key("").name;
     for key in keys.iter().filter(|key| key.name.starts_with(&prefix)) {
         config_maps.delete(key, Value::Null).await.step(format_args!("delete ConfigMap {key}"))?;
+    }
+    Ok(())
+}
+
+async fn delete_agent_accounts(client: &Client) -> Result<(), Failure> {
+    let accounts = Objects::of::<ServiceAccount>(client);
+    let labelled = list_labelled(&accounts, CLUSTER_NAME_LABEL).await?;
+    for key in labelled.iter().filter(|key| key.namespace == NAMESPACE) {
+        accounts
+            .delete(key, Value::Null)
+            .await
+            .step(format_args!("delete ServiceAccount {key}"))?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Who may create, accept and change clusters, and bind their sets.
 
+use k8s_openapi::api::admissionregistration::v1::Validation;
 use k8s_openapi::{
     api::admissionregistration::v1::{ParamKind, ParamRef},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
@@ -10,6 +11,14 @@ use towline_api::{
     cluster::ManagedCluster,
     cluster_set::{DEFAULT_SET, ManagedClusterSetBinding, SET_LABEL},
     names::{AGENT_PREFIX, REMOVAL_ANNOTATION, RESERVED_NAMES, RESERVED_PREFIX},
+};
+use towline_api::{
+    credentials::{
+        AGENT_ACCOUNT_PREFIX, JOIN_ACCOUNT_PREFIX, JOIN_LABELS_ANNOTATION, RECOVERY_ANNOTATION,
+        hub_account_user,
+    },
+    maintenance::{PAUSE_ANNOTATION, RESTORE_RELEASED_ANNOTATION},
+    names::RETURNING_ANNOTATION,
 };
 use towline_control::{
     Failure,
@@ -78,8 +87,12 @@ fn clusters(agent_label_keys: &[String]) -> Policy {
         variable("oldSet", &set_of("variables.old_labels")),
         variable(
             "isAgent",
-            "oldObject != null && request.userInfo.groups.exists(group, group in \
-             ['system:open-cluster-management:' + variables.name, 'open-cluster-management:' + variables.name])",
+            &format!(
+                "oldObject != null && (request.userInfo.groups.exists(group, group in \
+                 ['system:open-cluster-management:' + variables.name, 'open-cluster-management:' + variables.name]) || \
+                 request.userInfo.username.startsWith('{}' + variables.name + '.'))",
+                hub_account_user(AGENT_ACCOUNT_PREFIX)
+            ),
         ),
         variable(
             "mayAccept",
@@ -155,7 +168,37 @@ fn clusters(agent_label_keys: &[String]) -> Policy {
             &format!("a cluster may change only its annotations under {AGENT_PREFIX}"),
         ),
     ];
+    let validations = validations.into_iter().chain(orders_and_fixed_labels()).collect();
     policy::<ManagedCluster>(CLUSTERS, variables, validations)
+}
+
+/// These use the variables of [`clusters`].
+fn orders_and_fixed_labels() -> [Validation; 2] {
+    let orders = [
+        PAUSE_ANNOTATION,
+        RESTORE_RELEASED_ANNOTATION,
+        RECOVERY_ANNOTATION,
+        JOIN_LABELS_ANNOTATION,
+    ];
+    [
+        forbidden(
+            &format!(
+                "{}.all(key, variables.annotations[?key] == variables.old_annotations[?key]) || variables.mayAccept",
+                json!(orders)
+            ),
+            "only someone who may accept a cluster may pause it, resume it or give it orders",
+        ),
+        forbidden(
+            &format!(
+                "!request.userInfo.username.startsWith('{}') || [variables.labels, variables.annotations].all(map, \
+                 map.all(key, key.startsWith('{AGENT_PREFIX}') || key == '{RETURNING_ANNOTATION}'))",
+                hub_account_user(JOIN_ACCOUNT_PREFIX)
+            ),
+            &format!(
+                "this token fixes the cluster's set and labels, so the agent may add only those under {AGENT_PREFIX}"
+            ),
+        ),
+    ]
 }
 
 fn terminating_namespaces() -> Policy {

@@ -6,6 +6,9 @@ use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::ServiceAccount,
 };
+use towline_api::credentials::{
+    AGENT_ACCOUNT_PREFIX, JOIN_ACCOUNT_PREFIX, RECOVERY_NAME, TOKEN_SIGNER, hub_account_user,
+};
 use towline_api::{
     names::{
         ADDON_NAME_LABEL, BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL,
@@ -15,22 +18,43 @@ use towline_api::{
 };
 use towline_control::policy::{Policy, forbidden, policy, variable};
 
+const USER: &str = "request.userInfo.?username.orValue('')";
+
 /// An add-on's user name has more parts than an agent's.
-const IS_AGENT: &str = "request.userInfo.?username.orValue('')\
-    .matches('^system:open-cluster-management:[^:]+:[^:]+$')";
-const OWN_CLUSTER: &str = "request.userInfo.username.split(':')[2]";
+fn is_agent() -> String {
+    let with_token = hub_account_user(AGENT_ACCOUNT_PREFIX);
+    format!(
+        "({USER}.matches('^system:open-cluster-management:[^:]+:[^:]+$') || {USER}.startsWith('{with_token}'))"
+    )
+}
+
+/// The cluster of an agent, or of a recovery account.
+fn own_cluster() -> String {
+    let with_token = hub_account_user(AGENT_ACCOUNT_PREFIX);
+    format!("({USER}.startsWith('{with_token}') ? {USER}.split('.')[1] : {USER}.split(':')[2])")
+}
+
 /// Only the present agent of an accepted cluster may write its status.
-const IS_ACCEPTED: &str = "authorizer.group('cluster.open-cluster-management.io')\
-    .resource('managedclusters').subresource('status')\
-    .name(request.userInfo.username.split(':')[2]).check('update').allowed()";
+fn is_accepted() -> String {
+    format!(
+        "authorizer.group('cluster.open-cluster-management.io').resource('managedclusters')\
+         .subresource('status').name({}).check('update').allowed()",
+        own_cluster()
+    )
+}
 
 pub(super) fn policies() -> [Policy; 4] {
     [requests(), addon_tokens(), works(), finalizers()]
 }
 
 fn requests() -> Policy {
+    let is_agent = is_agent();
+    let own_cluster = own_cluster();
+    let is_recovery = format!("{USER}.matches('^system:serviceaccount:[^:]+:{RECOVERY_NAME}$')");
+    let with_labels = hub_account_user(JOIN_ACCOUNT_PREFIX);
     let variables = vec![
-        variable("isAgent", IS_AGENT),
+        variable("isAgent", &is_agent),
+        variable("isRecovery", &is_recovery),
         variable("labels", "object.metadata.?labels.orValue({})"),
         variable("isForAddOn", &format!("'{ADDON_NAME_LABEL}' in variables.labels")),
     ];
@@ -39,7 +63,7 @@ fn requests() -> Policy {
         // for every bootstrap token.
         forbidden(
             &format!(
-                "object.spec.signerName == '{CLIENT_SIGNER}' || \
+                "object.spec.signerName in ['{CLIENT_SIGNER}', '{TOKEN_SIGNER}'] || \
                  variables.isForAddOn && !object.spec.signerName.startsWith('kubernetes.io/')"
             ),
             &format!("a cluster may ask only the signer {CLIENT_SIGNER}, or an add-on's own"),
@@ -47,14 +71,15 @@ fn requests() -> Policy {
         // Add-on managers match the requester by prefix, so they take prod-2's agent for prod's.
         forbidden(
             &format!(
-                "!variables.isAgent || variables.labels[?'{CLUSTER_NAME_LABEL}'].orValue('') == {OWN_CLUSTER}"
+                "!variables.isAgent && !variables.isRecovery || \
+                 variables.labels[?'{CLUSTER_NAME_LABEL}'].orValue('') == {own_cluster}"
             ),
             &format!(
                 "an agent may ask only with its own cluster in the label {CLUSTER_NAME_LABEL}"
             ),
         ),
         forbidden(
-            &format!("!variables.isForAddOn || variables.isAgent && {IS_ACCEPTED}"),
+            &format!("!variables.isForAddOn || variables.isAgent && {}", is_accepted()),
             "only the agent of an accepted cluster may ask for an add-on's certificate",
         ),
         // An owner could have the request deleted before the hub has recorded its approval.
@@ -64,8 +89,9 @@ fn requests() -> Policy {
         ),
     ];
     let is_cluster = format!(
-        "{IS_AGENT} || '{BOOTSTRAP_GROUP}' in request.userInfo.?groups.orValue([]) || \
-         request.userInfo.?username.orValue('') == 'system:serviceaccount:{OPERATOR_NAMESPACE}:{BOOTSTRAP_ACCOUNT}'"
+        "{is_agent} || {is_recovery} || {USER}.startsWith('{with_labels}') || \
+         '{BOOTSTRAP_GROUP}' in request.userInfo.?groups.orValue([]) || \
+         {USER} == 'system:serviceaccount:{OPERATOR_NAMESPACE}:{BOOTSTRAP_ACCOUNT}'"
     );
     let name = "cluster-certificate-requests.towline.dev";
     only_if(&is_cluster, policy::<CertificateSigningRequest>(name, variables, validations))
@@ -73,10 +99,12 @@ fn requests() -> Policy {
 
 /// Add-on managers give this right to the cluster's group, which a retired certificate stays in.
 fn addon_tokens() -> Policy {
-    let validation =
-        forbidden(IS_ACCEPTED, "only the agent of an accepted cluster may get an add-on's token");
+    let validation = forbidden(
+        &is_accepted(),
+        "only the agent of an accepted cluster may get an add-on's token",
+    );
     let tokens = policy::<ServiceAccount>("agent-tokens.towline.dev", Vec::new(), vec![validation]);
-    only_if(IS_AGENT, on_resources(&[""], &["serviceaccounts/token"], tokens))
+    only_if(&is_agent(), on_resources(&[""], &["serviceaccounts/token"], tokens))
 }
 
 /// An agent may update works for the sake of its finalizer. With more, a stolen certificate could
@@ -89,7 +117,7 @@ fn works() -> Policy {
         "an agent may change only the finalizers and the status of a work",
     );
     let name = "agent-manifestworks.towline.dev";
-    only_if(IS_AGENT, policy::<ManifestWork>(name, Vec::new(), vec![validation]))
+    only_if(&is_agent(), policy::<ManifestWork>(name, Vec::new(), vec![validation]))
 }
 
 /// Nobody would remove an agent's finalizers from leases or events, so the cluster's namespace
@@ -102,7 +130,7 @@ fn finalizers() -> Policy {
     let held = policy::<Lease>("agent-finalizers.towline.dev", Vec::new(), vec![validation]);
     let groups = ["", "coordination.k8s.io", "events.k8s.io"];
     only_if(
-        &format!("has(object.metadata.finalizers) && {IS_AGENT}"),
+        &format!("has(object.metadata.finalizers) && {}", is_agent()),
         on_resources(&groups, &["leases", "events"], held),
     )
 }

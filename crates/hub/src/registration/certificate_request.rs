@@ -1,5 +1,6 @@
 //! A cluster's certificate request, as the hub and `accept` judge it.
 
+use std::borrow::Cow;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -11,6 +12,7 @@ use k8s_openapi::api::certificates::v1::{
 };
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
+use towline_api::credentials::{self, IssuedToken, TOKEN_SIGNER};
 use towline_api::names::{
     self, ADDON_NAME_LABEL, ALL_CLUSTERS_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL,
     CLUSTER_UID_ANNOTATION, ClusterNameError,
@@ -39,8 +41,16 @@ pub(crate) struct CertificateRequest {
     /// It was approved with [`TAKEOVER_REASON`].
     pub(crate) takes_over: bool,
     pub(crate) approved_at: Option<Timestamp>,
-    /// When its certificate runs out, once that is issued.
+    /// When its certificate or token runs out, once that is issued.
     pub(crate) expiry: Option<Timestamp>,
+    /// It is set if the request is for a token in place of a certificate.
+    pub(crate) token: Option<Box<TokenWanted>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct TokenWanted {
+    pub(crate) public_key: Vec<u8>,
+    pub(crate) seconds: Option<i32>,
 }
 
 /// Who sent the request, as the API server authenticated them.
@@ -93,6 +103,7 @@ impl CertificateRequest {
     pub(crate) fn read(mut csr: Value) -> Option<Self> {
         // The sender could hide its request behind a time there that does not decode.
         json::map_at(&mut csr, &["metadata"]).remove("managedFields");
+        let issued_token = IssuedToken::in_request(&csr);
         let csr: CertificateSigningRequest = serde_json::from_value(csr).ok()?;
         let cluster = csr.labels().get(CLUSTER_NAME_LABEL)?.clone();
         let status = csr.status.clone().unwrap_or_default();
@@ -102,7 +113,8 @@ impl CertificateRequest {
         let cluster_uid = csr.annotations().get(CLUSTER_UID_ANNOTATION);
         Some(Self {
             approved_at: approval.and_then(|it| it.last_update_time.as_ref()).map(|time| time.0),
-            expiry: certificate.map(|certificate| certificate.not_after),
+            expiry: certificate.map(|it| it.not_after).or(issued_token.map(|token| token.expiry)),
+            token: token_wanted(&csr),
             name: csr.name_any(),
             uid: csr.uid()?,
             created: csr.creation_timestamp()?.0.as_second(),
@@ -123,7 +135,17 @@ impl CertificateRequest {
 
     /// Whether it was sent with the very identity that it asks for.
     pub(crate) fn is_renewal(&self) -> bool {
-        self.user.as_ref() == Ok(&self.requester.name)
+        self.user.as_deref() == Ok(&self.sender())
+    }
+
+    /// The requester's name, which for an agent is the same with a token as with a certificate.
+    pub(crate) fn sender(&self) -> Cow<'_, str> {
+        credentials::agent_behind(&self.requester.name)
+    }
+
+    /// Whether it was sent with the recovery token of the cluster that it names.
+    pub(crate) fn is_recovery(&self) -> bool {
+        credentials::recovering_cluster(&self.requester.name) == Some(&self.cluster)
     }
 
     /// Approves this request and no other that has taken its name since.
@@ -154,17 +176,37 @@ fn state_of(conditions: &[CertificateSigningRequestCondition]) -> RequestState {
     }
 }
 
+fn token_wanted(csr: &CertificateSigningRequest) -> Option<Box<TokenWanted>> {
+    if csr.spec.signer_name != TOKEN_SIGNER {
+        return None;
+    }
+    let public_key = towline_pki::Request::from_pem(&csr.spec.request.0).ok()?.public_key;
+    Some(Box::new(TokenWanted { public_key, seconds: csr.spec.expiration_seconds }))
+}
+
+/// A request for a token names the agent's account, since some hubs refuse a `system:` subject.
+fn user_of_account(account: String, cluster: &str) -> Result<String, InvalidRequest> {
+    let user = credentials::agent_behind(&credentials::hub_account_user(&account)).into_owned();
+    if names::agent_of(&user, cluster).is_none() || credentials::agent_account(&user).is_none() {
+        return Err(InvalidRequest::User(account));
+    }
+    Ok(user)
+}
+
 fn requested_user(
     csr: &CertificateSigningRequest,
     cluster: &str,
 ) -> Result<String, InvalidRequest> {
     names::check_cluster_name(cluster)
         .map_err(|error| InvalidRequest::ClusterName(error.into()))?;
-    if csr.spec.signer_name != CLIENT_SIGNER {
+    if ![CLIENT_SIGNER, TOKEN_SIGNER].contains(&&*csr.spec.signer_name) {
         return Err(InvalidRequest::Signer(csr.spec.signer_name.clone()));
     }
     let request = towline_pki::Request::from_pem(&csr.spec.request.0)
         .map_err(|error| InvalidRequest::Unreadable(error.into()))?;
+    if csr.spec.signer_name == TOKEN_SIGNER {
+        return user_of_account(request.subject.common_name, cluster);
+    }
     let mut groups = request.subject.organizations;
     groups.remove(ALL_CLUSTERS_GROUP);
     if groups != BTreeSet::from([names::cluster_group(cluster)]) {
@@ -201,6 +243,7 @@ pub(crate) mod tests {
             takes_over: false,
             approved_at: None,
             expiry: None,
+            token: None,
             requester: Requester { name: "system:bootstrap:abcdef".into(), ..Requester::default() },
             user: Ok(names::agent_user("c", agent)),
             cluster_uid: cluster_uid.map(str::to_owned),
@@ -221,6 +264,11 @@ pub(crate) mod tests {
             (&agent, &[own, "system:masters"], CLIENT_SIGNER, false),
             (&agent, &[other], CLIENT_SIGNER, false),
             (&agent, &[], CLIENT_SIGNER, false),
+            ("agent.prod.a", &[], TOKEN_SIGNER, true),
+            ("agent.prod.a", &[], CLIENT_SIGNER, false),
+            ("agent.prod-2.a", &[], TOKEN_SIGNER, false),
+            ("agent.prod.A", &[], TOKEN_SIGNER, false),
+            ("cluster-manager-hub", &[], TOKEN_SIGNER, false),
             (&stranger, &[other], CLIENT_SIGNER, false),
             (&stranger, &[own], CLIENT_SIGNER, false),
             ("admin", &[own], CLIENT_SIGNER, false),

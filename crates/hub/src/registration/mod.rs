@@ -5,6 +5,8 @@
 //! |---|---|
 //! | `approval` | Approvals of certificate requests, and the holder of each cluster name |
 //! | `access` | A cluster's namespace and roles; its `HubAcceptedManagedCluster` and `Deleting` conditions |
+//! | `tokens` | The token in an approved request for one, and the agent's service account |
+//! | `recovery` | A cluster's recovery account, with its Secret and binding |
 //! | `liveness` | A cluster's lease; `Available: Unknown` and the clock condition |
 //! | `taints_and_labels` | A cluster's taints, labels, finalizers and holder annotation |
 //! | `addon_health` | `Available: Unknown` on the add-ons of an unreachable cluster |
@@ -26,12 +28,14 @@ mod finalizers;
 pub(crate) mod holder;
 mod liveness;
 mod metrics;
+mod recovery;
 pub(crate) mod removal;
 pub(crate) mod roles;
 mod run;
 mod set_binding;
 mod set_membership;
 mod taints_and_labels;
+mod tokens;
 
 pub(crate) use self::{
     access::status::{DELETING, NOTHING_LEFT, denied},

@@ -6,6 +6,10 @@ use k8s_openapi::api::rbac::v1::{
 use kube::api::ObjectMeta;
 use towline_access::installation::tunnel_rule;
 use towline_api::names::{self, BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP, OPERATOR_NAMESPACE};
+use towline_api::{
+    credentials::{self, RECOVERY_NAME},
+    names::HUB_NAMESPACE,
+};
 use towline_control::{
     Key,
     rbac::{self, cluster_role_ref, named, rule, subject},
@@ -17,7 +21,8 @@ use super::{cluster_label::labelled_metadata, holder::Holder};
 const WORK_BINDING_FINALIZER: &str = towline_api::work::WORK_FINALIZER;
 
 const CLUSTER_GROUP: &str = "cluster.open-cluster-management.io";
-const BOOTSTRAP_ROLE: &str = "open-cluster-management:bootstrap";
+pub(crate) const BOOTSTRAP_ROLE: &str = "open-cluster-management:bootstrap";
+pub(super) const RECOVERY_ROLE: &str = "towline:recovery";
 
 /// The two ClusterRoles that every agent is bound to in its cluster's namespace.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +58,7 @@ pub(crate) fn cluster_role_key(cluster: &str) -> Key {
 }
 
 /// The roles that belong to no single cluster.
-pub(crate) fn shared() -> [ClusterRole; 3] {
+pub(crate) fn shared() -> [ClusterRole; 4] {
     let addon = "addon.open-cluster-management.io";
     let work = "work.open-cluster-management.io";
     let registration = vec![
@@ -61,6 +66,7 @@ pub(crate) fn shared() -> [ClusterRole; 3] {
         rule(addon, "managedclusteraddons", &["get", "list", "watch"]),
         rule(addon, "managedclusteraddons/status", &["patch", "update"]),
         rule("events.k8s.io", "events", &["create"]),
+        named(rule("", "secrets", &["get"]), &[RECOVERY_NAME]),
     ];
     let delivery = vec![
         rule("", "events", &["create", "patch", "update"]),
@@ -81,6 +87,7 @@ pub(crate) fn shared() -> [ClusterRole; 3] {
         agent_role(AgentRole::Registration, registration),
         agent_role(AgentRole::Work, delivery),
         role(Key::global(BOOTSTRAP_ROLE).metadata(), bootstrap),
+        role(Key::global(RECOVERY_ROLE).metadata(), vec![certificate_requests()]),
     ]
 }
 
@@ -140,7 +147,7 @@ pub(super) fn rejoin_binding(cluster: &str, user: &str) -> ClusterRoleBinding {
     ClusterRoleBinding {
         metadata: labelled_metadata(&key, cluster),
         role_ref: cluster_role_ref(&key.name),
-        subjects: Some(vec![subject("User", user)]),
+        subjects: Some([subject("User", user)].into_iter().chain(token_account(user)).collect()),
     }
 }
 
@@ -159,13 +166,20 @@ pub(super) fn role_binding(cluster: &str, role: AgentRole, holder: &Holder) -> R
 /// Certificates cannot be revoked, and every one issued for a name is in its group. So once a
 /// name has changed hands, rights go to its present agent alone.
 fn subjects(cluster: &str, holder: &Holder) -> Vec<Subject> {
-    match holder.sole_user() {
+    let mut subjects = match holder.sole_user() {
         Some("") => Vec::new(),
         Some(user) => vec![subject("User", user)],
         None => [names::cluster_group(cluster), format!("open-cluster-management:{cluster}")]
             .map(|group| subject("Group", &group))
             .into(),
-    }
+    };
+    subjects.extend(token_account(&holder.user).filter(|_| holder.has_token));
+    subjects
+}
+
+/// The account of an agent that has a token.
+pub(super) fn token_account(user: &str) -> Option<Subject> {
+    Some(rbac::account(&Key::new(HUB_NAMESPACE, &credentials::agent_account(user)?)))
 }
 
 fn read_own_cluster(cluster: &str) -> PolicyRule {

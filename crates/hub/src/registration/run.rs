@@ -10,6 +10,7 @@ use super::{
     liveness::LivenessController, metrics, set_binding::SetBindingController,
     set_membership::SetMembershipController, taints_and_labels::TaintsAndLabelsController,
 };
+use super::{recovery::RecoveryController, tokens::TokenController};
 use crate::{Options, fleet::Fleet};
 
 pub(crate) async fn run(fleet: &Fleet, options: &Options, offers_access: bool) -> Infallible {
@@ -32,10 +33,14 @@ pub(crate) async fn run(fleet: &Fleet, options: &Options, offers_access: bool) -
     let membership = SetMembershipController::new(clusters, fleet.sets());
     let set_changes = membership.set_changes();
 
+    let tokens = TokenController::new(client, &holders);
+    let recovery = RecoveryController::new(client, clusters, &holders, &options.labels);
+
     clusters.synced().await;
     metrics::count_clusters(clusters);
-    Manager::new()
+    let essential = Manager::new()
         .with(&approval)
+        .with(&tokens)
         .with(&access)
         .with(&liveness)
         .with(&taints_and_labels)
@@ -44,6 +49,10 @@ pub(crate) async fn run(fleet: &Fleet, options: &Options, offers_access: bool) -
         .with(&bindings)
         .with(&membership)
         .with(&set_changes)
-        .run_and_notify(|| fleet.note_started())
-        .await
+        .run_and_notify(|| fleet.note_started());
+    // A hub whose rights are still those of an earlier release runs the others.
+    tokio::select! {
+        never = essential => never,
+        never = Manager::new().with(&recovery).run() => never,
+    }
 }

@@ -9,6 +9,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Secret},
 };
 use kube::Client;
+use towline_api::credentials::TOKEN_KEY;
 use towline_api::{
     cluster::ManagedCluster,
     connection::{BootstrapState, HubConnection},
@@ -60,7 +61,7 @@ struct HubSecret {
     data: BTreeMap<String, Vec<u8>>,
 }
 
-/// An agent uses its bootstrap Secret until it has a certificate of its own.
+/// An agent uses its bootstrap Secret until it has a credential of its own.
 async fn secret_in_use(
     client: &Client,
     namespace: &str,
@@ -70,7 +71,11 @@ async fn secret_in_use(
         read_secret(client, namespace, BOOTSTRAP_SECRET)
     );
     match identity? {
-        Some(identity) if identity.data.contains_key("tls.crt") => Ok(Some(identity)),
+        Some(identity)
+            if ["tls.crt", TOKEN_KEY].iter().any(|key| identity.data.contains_key(*key)) =>
+        {
+            Ok(Some(identity))
+        }
         _ => bootstrap,
     }
 }

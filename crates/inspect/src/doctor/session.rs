@@ -17,7 +17,7 @@ use super::{
 use crate::words::{relative, span};
 
 const MAX_SKEW: Duration = Duration::from_secs(60);
-const AVOID_GATEWAY: &str = "Have that proxy or load balancer pass TLS through, or give the agent the API server's own address: towline token --hub-apiserver URL";
+const AVOID_GATEWAY: &str = "Join with --identity token, have that proxy or load balancer pass TLS through, or give the agent the API server's own address: towline token --hub-apiserver URL";
 
 pub(super) async fn examine(client: &Client, trace: &Trace, purpose: Purpose<'_>) -> Vec<Check> {
     let started = Instant::now();

@@ -20,6 +20,8 @@ pub enum InvalidKlusterlet {
     Rights { annotation: &'static str, value: String },
     #[error("the annotation {ACCESS_ANNOTATION} must be true or false")]
     Access,
+    #[error("the annotation towline.dev/identity must be certificate or token")]
+    Identity,
     #[error("spec.clusterName: {0}")]
     ClusterName(ClusterNameError),
     #[error("{0:?} in kubeConfigSecrets is not the name of a Secret")]

@@ -1,5 +1,7 @@
 //! Checks a Klusterlet, and decides where its agent runs, with which rights and with which flags.
 
+use kube::ResourceExt;
+use towline_api::credentials::{IDENTITY_ANNOTATION, IdentityKind};
 use towline_api::{
     access,
     klusterlet::{AgentWork, ClientRate, Klusterlet, KlusterletSpec},
@@ -62,6 +64,12 @@ impl<'a> Plan<'a> {
         let mut flags = AgentFlags::new(klusterlet, &layout, &gates)?;
         if has_consent {
             flags.args.push("--access".into());
+        }
+        let identity = klusterlet.annotations().get(IDENTITY_ANNOTATION).map(|word| word.parse());
+        if identity.transpose().map_err(|_| InvalidKlusterlet::Identity)?
+            == Some(IdentityKind::Token)
+        {
+            flags.args.push("--identity=token".into());
         }
         let ignored = [ignored_fields(spec), gates.ignored.clone(), flags.ignored].concat();
         Ok(Self {

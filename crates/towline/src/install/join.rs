@@ -5,6 +5,7 @@ use clap::ValueEnum;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt};
 use tokio::time::Instant;
+use towline_api::credentials::{IDENTITY_ANNOTATION, IdentityKind};
 use towline_api::{
     access::ACCESS_ANNOTATION,
     klusterlet::{BootstrapSource, Klusterlet, MANAGED_SECRET},
@@ -41,7 +42,11 @@ pub(crate) struct Args {
     /// agent.open-cluster-management.io/ if it lacks it. Those given replace all earlier ones
     #[arg(long, value_name = "KEY=VALUE", value_parser = annotation)]
     klusterlet_annotation: Vec<(String, String)>,
-    /// The lifetime to ask for the agent's certificate [default: the hub's]
+    /// How the agent proves who it is: `certificate`, or `token` for a hub that signs none or a
+    /// gateway that ends TLS [default: certificate, or what the agent has]
+    #[arg(long, value_name = "KIND")]
+    identity: Option<IdentityKind>,
+    /// The lifetime to ask for the agent's certificate or token [default: the hub's]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(i32).range(600..))]
     client_cert_expiration_seconds: Option<i32>,
     /// Let the agent deliver only the usual namespaced kinds, namespaces, CRDs, RBAC and a few more.
@@ -207,8 +212,10 @@ impl Args {
         );
         let stored = stored_bootstrap(client, &layout).await?;
         let access = self.route.apply_flags(stored.as_ref())?;
+        let identity =
+            klusterlet.annotations().get(IDENTITY_ANNOTATION).and_then(|it| it.parse().ok());
         let cluster = if spec.cluster_name.is_empty() { "unnamed" } else { &spec.cluster_name };
-        self.route.check(&access, stored.as_ref(), cluster).await?;
+        self.route.check(&access, stored.as_ref(), cluster, identity.unwrap_or_default()).await?;
         Ok(Some(access))
     }
 
@@ -282,6 +289,9 @@ impl Args {
         if let Some(is_restricted) = self.restricted {
             let rights = if is_restricted { AgentRights::Restricted } else { AgentRights::All };
             rights.set_on(&mut klusterlet);
+        }
+        if let Some(identity) = self.identity {
+            klusterlet.annotations_mut().insert(IDENTITY_ANNOTATION.into(), identity.word().into());
         }
         if let Some(consents) = self.access {
             klusterlet.annotations_mut().insert(ACCESS_ANNOTATION.into(), consents.to_string());

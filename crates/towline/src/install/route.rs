@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use towline_api::cluster::ManagedCluster;
+use towline_api::credentials::IdentityKind;
 use towline_connect::{
     Access, Credentials, LinkError, ProxyUrl, RequestError, Route, ServerUrl, only_certificates,
     with_deadline,
@@ -184,6 +185,7 @@ impl Args {
         access: &Access,
         stored: Option<&Access>,
         cluster: &str,
+        identity: IdentityKind,
     ) -> Result<()> {
         // An agent that has joined needs no token, so its old one may well have run out.
         let is_old_token = stored.is_some_and(|stored| stored.credentials == access.credentials);
@@ -195,10 +197,13 @@ impl Args {
         let client = with_deadline(&access.link().client(), CHECK_DEADLINE);
         let answer = Objects::of::<ManagedCluster>(&client).get(&Key::global(cluster)).await;
         let was_answered = answer.as_ref().err().is_none_or(|error| error.code().is_some());
-        if was_answered && access.link().trace().await.drops_certificates() {
+        if was_answered
+            && identity == IdentityKind::Certificate
+            && access.link().trace().await.drops_certificates()
+        {
             bail!(
                 "cannot join {}: a gateway ends TLS there, so the agent's certificate would never reach the hub.\n\
-                 Get a command for the API server's own address with `towline token --hub-apiserver URL`. If only this machine sees it so, add --skip-hub-check.",
+                 Add --identity token, or get a command for the API server's own address with `towline token --hub-apiserver URL`. If only this machine sees it so, add --skip-hub-check.",
                 access.route
             );
         }

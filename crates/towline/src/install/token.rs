@@ -9,12 +9,14 @@ use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use towline_api::credentials::IdentityKind;
 use towline_api::{
     cluster_manager::ClusterManager,
     names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE},
 };
 use towline_connect::{Access, Route, ServerUrl, only_certificates};
 use towline_control::{Key, Objects, Step};
+use towline_hub::admin;
 use towline_operator::klusterlet::request_token;
 
 use super::{gateway, objects::list, operator, waiting};
@@ -33,6 +35,15 @@ pub(crate) struct Args {
     /// The hub's URL as agents reach it [default: the kubeconfig's]
     #[arg(long, value_name = "URL")]
     hub_apiserver: Option<ServerUrl>,
+    /// Put the clusters that join with it into this set
+    #[arg(long, value_name = "NAME", value_parser = flags::namespace)]
+    clusterset: Option<String>,
+    /// Give them these labels. They can then choose none of their own (repeatable)
+    #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = flags::label)]
+    labels: Vec<(String, String)>,
+    /// The identity to put into the command. With `token`, agents may go through a gateway
+    #[arg(long, value_name = "KIND", default_value = "certificate")]
+    identity: IdentityKind,
     /// How long the token lasts: 10m or more
     #[arg(long, default_value = "1h", value_parser = flags::period)]
     duration: Duration,
@@ -57,9 +68,16 @@ impl Args {
         let route = &access.route;
         let server = self.hub_apiserver.as_ref().unwrap_or(&route.server);
         ensure!(server.is_https(), "agents need an https URL for the hub; pass --hub-apiserver");
-        let account = wait_for_account(client).await?;
+        let mut account = wait_for_account(client).await?;
+        if self.clusterset.is_some() || !self.labels.is_empty() {
+            let labels = self.labels.iter().cloned().collect();
+            account = admin::join_account(client, self.clusterset.as_deref(), labels).await?;
+        }
         let (token, expires) = request_token(client, &account, self.duration).await?;
-        let gateway = gateway::evidence(route, &account, &token).await;
+        let gateway = match self.identity {
+            IdentityKind::Certificate => gateway::evidence(route, &account, &token).await,
+            IdentityKind::Token => None,
+        };
         let ca = match &gateway {
             Some(evidence) => self.authorities_past_gateway(client, route, evidence).await?,
             None => authorities(client, route).await?,
@@ -73,6 +91,7 @@ impl Args {
             ("tls-server-name", tls_server_name),
             ("ca-data", ca.map(|pem| BASE64_STANDARD.encode(pem))),
             ("default-image", running.as_ref().and_then(operator::image_of).map(str::to_owned)),
+            ("identity", (self.identity == IdentityKind::Token).then(|| "token".into())),
             ("cluster-name", self.cluster_name.clone()),
         ];
         let flags = flags.into_iter().filter_map(|(name, value)| Some((name, value?)));
@@ -112,7 +131,7 @@ impl Args {
             format!("{} is a gateway before the hub's API server: {evidence}", route.server);
         ensure!(
             self.hub_apiserver.is_some(),
-            "{finding}. An agent's certificate cannot pass a gateway that ends TLS. Pass --hub-apiserver with the API server's own address"
+            "{finding}. An agent's certificate cannot pass a gateway that ends TLS. Pass --hub-apiserver with the API server's own address, or --identity token"
         );
         warn_if_unverified(route);
         let published = published_authorities(client).await;

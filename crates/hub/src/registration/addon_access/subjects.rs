@@ -1,6 +1,7 @@
 //! Which cluster a role binding serves, by its subjects.
 
 use serde_json::{Value, json};
+use towline_api::credentials::AGENT_ACCOUNT_PREFIX;
 use towline_api::{
     application::ACCESS_LABEL,
     names::{self, ADDON_NAME_LABEL},
@@ -34,6 +35,11 @@ impl<'a> Subject<'a> {
         } else {
             name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'))
         };
+        let token_agent = account.filter(|(namespace, _)| *namespace == names::HUB_NAMESPACE);
+        let token_agent = token_agent.and_then(|(_, name)| name.strip_prefix(AGENT_ACCOUNT_PREFIX));
+        if let Some((cluster, _)) = token_agent.and_then(|rest| rest.split_once('.')) {
+            return Self::Agent(cluster);
+        }
         match account {
             Some((namespace, name)) if name.ends_with("-agent") => return Self::AddOn(namespace),
             Some(_) => return Self::OtherAccount,
@@ -123,6 +129,9 @@ pub(super) fn narrow(binding: &mut Value, user: &str) {
     let mut narrowed = Vec::new();
     for subject in json::items(&binding["subjects"]) {
         let subject = match Subject::read(subject, namespace) {
+            Subject::Agent(_) if subject["kind"] == "ServiceAccount" => {
+                json!(roles::token_account(user).unwrap_or(rbac::subject("User", user)))
+            }
             Subject::Agent(_) => json!(rbac::subject("User", user)),
             _ => subject.clone(),
         };

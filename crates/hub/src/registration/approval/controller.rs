@@ -1,10 +1,14 @@
 use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Client;
 use serde_json::json;
 use towline_api::{Time, cluster::ManagedCluster};
+use towline_api::{credentials::JOIN_LABELS_ANNOTATION, names::HUB_NAMESPACE};
+use towline_control::json;
 use towline_control::{
     Cache, Controller, Failure, Key, Next, ObjectRef, Objects, Outcome, Step, Unfinished, Watches,
     events::Event,
@@ -52,7 +56,18 @@ impl Controller for ApprovalController<'_> {
         let holder = self.holders.save(name, holder).await?;
         let requests = self.holders.requests_of(name);
 
+        let cluster = match plan::account_with_labels(&requests, &cluster, &holder) {
+            Some(account) => self.give_labels(&cluster, account).await?,
+            None => cluster,
+        };
         let mut outcome = Ok(Next::Idle);
+        match plan::recovery(&requests, &cluster, &holder) {
+            Some((request, due)) if due <= Timestamp::now() => {
+                self.approve(request, "The agent's credential ran out while it was away.").await?;
+            }
+            Some((_, due)) => outcome = Ok(Next::at(Some(due))),
+            None => {}
+        }
         for request in plan::renewals(&requests, &cluster, &holder) {
             if self.may_renew(request).await? {
                 self.approve(request, "The cluster's agent renews its own certificate.").await?;
@@ -111,6 +126,26 @@ impl<'a> ApprovalController<'a> {
         let cluster = self.clusters.object_ref(&Key::global(&request.cluster));
         Event::normal("CertificateApproved", note).record_on(&cluster);
         Ok(())
+    }
+
+    /// Sets the labels that a join token fixes. An administrator may change them afterwards.
+    async fn give_labels(
+        &self,
+        cluster: &ManagedCluster,
+        account: &str,
+    ) -> Result<Arc<ManagedCluster>, Failure> {
+        let step = "give the cluster the labels of its token";
+        let key = Key::new(HUB_NAMESPACE, account);
+        let found = Objects::of::<ServiceAccount>(self.client)
+            .get(&key)
+            .await
+            .step(step)?
+            .unwrap_or_default();
+        let labels = json::annotation(&found, JOIN_LABELS_ANNOTATION).unwrap_or("{}");
+        let labels: BTreeMap<String, String> = serde_json::from_str(labels).step(step)?;
+        let metadata =
+            json!({ "labels": labels, "annotations": { JOIN_LABELS_ANNOTATION: account } });
+        self.clusters.patch(cluster, json!({ "metadata": metadata })).await.step(step)
     }
 
     async fn accept(&self, cluster: &ManagedCluster) -> Result<(), Failure> {

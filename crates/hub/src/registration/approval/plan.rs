@@ -2,8 +2,13 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use towline_api::cluster::{ACCEPTED, ManagedCluster};
+use towline_api::{
+    cluster::ClusterPhase,
+    credentials::{self, JOIN_LABELS_ANNOTATION},
+};
 
 use crate::registration::{
     certificate_request::{CertificateRequest, RequestState},
@@ -28,8 +33,51 @@ pub(super) fn renewals<'a>(
     requests
         .iter()
         .filter(|request| request.state == RequestState::Pending && request.is_renewal())
-        .filter(|request| holder.sole_user().is_none_or(|user| user == request.requester.name))
+        .filter(|request| holder.sole_user().is_none_or(|user| user == request.sender()))
         .collect()
+}
+
+/// The request with which the present agent asks to come back, and the time from which it may. A
+/// recovery token is worthless for as long as the agent goes on renewing its credential.
+pub(super) fn recovery<'a>(
+    requests: &'a [CertificateRequest],
+    cluster: &ManagedCluster,
+    holder: &Holder,
+) -> Option<(&'a CertificateRequest, Timestamp)> {
+    if !cluster.spec.hub_accepts_client || holder.denial_pending {
+        return None;
+    }
+    let own = || requests.iter().filter(|request| request.user.as_ref() == Ok(&holder.user));
+    // An approved request is about to give a credential, and only one may.
+    if own().any(|it| it.is_recovery() && it.state == RequestState::Approved && it.expiry.is_none())
+    {
+        return None;
+    }
+    let pending = own().filter(|it| it.is_recovery() && it.state == RequestState::Pending);
+    let is_silent = cluster.phase() == ClusterPhase::Unreachable;
+    let expiry = holder.latest_expiry.filter(|_| is_silent).or(holder.expiry)?;
+    Some((pending.max_by_key(|request| request.created)?, expiry))
+}
+
+/// The account whose labels the cluster is to get, unless it has them already. Before an approval,
+/// only a lone request for a new cluster counts.
+pub(super) fn account_with_labels<'a>(
+    requests: &'a [CertificateRequest],
+    cluster: &ManagedCluster,
+    holder: &Holder,
+) -> Option<&'a str> {
+    let approved = requests
+        .iter()
+        .rfind(|request| is_approved_for(request, cluster, holder) && !request.is_renewal());
+    let pending: Vec<_> = requests.iter().filter(|it| it.state == RequestState::Pending).collect();
+    let request = match (approved, &pending[..]) {
+        (Some(request), _) => request,
+        (None, [only]) if !was_accepted(cluster) && only.user.is_ok() => only,
+        _ => return None,
+    };
+    let account = credentials::join_account(&request.requester.name)?;
+    let given = cluster.annotations().get(JOIN_LABELS_ANNOTATION);
+    given.is_none_or(|given| given != account).then_some(account)
 }
 
 #[derive(Debug, PartialEq)]
@@ -160,6 +208,29 @@ mod tests {
             requests[0].requester.name = agent_user("c", sender);
             let renewed = renewals(&requests, &cluster(json!({}), is_accepted), &holder);
             assert_eq!(!renewed.is_empty(), expected, "{requests:?} {is_accepted}");
+        }
+    }
+
+    #[test]
+    fn a_recovery_token_counts_only_for_the_accepted_agent_and_from_its_expiry() {
+        let expiry = Timestamp::from_second(1000).unwrap();
+        let joined = CertificateRequest {
+            expiry: Some(expiry),
+            ..request("a", None, RequestState::Approved)
+        };
+        let holder = Holder::after(&[joined]);
+        for (agent, namespace, is_accepted, expected) in [
+            ("a", "c", true, Some(expiry)),
+            ("a", "c", false, None),
+            ("a", "other", true, None),
+            ("b", "c", true, None),
+        ] {
+            let mut asked = request(agent, None, RequestState::Pending);
+            asked.requester.name = format!("system:serviceaccount:{namespace}:towline-recovery");
+            let mut cluster = ManagedCluster::default();
+            cluster.spec.hub_accepts_client = is_accepted;
+            let due = recovery(&[asked], &cluster, &holder).map(|(_, due)| due);
+            assert_eq!(due, expected, "{agent} {namespace} {is_accepted}");
         }
     }
 }

@@ -31,6 +31,10 @@ pub(crate) struct Holder {
     exclusive: bool,
     /// When the last of the user's certificates expires.
     pub(crate) expiry: Option<Timestamp>,
+    /// When the credential that was issued last expires. An earlier one may outlast it.
+    pub(crate) latest_expiry: Option<Timestamp>,
+    /// The user has been approved for a token, so its service account has the same rights.
+    pub(crate) has_token: bool,
     /// The name is used by an agent that joined before the hub began to store holders.
     unknown_agent: bool,
     /// The user that `deny --retire` ended last. It is empty if there is none.
@@ -66,6 +70,8 @@ impl Holder {
             retired: field("retired-agents").lines().map(str::to_owned).collect(),
             exclusive: field("exclusive") == "true",
             expiry: field("certificate-expiry").parse().ok(),
+            latest_expiry: field("latest-expiry").parse().ok(),
+            has_token: field("has-token") == "true",
             unknown_agent: field("unknown-agent") == "true",
             last_retired: field("last-retired-agent"),
             retired_unknown: field("retired-unknown-agent") == "true",
@@ -89,6 +95,9 @@ impl Holder {
         if let Some(expiry) = self.expiry {
             set("certificate-expiry", expiry.to_string());
         }
+        if let Some(expiry) = self.latest_expiry {
+            set("latest-expiry", expiry.to_string());
+        }
         if !self.last_retired.is_empty() {
             set("last-retired-agent", self.last_retired.clone());
         }
@@ -99,6 +108,7 @@ impl Holder {
             ("unknown-agent", self.unknown_agent),
             ("retired-unknown-agent", self.retired_unknown),
             ("may-rejoin", self.may_rejoin),
+            ("has-token", self.has_token),
             ("denial-pending", self.denial_pending),
         ] {
             if is_set {
@@ -142,6 +152,8 @@ impl Holder {
                 self.cluster_uid.clone_from(&request.cluster_uid);
             }
             self.expiry = self.expiry.max(request.expiry);
+            self.latest_expiry = request.expiry.or(self.latest_expiry);
+            self.has_token |= request.token.is_some();
         }
     }
 
@@ -190,6 +202,8 @@ impl Holder {
         }
         self.cluster_uid = None;
         self.expiry = None;
+        self.latest_expiry = None;
+        self.has_token = false;
         self.unknown_agent = false;
     }
 
