@@ -1,15 +1,20 @@
 //! Who the agent is at its hub, and how that is laid out in `hub-kubeconfig-secret`.
 
 use jiff::Timestamp;
+use towline_api::operation::OperationType;
 
 use towline_api::names;
-use towline_connect::{Access, Credentials, Kubeconfig, Route};
+use towline_connect::{Access, Credentials, Route};
 use towline_control::json;
 
 use crate::{
     Options,
     credential::Credential,
     secret::{SecretContents, SecretPatch},
+};
+use crate::{
+    answers::{self, Answers},
+    route_history::{self, RouteHistory},
 };
 
 /// This annotation is set while the hub is reached under another URL than the one that its hash was made from.
@@ -27,6 +32,8 @@ pub(crate) struct Identity {
     pub(crate) hub_hash: String,
     /// Hubs that this agent has left. Their AppliedManifestWorks are still its own to clean up.
     pub(crate) former_hubs: Vec<String>,
+    pub(crate) route_history: RouteHistory,
+    pub(crate) answers: Answers,
 }
 
 impl Identity {
@@ -43,9 +50,27 @@ impl Identity {
         self.credential.for_requests()
     }
 
-    /// The same identity at the same hub, reached another way.
+    /// The same identity at the same hub, by a route from a bootstrap kubeconfig.
     pub(crate) fn with_route(&self, route: &Route) -> Self {
-        Self { route: route.clone(), ..self.clone() }
+        if *route == self.route {
+            return self.clone();
+        }
+        Self { route: route.clone(), route_history: RouteHistory::default(), ..self.clone() }
+    }
+
+    /// The same, by a route that the bootstrap kubeconfigs do not have.
+    pub(crate) fn rerouted(&self, route: Route, bootstraps: &[Access]) -> Self {
+        let route_history = self.route_history.before_change(bootstraps, &self.route);
+        Self { route, route_history, ..self.clone() }
+    }
+
+    /// The same, by the route that it had before the hub's last order to change it.
+    pub(crate) fn fallen_back(&self, former: Route, why: &str) -> Self {
+        tracing::warn!("{why}");
+        let mut next = Self { route: former, ..self.clone() };
+        next.route_history.former = None;
+        next.answers.fail_last(OperationType::Reroute, why);
+        next
     }
 
     pub(crate) fn secret_patch(&self) -> SecretPatch {
@@ -53,6 +78,10 @@ impl Identity {
         let mut data = self.credential.secret_data(&self.route);
         data.push(("cluster-name", Some(self.cluster.clone().into())));
         data.push(("agent-name", Some(self.agent.clone().into())));
+        let history = Some(&self.route_history).filter(|it| **it != RouteHistory::default());
+        data.extend(SecretPatch::json(route_history::SECRET_KEY, history).data);
+        let answered = Some(&self.answers).filter(|it| **it != Answers::default());
+        data.extend(SecretPatch::json(answers::SECRET_KEY, answered).data);
         SecretPatch {
             data,
             labels: Vec::new(),
@@ -80,6 +109,8 @@ pub(crate) struct StoredIdentity {
     credential: Option<Credential>,
     hub_hash: Option<String>,
     former_hubs: Vec<String>,
+    route_history: RouteHistory,
+    answers: Answers,
 }
 
 /// Why the Secret holds no identity that the agent can use.
@@ -99,8 +130,16 @@ pub(crate) enum UnusableIdentity {
 
 impl From<&Identity> for StoredIdentity {
     fn from(identity: &Identity) -> Self {
-        let Identity { cluster, agent, route, credential, hub_hash, former_hubs } =
-            identity.clone();
+        let Identity {
+            cluster,
+            agent,
+            route,
+            credential,
+            hub_hash,
+            former_hubs,
+            route_history,
+            answers,
+        } = identity.clone();
         Self {
             cluster: Some(cluster),
             agent: Some(agent),
@@ -108,15 +147,15 @@ impl From<&Identity> for StoredIdentity {
             credential: Some(credential),
             hub_hash: Some(hub_hash),
             former_hubs,
+            route_history,
+            answers,
         }
     }
 }
 
 impl StoredIdentity {
     pub(crate) fn read(secret: &SecretContents) -> Self {
-        let route =
-            Kubeconfig::from_secret("", secret.data.clone()).and_then(|config| config.route());
-        let route = route.ok();
+        let route = route_history::read_route(secret.data.clone());
         let former_hubs = secret
             .annotations
             .get(FORMER_HUBS_ANNOTATION)
@@ -126,6 +165,8 @@ impl StoredIdentity {
             cluster: secret.text("cluster-name").map(str::to_owned),
             agent: secret.text("agent-name").map(str::to_owned),
             credential: Credential::in_secret(secret),
+            route_history: secret.json(route_history::SECRET_KEY).unwrap_or_default(),
+            answers: secret.json(answers::SECRET_KEY).unwrap_or_default(),
             hub_hash: secret
                 .annotations
                 .get(HUB_HASH_ANNOTATION)
@@ -133,6 +174,14 @@ impl StoredIdentity {
                 .or(route.as_ref().map(hub_hash)),
             former_hubs: former_hubs.map(str::to_owned).collect(),
             route,
+        }
+    }
+
+    /// The bootstrap kubeconfigs, with the changes that the hub has made to their route.
+    pub(crate) fn hubs(&self, bootstraps: &[Access]) -> Vec<Access> {
+        match &self.route {
+            Some(route) => self.route_history.apply_to(bootstraps, route),
+            None => bootstraps.to_vec(),
         }
     }
 
@@ -167,6 +216,8 @@ impl StoredIdentity {
             agent: agent.to_owned(),
             hub_hash: self.hub_hash.clone().unwrap_or_else(|| hub_hash(route)),
             former_hubs: self.former_hubs.clone(),
+            route_history: self.route_history.clone(),
+            answers: self.answers.clone(),
             route: route.clone(),
             credential,
         })
@@ -189,7 +240,20 @@ impl StoredIdentity {
             self.hub_hash.iter().chain(&self.former_hubs).cloned().collect();
         former_hubs.retain(|former| *former != hub_hash);
         former_hubs.truncate(MAX_FORMER_HUBS);
-        Identity { cluster, agent, route: route.clone(), credential, hub_hash, former_hubs }
+        let is_same_route = self.route.as_ref() == Some(route);
+        let route_history =
+            if is_same_route { self.route_history.clone() } else { RouteHistory::default() };
+        let answers = if is_same_hub { self.answers.clone() } else { Answers::default() };
+        Identity {
+            cluster,
+            agent,
+            route: route.clone(),
+            credential,
+            hub_hash,
+            former_hubs,
+            route_history,
+            answers,
+        }
     }
 }
 

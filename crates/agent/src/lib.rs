@@ -6,6 +6,7 @@
 //! the delivery of works. The `connection` controller and the `tunnel` run with or without a session.
 
 mod addon;
+mod answers;
 mod certificate_request;
 mod compat;
 mod connection;
@@ -21,6 +22,7 @@ mod pairs;
 mod pause;
 mod report;
 mod restore;
+mod route_history;
 mod run;
 mod secret;
 mod serve;
@@ -30,5 +32,6 @@ mod wall_clock;
 
 pub use options::{Bootstrap, ClaimOptions, Features, Options};
 pub use pairs::Pairs;
+pub use route_history::rerouted;
 pub use run::{Error, run, run_with};
 pub use towline_delivery::WorkOptions;

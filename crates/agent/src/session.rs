@@ -26,7 +26,7 @@ pub(crate) struct Session<'a> {
     pub(crate) local: &'a Client,
     pub(crate) link: Link,
     pub(crate) hub: Client,
-    /// Only its certificate can change during a session.
+    /// Its user and its route cannot change during a session.
     pub(crate) identity: watch::Sender<Identity>,
     /// Holds what else must outlive a restart.
     pub(crate) notes: &'a WatchedSecret,
@@ -37,6 +37,8 @@ pub(crate) struct Session<'a> {
     pub(crate) last_renewal: watch::Sender<Option<Renewal>>,
     /// Why the route in the bootstrap kubeconfig is not in use.
     pub(crate) route_problem: watch::Sender<Option<String>>,
+    /// The value of the claim about the hub's authorities, once that is known.
+    pub(crate) hub_ca: watch::Sender<Option<String>>,
     pub(crate) is_paused: watch::Sender<bool>,
     pub(crate) restore: Arc<RestoreGuard>,
     was_removed: Arc<AtomicBool>,
@@ -67,6 +69,7 @@ impl<'a> Session<'a> {
         let history = HubHistory::load(notes, &identity);
         Self {
             is_paused: watch::Sender::new(false),
+            hub_ca: watch::Sender::new(None),
             restore: Arc::new(RestoreGuard::new(history.restore_noticed, history.heartbeat)),
             home,
             clusters,

@@ -99,6 +99,16 @@ impl ManagedCluster {
         }
     }
 
+    /// It is set if the cluster has joined and no longer reports.
+    pub fn unreachable_since(&self) -> Option<Timestamp> {
+        let conditions = &self.status.as_ref()?.conditions;
+        let available = conditions.get(AVAILABLE)?;
+        if available.status != ConditionStatus::Unknown || !conditions.is_true(JOINED) {
+            return None;
+        }
+        available.last_transition_time.timestamp()
+    }
+
     /// Returns `None` for OCM's agent, and before the cluster has joined.
     pub fn agent(&self) -> Option<AgentFacts> {
         Some(AgentFacts {

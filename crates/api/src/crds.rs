@@ -6,6 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::json;
 
+use crate::operation::FleetOperation;
 use crate::{
     addon::ManagedClusterAddOn,
     addon_management::ClusterManagementAddOn,
@@ -37,6 +38,7 @@ pub fn hub_crds() -> Vec<CustomResourceDefinition> {
         crd::<ManifestWorkReplicaSet>(),
         crd::<TemplateRevision>(),
         crd::<Bundle>(),
+        crd::<FleetOperation>(),
         crd::<ManagedClusterAddOn>(),
         crd::<ClusterManagementAddOn>(),
     ]

@@ -12,6 +12,9 @@ pub const IMAGE_ANNOTATION: &str = "towline.dev/image";
 /// In the operator's namespace. It is copied to wherever Towline's pods run.
 pub const PULL_SECRET: &str = "open-cluster-management-image-pull-credentials";
 
+/// The name of the operator's Deployment, account, role and lease.
+pub const OPERATOR_NAME: &str = "towline-operator";
+
 pub const APPLIED: &str = "Applied";
 pub const VALID_FEATURE_GATES: &str = "ValidFeatureGates";
 /// Names the fields that are set and not acted on.

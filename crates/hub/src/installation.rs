@@ -10,6 +10,7 @@ use k8s_openapi::{
 use kube::Client;
 use towline_api::credentials::{RECOVERY_NAME, TOKEN_SIGNER};
 use towline_api::names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE};
+use towline_api::operation::ROUTE_SECRET;
 use towline_application::hub_objects::SECRETS_ROLE;
 use towline_control::{
     Failure, Key, Manifest, install,
@@ -126,7 +127,9 @@ fn base_rules() -> Vec<PolicyRule> {
         rule(certificates, "certificatesigningrequests", &["delete"]),
         rule("", "serviceaccounts", &["list", "watch", "create"]),
         named(rule("", "serviceaccounts", &["delete"]), &[RECOVERY_NAME]),
-        named(rule("", "secrets", &["create", "patch", "delete"]), &[RECOVERY_NAME]),
+        named(rule("", "secrets", &["create", "patch", "delete"]), &[RECOVERY_NAME, ROUTE_SECRET]),
+        rule("towline.dev", "fleetoperations", READ),
+        rule("towline.dev", "fleetoperations/status", &["patch"]),
         rule(register, "managedclusters/accept", &["update"]),
         rule(register, "managedclusters/clientcertificates", &["renew"]),
         // It creates clusters, bindings and replica sets only in dry runs, to see that its policies are in force.
@@ -154,7 +157,8 @@ fn base_rules() -> Vec<PolicyRule> {
 /// The hub's rights in [`NAMESPACE`].
 pub fn namespace_rules() -> Vec<PolicyRule> {
     let holders = rule("", "configmaps", &["get", "list", "watch", "create", "update"]);
-    let accounts = rule("", "serviceaccounts", &["get"]);
+    // These are the accounts of join tokens, and the Secrets that hold new routes.
+    let accounts = rule("", "serviceaccounts secrets", &["get"]);
     let tokens = rule("", "serviceaccounts/token", &["create"]);
     rbac::election(LEASE).into_iter().chain([holders, accounts, tokens]).collect()
 }

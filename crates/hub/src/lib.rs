@@ -9,6 +9,7 @@ mod fleet;
 pub mod installation;
 mod labels;
 mod namespace;
+mod operation;
 mod options;
 mod placement;
 mod propagation;

@@ -49,7 +49,7 @@ impl Health {
     }
 }
 
-fn workload_problem(workload: &Value, pods: &[impl Borrow<Value>]) -> Option<String> {
+pub(crate) fn workload_problem(workload: &Value, pods: &[impl Borrow<Value>]) -> Option<String> {
     for pod in pods {
         let pod: &Value = pod.borrow();
         if is_current_pod_of(workload, pod)

@@ -25,5 +25,6 @@ mod run;
 pub mod secrets;
 pub mod setup;
 mod status;
+pub mod upgrade;
 
 pub use self::{context::Options, run::run};

@@ -14,7 +14,7 @@ use crate::pod::{self, Program};
 pub use crate::pod::{Setting, assigns_users};
 
 /// The name of the Deployment, its account, its role and its lease.
-pub const NAME: &str = "towline-operator";
+pub const NAME: &str = towline_api::operator::OPERATOR_NAME;
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 pub fn key() -> Key {

@@ -24,9 +24,18 @@ pub(super) enum WhichHub {
 /// is a failure.
 pub(super) async fn identify(route: &Route, identity: &Identity) -> Result<WhichHub, Failure> {
     let client = Link::new(route.clone(), identity.credentials()).client();
+    identify_with(&client, route, identity).await
+}
+
+/// The same, with a client for that route and identity.
+pub(super) async fn identify_with(
+    client: &Client,
+    route: &Route,
+    identity: &Identity,
+) -> Result<WhichHub, Failure> {
     let step = format!("use {route}");
     let is_own = |name: &Value| agent_behind(name.as_str().unwrap_or_default()) == identity.user();
-    match Objects::of::<SelfSubjectReview>(&client).create(&json!({})).await {
+    match Objects::of::<SelfSubjectReview>(client).create(&json!({})).await {
         Ok(review) if is_own(&review["status"]["userInfo"]["username"]) => Ok(WhichHub::Ours),
         Ok(_) => Err(Failure::new(
             &step,

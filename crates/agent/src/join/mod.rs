@@ -9,14 +9,20 @@
 //! | `register` | Joins a hub with a bootstrap kubeconfig |
 //! | `request` | Sends one certificate request and waits for its answer |
 //! | `renew` | Renews the certificate or token before it expires |
+//! | `maintain` | Runs renewals, orders and replacements beside a session, and stores what they change |
+//! | `orders` | Changes the route or renews when the hub says so, and falls back |
+//! | `hub_ca` | Trusts the authorities that the hub publishes |
 //! | `recover` | Asks for a new one after it has expired |
 //! | `replace` | Notices why an identity no longer serves, and finds the next one |
 //! | `retirement`, `rejoin` | Notice that the hub has retired the certificate, and ask again |
 //! | `bootstrap`, `hubs` | Read the bootstrap kubeconfigs, and question the hubs that they name |
 
 mod bootstrap;
+mod hub_ca;
 mod hubs;
+mod maintain;
 mod manager;
+mod orders;
 mod recover;
 mod register;
 mod rejoin;

@@ -14,6 +14,7 @@ use towline_connect::{Access, Credentials, Link, Route};
 use towline_control::{Backoff, Failure, Key, Objects, Step};
 
 use super::{hubs::may_ask, manager::IdentityManager, request::Purpose};
+use crate::credential::Credential;
 use crate::{
     identity::Identity,
     secret::{SecretContents, SecretPatch},
@@ -101,7 +102,8 @@ impl IdentityManager<'_> {
             return otherwise().await;
         };
         let ways: Vec<_> = routes(identity, hubs)
-            .map(|route| (route, Link::new(route.clone(), Credentials::token(&token)).client()))
+            .into_iter()
+            .map(|route| (route.clone(), Link::new(route, Credentials::token(&token)).client()))
             .collect();
         let has_other_hub = hubs.iter().any(|hub| hub.route.server != identity.route.server);
         let mut backoff = Backoff::default();
@@ -123,7 +125,7 @@ impl IdentityManager<'_> {
             };
             tokio::select! {
                 issued = self.request_credential(Purpose::Renewal, client, cluster, agent, warn) => match issued {
-                    Ok(credential) => return Identity { credential, ..identity.with_route(route) },
+                    Ok(credential) => return recovered(identity, route, credential),
                     Err(failure) => backoff.wait_after(failure).await,
                 },
                 () = until_shut_out(client) => {}
@@ -132,15 +134,27 @@ impl IdentityManager<'_> {
     }
 }
 
-/// The token goes to no server but those that the agent has already trusted as its hub.
-fn routes<'a>(identity: &'a Identity, hubs: &'a [Access]) -> impl Iterator<Item = &'a Route> {
-    let edited = hubs.iter().map(|hub| &hub.route);
-    let edited =
-        edited.filter(|route| route.server == identity.route.server && **route != identity.route);
-    [&identity.route].into_iter().chain(edited)
+fn recovered(identity: &Identity, route: &Route, credential: Credential) -> Identity {
+    let former = identity.route_history.former.as_ref().and_then(|former| former.route());
+    let message = format!("It went back to {route}, because the new route broke.");
+    let on_route = if former.as_ref() == Some(route) {
+        identity.fallen_back(route.clone(), &message)
+    } else {
+        identity.with_route(route)
+    };
+    Identity { credential, ..on_route }
 }
 
-async fn until_any_may_ask<'a>(ways: &'a [(&'a Route, Client)]) -> &'a (&'a Route, Client) {
+/// The token goes to no server but those that the agent has already trusted as its hub.
+fn routes(identity: &Identity, hubs: &[Access]) -> Vec<Route> {
+    let edited = hubs.iter().map(|hub| hub.route.clone());
+    let edited =
+        edited.filter(|route| route.server == identity.route.server && *route != identity.route);
+    let former = identity.route_history.former.as_ref().and_then(|former| former.route());
+    [identity.route.clone()].into_iter().chain(edited).chain(former).collect()
+}
+
+async fn until_any_may_ask(ways: &[(Route, Client)]) -> &(Route, Client) {
     let mut backoff = Backoff::up_to(RECHECK_RIGHTS_CAP);
     loop {
         for way in ways {
@@ -153,7 +167,7 @@ async fn until_any_may_ask<'a>(ways: &'a [(&'a Route, Client)]) -> &'a (&'a Rout
 }
 
 /// With `or_silent`, a hub that does not answer counts too.
-async fn until_refused(ways: &[(&Route, Client)], or_silent: bool) {
+async fn until_refused(ways: &[(Route, Client)], or_silent: bool) {
     let mut backoff = Backoff::up_to(RECHECK_RIGHTS_CAP);
     loop {
         for (_, client) in ways {

@@ -11,7 +11,6 @@ use super::{
     hubs::{self, WhichHub},
     manager::IdentityManager,
     register::RECHOOSE_HUB_AFTER,
-    renew,
 };
 use crate::{
     identity::{Identity, StoredIdentity},
@@ -42,28 +41,7 @@ enum ReplacementCause<'a> {
 }
 
 impl IdentityManager<'_> {
-    /// Renews the session's certificate whenever it is due, and returns the identity that must
-    /// replace the session's.
-    pub(super) async fn maintain_until_replaced(&self, session: &Session<'_>) -> Identity {
-        let mut bootstraps = self.bootstraps.clone();
-        loop {
-            let hubs = bootstraps.borrow_and_update().clone();
-            let identity = session.identity.borrow().clone();
-            let renewed = tokio::select! {
-                Ok(()) = bootstraps.changed() => continue,
-                renewed = self.renew_when_due(session, &identity) => renewed,
-                // Even a new route to the same hub may end at a standby with another history, so
-                // nothing that the session knows is kept.
-                next = self.until_replaced(session, &identity, &hubs) => return next,
-            };
-            self.save(&renewed).await;
-            session.link.switch(renewed.credentials());
-            renew::report_success(session, &renewed);
-            session.identity.send_replace(renewed);
-        }
-    }
-
-    async fn until_replaced(
+    pub(super) async fn until_replaced(
         &self,
         session: &Session<'_>,
         identity: &Identity,

@@ -103,7 +103,7 @@ impl IdentityManager<'_> {
                 never = serve::run(&session, tunnel, is_hosted) => return never,
                 never = self.connection.follow(&session) => return never,
                 never = report_route_change(&session, &former_route, &route) => return never,
-                never = self.keep_recovery_token(&session) => return never,
+
                 next = self.maintain_until_replaced(&session) => next,
             };
             former_route = route;
@@ -113,8 +113,8 @@ impl IdentityManager<'_> {
     async fn first_identity(&self) -> Identity {
         let mut bootstraps = self.bootstraps.clone();
         loop {
-            let hubs = bootstraps.borrow_and_update().clone();
             let stored = StoredIdentity::read(&self.identity_secret.contents());
+            let hubs = stored.hubs(&bootstraps.borrow_and_update());
             // An expired identity still has its session, which repairs drift while it recovers.
             let even_if_expired = stored.identity(self.options, &hubs, Timestamp::MIN);
             if let Some(identity) = even_if_expired.ok().filter(|it| self.can_recover(it)) {

@@ -100,6 +100,8 @@ impl<'a> ReportController<'a> {
         let mut renewals = session.last_renewal.subscribe();
         let mut pauses = session.is_paused.subscribe();
         let mut restores = session.restore.state();
+        let mut identities = session.identity.subscribe();
+        let mut authorities = session.hub_ca.subscribe();
         let mut probes = self.api_server.subscribe();
         let mut tunnel_states = self.tunnel.state.subscribe();
         loop {
@@ -112,6 +114,8 @@ impl<'a> ReportController<'a> {
                 _ = renewals.changed() => {}
                 _ = pauses.changed() => {}
                 _ = restores.changed() => {}
+                _ = identities.changed() => {}
+                _ = authorities.changed() => {}
                 _ = probes.changed() => {}
                 _ = tunnel_states.changed() => {}
             }
@@ -142,6 +146,8 @@ impl<'a> ReportController<'a> {
             renewal: session.last_renewal.borrow().clone(),
             route_problem: session.route_problem.borrow().clone(),
             agent: session.facts(),
+            answers: session.identity.borrow().answers.claims(cluster),
+            hub_ca: session.hub_ca.borrow().clone(),
             is_paused: *session.is_paused.borrow(),
             restore: session.restore.state().borrow().clone(),
             is_hosted: self.is_hosted,

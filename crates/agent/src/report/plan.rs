@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use towline_access::agent::TunnelState;
 use towline_api::maintenance::{HUB_RESTORED, PAUSED, RESTORE_CLAIM};
+use towline_api::operation::{HUB_CA_CLAIM, OperationType};
 use towline_api::operation::{ORDERS_CLAIM, ORDERS_VERSION};
 use towline_api::{
     Amount, ConditionStatus, Quantity,
@@ -30,8 +31,17 @@ const RESERVED_CLAIMS: [&str; 4] = [
     "product.open-cluster-management.io",
 ];
 /// The agent states these itself, besides its facts.
-const OWN_CLAIMS: &[&str] =
-    &[FREE_CLAIM, APPLICATIONS_CLAIM, ACCESS_CLAIM, MODE_CLAIM, RESTORE_CLAIM, ORDERS_CLAIM];
+const OWN_CLAIMS: &[&str] = &[
+    FREE_CLAIM,
+    APPLICATIONS_CLAIM,
+    ACCESS_CLAIM,
+    MODE_CLAIM,
+    RESTORE_CLAIM,
+    ORDERS_CLAIM,
+    HUB_CA_CLAIM,
+    OperationType::Reroute.key(),
+    OperationType::Renew.key(),
+];
 /// The hub's schema refuses a longer value.
 const MAX_CLAIM_CHARS: usize = 1024;
 
@@ -41,6 +51,9 @@ pub(super) struct Observations {
     pub(super) renewal: Option<Renewal>,
     pub(super) route_problem: Option<String>,
     pub(super) agent: AgentFacts,
+    pub(super) answers: Vec<ReportedClaim>,
+    /// `None` while it is not known, so that the last report stays.
+    pub(super) hub_ca: Option<String>,
     pub(super) is_paused: bool,
     pub(super) restore: RestoreState,
     pub(super) is_hosted: bool,
@@ -123,6 +136,10 @@ pub(super) fn desired_status(
     if let Some(noticed) = observed.restore.noticed {
         claims.push(ReportedClaim { name: RESTORE_CLAIM.into(), value: noticed.to_string() });
     }
+    claims.extend(observed.answers);
+    if let Some(value) = observed.hub_ca.or(cluster.claim(HUB_CA_CLAIM).map(str::to_owned)) {
+        claims.push(ReportedClaim { name: HUB_CA_CLAIM.into(), value });
+    }
     if observed.is_hosted {
         claims.push(ReportedClaim { name: MODE_CLAIM.into(), value: HOSTED_MODE.into() });
     }
@@ -186,6 +203,8 @@ mod tests {
             renewal: None,
             is_hosted: false,
             is_paused: false,
+            answers: Vec::new(),
+            hub_ca: None,
             restore: RestoreState::default(),
             has_consent: false,
             tunnel: None,

@@ -16,4 +16,7 @@ pub(crate) use self::{
     pem::{certificates, peer_certificate, to_pem},
     verify::Trust,
 };
-pub use self::{pem::only_certificates, provider::crypto_provider};
+pub use self::{
+    pem::{certificates_by_fingerprint, only_certificates},
+    provider::crypto_provider,
+};

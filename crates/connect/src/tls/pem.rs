@@ -1,10 +1,12 @@
 //! PEM as people save it. As in Go, text around the blocks and a damaged block are passed over.
 
+use std::collections::BTreeMap;
 use std::collections::HashSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::CertificateDer;
+use sha2::{Digest, Sha256};
 
 /// A bundle's certificates in clean PEM, each once, without any key that was saved with them.
 pub fn only_certificates(bundle: &[u8]) -> Result<Vec<u8>, &'static str> {
@@ -17,6 +19,12 @@ pub fn only_certificates(bundle: &[u8]) -> Result<Vec<u8>, &'static str> {
         .collect();
     let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
     Ok(pem::encode_many_config(&blocks, config).into())
+}
+
+/// Each certificate of a bundle in PEM, by the start of its SHA-256 in hexadecimal.
+pub fn certificates_by_fingerprint(bundle: &[u8]) -> BTreeMap<String, Vec<u8>> {
+    let entry = |der: &CertificateDer<'_>| (hex::encode(&Sha256::digest(der)[..8]), to_pem(der));
+    certificates(bundle).unwrap_or_default().iter().map(entry).collect()
 }
 
 /// The server's own certificate in PEM. It is empty if the server sent none.

@@ -7,6 +7,7 @@ use k8s_openapi::{
 };
 use kube::Client;
 use serde_json::json;
+use towline_api::operation::OperationType;
 use towline_api::{
     cluster::ManagedCluster,
     cluster_set::{DEFAULT_SET, ManagedClusterSetBinding, SET_LABEL},
@@ -180,6 +181,7 @@ fn orders_and_fixed_labels() -> [Validation; 2] {
         RECOVERY_ANNOTATION,
         JOIN_LABELS_ANNOTATION,
     ];
+    let orders = [&orders[..], &OperationType::ALL.map(OperationType::key)].concat();
     [
         forbidden(
             &format!(

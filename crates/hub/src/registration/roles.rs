@@ -6,6 +6,7 @@ use k8s_openapi::api::rbac::v1::{
 use kube::api::ObjectMeta;
 use towline_access::installation::tunnel_rule;
 use towline_api::names::{self, BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP, OPERATOR_NAMESPACE};
+use towline_api::operation::{ROOT_CA_CONFIG_MAP, ROUTE_SECRET};
 use towline_api::{
     credentials::{self, RECOVERY_NAME},
     names::HUB_NAMESPACE,
@@ -66,7 +67,8 @@ pub(crate) fn shared() -> [ClusterRole; 4] {
         rule(addon, "managedclusteraddons", &["get", "list", "watch"]),
         rule(addon, "managedclusteraddons/status", &["patch", "update"]),
         rule("events.k8s.io", "events", &["create"]),
-        named(rule("", "secrets", &["get"]), &[RECOVERY_NAME]),
+        named(rule("", "secrets", &["get"]), &[RECOVERY_NAME, ROUTE_SECRET]),
+        named(rule("", "configmaps", rbac::READ), &[ROOT_CA_CONFIG_MAP]),
     ];
     let delivery = vec![
         rule("", "events", &["create", "patch", "update"]),

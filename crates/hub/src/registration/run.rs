@@ -54,5 +54,6 @@ pub(crate) async fn run(fleet: &Fleet, options: &Options, offers_access: bool) -
     tokio::select! {
         never = essential => never,
         never = Manager::new().with(&recovery).run() => never,
+        never = crate::operation::run(fleet) => never,
     }
 }

@@ -8,8 +8,7 @@ use std::{
 use jiff::Timestamp;
 use kube::ResourceExt;
 use towline_api::{
-    ConditionStatus,
-    cluster::{AVAILABLE, JOINED, ManagedCluster},
+    cluster::ManagedCluster,
     names::MAX_LABEL_CHARS,
     replica_set::{ManifestWorkReplicaSet, Phase, REPLICA_SET_LABEL},
 };
@@ -147,12 +146,7 @@ impl Member {
     }
 
     fn unreachable_since(&self) -> Option<Timestamp> {
-        let conditions = &self.cluster.as_ref()?.status.as_ref()?.conditions;
-        let available = conditions.get(AVAILABLE)?;
-        if available.status != ConditionStatus::Unknown || !conditions.is_true(JOINED) {
-            return None;
-        }
-        available.last_transition_time.timestamp()
+        self.cluster.as_ref()?.unreachable_since()
     }
 }
 

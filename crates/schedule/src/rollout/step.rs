@@ -38,6 +38,8 @@ enum StopReason {
     MandatoryGroupEmpty(String),
     #[error("{cluster} counts as {}, and its group must succeed before the others start", state.word())]
     MandatoryClusterFailed { cluster: String, state: State },
+    #[error("{0} is paused or cordoned, and its group must succeed before the others start")]
+    MandatoryClusterPaused(String),
     #[error("{0} clusters have not answered since they were given the update")]
     ClustersSilent(usize),
     #[error("{failures} cluster(s) failed or timed out, and maxFailures allows {allowed}")]
@@ -67,6 +69,8 @@ pub struct Held<'a> {
     pub failed_alone: HashSet<&'a str>,
     /// They are waiting, and others take their turn.
     pub not_ready: HashSet<&'a str>,
+    /// They are given as offline, and someone has paused or cordoned them.
+    pub paused: HashSet<&'a str>,
 }
 
 pub fn step<'a>(pace: &Pace, stages: &[Stage<'a>], setting: Setting) -> Step<'a> {
@@ -92,7 +96,9 @@ pub fn step_around<'a>(
         }
         Err(halt) => {
             let phase = match halt {
-                StopReason::MandatoryGroupEmpty(_) => Phase::Waiting,
+                StopReason::MandatoryGroupEmpty(_) | StopReason::MandatoryClusterPaused(_) => {
+                    Phase::Waiting
+                }
                 _ => Phase::Stopped,
             };
             Step { start: Vec::new(), phase, reason: halt.to_string() }
@@ -130,7 +136,7 @@ fn next_in_stages<'a>(
             return Err(StopReason::MandatoryGroupEmpty(name_or_index(group)));
         }
         for stage in mandatory {
-            if !is_mandatory_stage_done(stage, is_proven)? {
+            if !is_mandatory_stage_done(stage, is_proven, held)? {
                 return Ok(waiting(&stage.clusters).collect());
             }
         }
@@ -165,12 +171,18 @@ fn name_or_index(group: &GroupReference) -> String {
 }
 
 /// A mandatory group tolerates no failure. It tolerates an offline cluster only for a proven template.
-fn is_mandatory_stage_done(stage: &Stage<'_>, is_proven: bool) -> Result<bool, StopReason> {
+fn is_mandatory_stage_done(
+    stage: &Stage<'_>,
+    is_proven: bool,
+    held: &Held<'_>,
+) -> Result<bool, StopReason> {
     let mut is_done = true;
+    let mut paused = None;
     for &(cluster, state) in &stage.clusters {
         match state {
             State::Succeeded => {}
             State::Offline { .. } if is_proven => {}
+            State::Offline { .. } if held.paused.contains(cluster) => paused = Some(cluster),
             State::Offline { .. } | State::Failed { .. } | State::TimedOut => {
                 return Err(StopReason::MandatoryClusterFailed {
                     cluster: cluster.to_owned(),
@@ -180,7 +192,10 @@ fn is_mandatory_stage_done(stage: &Stage<'_>, is_proven: bool) -> Result<bool, S
             State::Waiting | State::Progressing | State::Soaking => is_done = false,
         }
     }
-    Ok(is_done)
+    match paused {
+        Some(cluster) if is_done => Err(StopReason::MandatoryClusterPaused(cluster.to_owned())),
+        _ => Ok(is_done),
+    }
 }
 
 fn next_group<'a>(
@@ -315,7 +330,11 @@ mod tests {
             let signs = NAMES.into_iter().zip(signs.chars().filter(|sign| *sign != '|'));
             signs.filter(|(_, sign)| *sign == wanted).map(|(name, _)| name).collect()
         };
-        let held = Held { failed_alone: with_sign('a'), not_ready: with_sign('n') };
+        let held = Held {
+            failed_alone: with_sign('a'),
+            not_ready: with_sign('n'),
+            paused: with_sign('z'),
+        };
         let step = step_around(&pace, &stages, Setting { group_size: 3, ..setting }, &held);
         (step.start.concat(), step.phase)
     }
