@@ -3,6 +3,7 @@
 
 pub mod access;
 pub mod admin;
+mod bound_sets;
 mod cluster_list;
 mod compat;
 mod fleet;
@@ -21,6 +22,7 @@ mod run;
 mod selection;
 mod work;
 
+pub use bound_sets::bound_sets;
 #[expect(deprecated)]
 pub use compat::{Page, Shift};
 pub use namespace::{NAMESPACE, hub_account};

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use anyhow::{Context, Result, anyhow};
 use kube::Client;
 use tokio::time::{Instant, sleep, timeout_at};
+use towline_api::cluster::ClusterPhase;
 use towline_api::cluster::{ACCEPTED, AVAILABLE, JOINED};
 use towline_hub::admin::{self, Acceptance, Choice, Member};
 
+use crate::chosen::{self, Chosen};
 use crate::{
     flags,
     output::{note, one_line, say},
@@ -20,11 +23,17 @@ const POLL: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The clusters to accept
-    #[arg(value_name = "NAME", required_unless_present = "clusters")]
+    #[arg(value_name = "NAME", required_unless_present_any = ["clusters", "all_clusters"])]
     names: Vec<String>,
-    /// The same, as clusteradm spells it
-    #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
+    /// Names with commas between them, as clusteradm takes them, or a selector such as `env=prod`
+    #[arg(long, value_name = "NAME,...|SELECTOR")]
     clusters: Vec<String>,
+    /// Every cluster that waits to be accepted
+    #[arg(long, conflicts_with_all = ["names", "clusters"])]
+    all_clusters: bool,
+    /// With a selector or --all-clusters, also let the denied clusters back in
+    #[arg(long)]
+    denied: bool,
     /// Wait for each cluster to ask, and then until it is available
     #[arg(long)]
     wait: bool,
@@ -49,6 +58,8 @@ impl Args {
         Self {
             names: vec![cluster.to_owned()],
             clusters: Vec::new(),
+            all_clusters: false,
+            denied: false,
             wait: true,
             timeout,
             replace: false,
@@ -59,12 +70,43 @@ impl Args {
 
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
         let deadline = Instant::now() + self.timeout;
-        let names = [&*self.names, &*self.clusters].concat();
+        let names = self.names(hub).await?;
         let accept = async |name: &String| {
             unsigned::explain_during(hub, name, self.accept(hub, name, deadline)).await
         };
         let outcomes = futures::future::join_all(names.iter().map(accept)).await;
         combine_failures(&names, outcomes)
+    }
+
+    async fn names(&self, hub: &Client) -> Result<Vec<String>> {
+        let is_selector = self.clusters.iter().any(|text| text.contains(['=', '(', '!']));
+        if !is_selector && !self.all_clusters {
+            let listed = self.clusters.iter().flat_map(|list| list.split(',')).map(str::to_owned);
+            return Ok(self.names.iter().cloned().chain(listed).collect());
+        }
+        ensure!(self.names.is_empty(), "give either names or a selector");
+        // Each of these would give a name away, so each needs a look at its request.
+        ensure!(
+            !self.replace && self.requesters.is_empty(),
+            "--replace and --requesters need the clusters' names"
+        );
+        let selector =
+            is_selector.then(|| flags::selector(&self.clusters.join(","))).transpose()?;
+        let chosen =
+            Chosen { names: Vec::new(), clusters: selector, all_clusters: self.all_clusters };
+        let mut members = chosen.members(hub).await?;
+        let is_denied = |member: &mut Member| member.cluster.phase() == ClusterPhase::Denied;
+        let denied: Vec<_> = members.extract_if(.., is_denied).collect();
+        members.retain(|member| member.cluster.phase() == ClusterPhase::Pending);
+        if self.denied {
+            members.extend(denied);
+        } else if !denied.is_empty() {
+            note(&format!("Left out without --denied: {}", chosen::names_of(&denied).join(", ")));
+        }
+        if members.is_empty() {
+            note("None of those clusters waits to be accepted.");
+        }
+        Ok(chosen::names_of(&members))
     }
 
     async fn accept(&self, hub: &Client, name: &str, deadline: Instant) -> Result<()> {

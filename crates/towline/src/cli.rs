@@ -10,6 +10,7 @@ use crate::{
     accept, access, agent, apply, delete, deny, diff, doctor, explain, get, help, hub, install,
     logs, operator, output::print_yaml, remove, rollout, status, ui,
 };
+use crate::{cordon, label, operation, pause};
 
 /// Manage a fleet of Kubernetes clusters from one hub, also through proxies.
 #[derive(Parser)]
@@ -50,8 +51,26 @@ enum Command {
     Accept(accept::Args),
     /// Withdraw clusters' rights on the hub, and leave their workloads running
     Deny(deny::Args),
-    /// Remove a cluster from the hub, and its workloads from the cluster
+    /// Remove clusters from the hub, and their workloads from the clusters
     Remove(remove::Args),
+    /// Set or remove clusters' labels
+    Label(label::Args),
+    /// Have clusters' agents write and delete nothing, so that someone can repair them by hand
+    Pause(pause::PauseArgs),
+    /// End a pause, or let clusters go back to a hub that was restored from a backup
+    Resume(pause::ResumeArgs),
+    /// Give clusters nothing new, and leave them what they have
+    Cordon(cordon::Args),
+    /// Let cordoned clusters get new applications again
+    Uncordon(cordon::Args),
+    /// Upgrade clusters' operators and agents. A cluster takes a bad image back by itself
+    Upgrade(operation::UpgradeArgs),
+    /// Change agents' proxy, hub address or CA. An agent stays on its old route unless the new one works
+    Reroute(operation::RerouteArgs),
+    /// Have agents get new certificates or tokens now
+    Renew(operation::RenewArgs),
+    #[command(hide = true)]
+    InstallUpgrade(operation::InstallerArgs),
     /// Show the fleet on one screen, trouble first
     Status(status::Args),
     /// Find the hop at which a kubeconfig's route breaks, then examine any hub or agent at its end
@@ -96,7 +115,15 @@ impl Cli {
     }
 
     pub(crate) fn failure_code(&self) -> ExitCode {
-        if matches!(self.command, Command::Diff(_) | Command::Apply(_) | Command::Delete(_)) {
+        if matches!(
+            self.command,
+            Command::Diff(_)
+                | Command::Apply(_)
+                | Command::Delete(_)
+                | Command::Upgrade(_)
+                | Command::Reroute(_)
+                | Command::Renew(_)
+        ) {
             diff::TROUBLE.into()
         } else {
             ExitCode::FAILURE
@@ -106,7 +133,7 @@ impl Cli {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         self.logs.start(matches!(
             self.command,
-            Command::Hub(_) | Command::Agent(_) | Command::Operator(_)
+            Command::Hub(_) | Command::Agent(_) | Command::Operator(_) | Command::InstallUpgrade(_)
         ));
         let selection = Selection { kubeconfig: self.kubeconfig, context: self.context };
         let outcome = match self.command {
@@ -125,6 +152,15 @@ impl Cli {
             Command::Accept(args) => args.run(&selection.load()?.link().client()).await,
             Command::Deny(args) => args.run(&selection.load()?.link().client()).await,
             Command::Remove(args) => args.run(&selection.load()?.link().client()).await,
+            Command::Label(args) => args.run(&selection.load()?.link().client()).await,
+            Command::Pause(args) => args.run(&selection.load()?.link().client()).await,
+            Command::Resume(args) => args.run(&selection.load()?.link().client()).await,
+            Command::Cordon(args) => args.run(&selection.load()?.link().client(), true).await,
+            Command::Uncordon(args) => args.run(&selection.load()?.link().client(), false).await,
+            Command::Upgrade(args) => return args.run(&selection.load()?.link().client()).await,
+            Command::Reroute(args) => return args.run(&selection.load()?.link().client()).await,
+            Command::Renew(args) => return args.run(&selection.load()?.link().client()).await,
+            Command::InstallUpgrade(args) => args.run(&selection.load()?.link().client()).await,
             Command::Status(args) => args.run(&selection.load()?).await,
             Command::Doctor(args) => return args.run(&selection.load()?).await,
             Command::Diff(args) => return args.run(&selection.load()?).await,

@@ -1,17 +1,17 @@
-//! Asks before a change that deletes data.
+//! Asks before a change that cannot be undone.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
-use towline_hub::admin::application::Loss;
 
 use crate::output::note;
 
-pub(crate) fn losses(losses: &[Loss], is_agreed: bool) -> Result<()> {
-    for loss in losses {
-        note(&format!("Warning: {loss}"));
+pub(crate) fn warnings(warnings: &[impl Display], is_agreed: bool) -> Result<()> {
+    for warning in warnings {
+        note(&format!("Warning: {warning}"));
     }
-    if losses.is_empty() || is_agreed {
+    if warnings.is_empty() || is_agreed {
         return Ok(());
     }
     ensure!(io::stdin().is_terminal(), "nothing has been changed. To go on, pass --yes");

@@ -5,7 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use kube::Client;
 use towline_hub::admin::{self, Member, Retirement};
+use towline_inspect::words::{count, some_of};
 
+use crate::{
+    chosen::{self, Chosen},
+    confirm,
+};
 use crate::{
     output::{note, one_line, say},
     per_cluster::combine_failures,
@@ -16,9 +21,8 @@ const DENIAL_TIMEOUT: Duration = Duration::from_secs(25);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The clusters to deny. `accept` lets them back in
-    #[arg(value_name = "NAME", required = true)]
-    names: Vec<String>,
+    #[command(flatten)]
+    chosen: Chosen,
     /// End the agent's present certificates for good, as after a theft. The agent asks for a new
     /// one, which needs `accept`
     #[arg(long)]
@@ -27,22 +31,47 @@ pub(crate) struct Args {
     /// certificate ask for a new one. Whoever stole it can ask too
     #[arg(long, requires = "retire")]
     allow_rejoin: bool,
+    /// Don't ask before retiring clusters that are not given by name
+    #[arg(long, short)]
+    yes: bool,
+    /// Show what would be denied, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Args {
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
-        let denials = self.names.iter().map(|name| self.deny(hub, name));
+        // A mistyped name must not keep the others in.
+        let names = match self.chosen.is_by_name() {
+            true => self.chosen.names.clone(),
+            false => chosen::names_of(&self.chosen.members(hub).await?),
+        };
+        if self.retire && !self.chosen.is_by_name() && !self.dry_run {
+            let warning = format!(
+                "The credentials of {} end for good: {}.",
+                count(names.len(), "cluster"),
+                some_of(&names, 10)
+            );
+            confirm::warnings(&[warning], self.yes)?;
+        }
+        let denials = names.iter().map(|name| self.deny(hub, name));
         let outcomes = futures::future::join_all(denials).await;
-        let denied = self.names.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+        let denied = names.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
         let denied: Vec<String> = denied.map(|(name, _)| name.clone()).collect();
-        if !denied.is_empty() {
+        if !denied.is_empty() && !self.dry_run {
             warn_of_remaining_rights(hub, &denied).await;
         }
-        combine_failures(&self.names, outcomes)
+        combine_failures(&names, outcomes)
     }
 
     async fn deny(&self, hub: &Client, name: &str) -> Result<()> {
         let member = Member::read(hub, name).await?;
+        if self.dry_run {
+            return say!(
+                "{name} would be {}.",
+                if self.retire { "denied and retired" } else { "denied" }
+            );
+        }
         let mut retirement = None;
         if self.retire {
             retirement = Some(member.retire(self.allow_rejoin).await?);

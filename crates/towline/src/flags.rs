@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 use jiff::SignedDuration;
 use towline_agent::Pairs;
 use towline_api::names;
+use towline_api::selector::{LabelSelector, SelectorError};
 use towline_connect::Access;
 
 /// Ten years is as good as for ever, and safe to add to any instant.
@@ -57,6 +58,12 @@ pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
+/// It stays text, since the hub does the matching.
+pub(crate) fn selector(text: &str) -> Result<String, SelectorError> {
+    text.parse::<LabelSelector>()?;
+    Ok(text.to_owned())
+}
+
 /// A label, given as `KEY=VALUE`.
 pub(crate) fn label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.trim().split_once('=').ok_or("expected KEY=VALUE")?;
@@ -104,6 +111,12 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
         .ok()
         .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The certificates in a file that a flag names, in clean PEM.
+pub(crate) fn read_authorities(path: &Path) -> anyhow::Result<Vec<u8>> {
+    towline_connect::only_certificates(read_text(path)?.as_bytes())
+        .map_err(|problem| anyhow::anyhow!("{} {problem}", path.display()))
 }
 
 /// The values of `gates`, each given with its default.

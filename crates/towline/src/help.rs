@@ -19,14 +19,27 @@ init --image registry.example.com/towline:0.1.0 --wait
 init --image registry.example.com/towline:0.1.0 --dry-run
 init --access --wait
 token --cluster-name edge1
+token --clusterset shops --labels region=eu
 join --cluster-name edge1 --hub-apiserver https://hub.example.com:6443 --hub-token TOKEN --ca-file ca.crt --image IMAGE --proxy-url http://proxy:3128
 join --access
 join --mode push --cluster-name edge2 --managed-cluster-kubeconfig edge2.kubeconfig
 unjoin --wait
 uninstall --wait
 accept edge1 edge2 --wait
+accept --clusters region=eu --dry-run
 deny edge1
 remove edge1
+remove --clusters closed=true --keep-workloads
+label edge1 edge2 ring=canary
+label --clusters region=eu tier=gold old-tier- --overwrite
+pause edge1 --reason 'new disk' --for 2h
+resume edge1
+cordon --clusters region=eu
+uncordon --all-clusters
+upgrade --image registry.example.com/towline:0.2.0 --all-clusters --canary ring=canary --wait
+reroute --proxy-url http://new-proxy:3128 --clusters region=eu --wait
+reroute edge1 --proxy-url ''
+renew --all-clusters --max-concurrency 10 --wait
 status
 status --all
 doctor

@@ -1,4 +1,4 @@
-//! `remove`, which takes a cluster off the hub.
+//! `remove`, which takes clusters off the hub.
 
 use std::{
     io::{self, Write},
@@ -7,8 +7,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kube::Client;
+use kube::ResourceExt;
 use towline_hub::admin::{Member, Removal};
 
+use crate::{
+    chosen::{self, Chosen},
+    per_cluster::combine_failures,
+};
 use crate::{
     flags,
     output::{note, say},
@@ -16,8 +21,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The cluster to remove
-    name: String,
+    #[command(flatten)]
+    chosen: Chosen,
     /// Leave the delivered objects on the cluster
     #[arg(long)]
     keep_workloads: bool,
@@ -27,32 +32,73 @@ pub(crate) struct Args {
     /// Don't ask first
     #[arg(long, short)]
     yes: bool,
+    /// Show what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// How long to wait. The hub goes on with the removal afterwards
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::period)]
     timeout: Duration,
 }
 
+/// What becomes of one cluster.
+struct Plan {
+    name: String,
+    removal: Removal,
+    works: Vec<String>,
+    objects_stay: bool,
+}
+
 impl Args {
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
-        self.remove(hub).await.with_context(|| self.name.clone())
+        let members = self.chosen.members(hub).await?;
+        let mut plans = Vec::new();
+        for member in &members {
+            plans.push(self.plan(member).await.with_context(|| member.cluster.name_any())?);
+        }
+        let fates: Vec<_> = plans.iter().map(Plan::fate).collect();
+        let lines = || {
+            plans
+                .iter()
+                .zip(&fates)
+                .map(|(plan, fate)| format!("{} would be removed. {fate}", plan.name))
+        };
+        if self.dry_run {
+            return say!("{}", lines().collect::<Vec<_>>().join("\n"));
+        }
+        match (&plans[..], &fates[..]) {
+            _ if self.yes => {}
+            ([only], [fate]) => confirm(&format!("Remove {}? {fate}", only.name))?,
+            _ => confirm(&format!(
+                "{}\nRemove these {} clusters?",
+                lines().collect::<Vec<_>>().join("\n"),
+                plans.len()
+            ))?,
+        }
+        let removals = members.iter().zip(plans).map(|(member, plan)| self.remove(member, plan));
+        combine_failures(&chosen::names_of(&members), futures::future::join_all(removals).await)
     }
 
-    async fn remove(&self, hub: &Client) -> Result<()> {
-        let name = &self.name;
-        let member = Member::read(hub, name).await?;
+    async fn plan(&self, member: &Member) -> Result<Plan> {
         // A second command must not turn a removal that keeps workloads into one that deletes them.
         let earlier = member.removal_under_way().unwrap_or_default();
         let removal = Removal {
             keep_workloads: self.keep_workloads || earlier.keep_workloads,
             force: self.force || earlier.force,
         };
-        let works = member.works().await?;
         let objects_stay = removal.keep_workloads || removal.for_cluster(&member.cluster).force;
-        if !self.yes {
-            let fate =
-                if objects_stay { "stay on the cluster" } else { "are deleted from the cluster" };
-            confirm(&format!("Remove {name}? The objects of its {} work(s) {fate}.", works.len()))?;
-        }
+        Ok(Plan {
+            name: member.cluster.name_any(),
+            works: member.works().await?,
+            removal,
+            objects_stay,
+        })
+    }
+
+    async fn remove(
+        &self,
+        member: &Member,
+        Plan { name, removal, works, objects_stay }: Plan,
+    ) -> Result<()> {
         member.remove(removal).await?;
         let gone = tokio::time::timeout(self.timeout, member.until_gone(note)).await;
         let hint = if removal.force {
@@ -71,6 +117,14 @@ impl Args {
             }
         }
         Ok(())
+    }
+}
+
+impl Plan {
+    fn fate(&self) -> String {
+        let fate =
+            if self.objects_stay { "stay on the cluster" } else { "are deleted from the cluster" };
+        format!("The objects of its {} work(s) {fate}.", self.works.len())
     }
 }
 

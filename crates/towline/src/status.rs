@@ -1,12 +1,17 @@
 //! The fleet on one screen, trouble first.
 
 use anyhow::{Result, bail};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use std::sync::Arc;
+use towline_api::{cluster::ManagedCluster, operation::FleetOperation};
 use towline_connect::Access;
 use towline_inspect::{
     overview::{Cluster, Fleet, Overview, Tone, in_words},
     words::{age, count, relative},
 };
 
+use crate::flags;
 use crate::{
     flags::Report,
     output::{one_line, paint, say, table},
@@ -21,6 +26,9 @@ pub(crate) struct Args {
     /// Show every row, and not only the first of each list
     #[arg(long, short)]
     all: bool,
+    /// Show only this namespace's rollouts, and the clusters that it may use
+    #[arg(long, short, value_name = "NAME", value_parser = flags::namespace)]
+    namespace: Option<String>,
     /// json has every row
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
     output: Report,
@@ -39,22 +47,86 @@ pub(crate) fn explained<T>(outcome: Result<T, towline_control::Failure>) -> Resu
 
 impl Args {
     pub(crate) async fn run(self, access: &Access) -> Result<()> {
-        let overview = explained(Fleet::watch(&access.link().client()).await)?.overview();
+        let client = access.link().client();
+        let fleet = match &self.namespace {
+            Some(namespace) => Fleet::watch_namespace(&client, namespace).await,
+            None => Fleet::watch(&client).await,
+        };
+        let fleet = explained(fleet)?;
+        let status = Status::new(fleet.overview(), fleet.operations());
         match self.output {
-            Report::Json => say!("{}", serde_json::to_string_pretty(&overview)?),
+            Report::Json => say!("{}", serde_json::to_string_pretty(&status)?),
             Report::Text => {
                 let max_rows = if self.all { usize::MAX } else { DEFAULT_ROWS };
-                say!("{}", describe(&overview, &access.route.to_string(), max_rows))
+                say!("{}", describe(&status, &access.route.to_string(), max_rows))
             }
         }
     }
 }
 
-fn describe(overview: &Overview, hub: &str, max_rows: usize) -> String {
+#[derive(serde::Serialize)]
+struct Status {
+    #[serde(flatten)]
+    overview: Overview,
+    operations: Vec<Arc<FleetOperation>>,
+    paused: Vec<String>,
+    cordoned: Vec<String>,
+}
+
+impl Status {
+    fn new(overview: Overview, operations: Vec<Arc<FleetOperation>>) -> Self {
+        let names = |test: fn(&ManagedCluster) -> bool| {
+            overview
+                .clusters
+                .iter()
+                .filter(|it| test(&it.object))
+                .map(|it| it.name.clone())
+                .collect()
+        };
+        Self {
+            paused: names(|cluster| cluster.pause().is_some()),
+            cordoned: names(ManagedCluster::is_cordoned),
+            overview,
+            operations,
+        }
+    }
+
+    /// Such as ` (2 paused, 1 cordoned)`.
+    fn held_back(&self) -> String {
+        let counts = [(self.paused.len(), "paused"), (self.cordoned.len(), "cordoned")];
+        let parts: Vec<_> = counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, word)| format!("{count} {word}"))
+            .collect();
+        if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
+    }
+}
+
+fn cluster_state(cluster: &Cluster) -> String {
+    let paused = if cluster.object.pause().is_some() { ",Paused" } else { "" };
+    let cordoned = if cluster.object.is_cordoned() { ",Cordoned" } else { "" };
+    format!("{:?}{paused}{cordoned}", cluster.state)
+}
+
+fn operation_row(operation: &FleetOperation, now: Timestamp) -> Vec<String> {
+    let status = operation.status.as_ref();
+    vec![
+        operation.name_any(),
+        status.map_or("Unseen".into(), |status| format!("{:?}", status.phase)),
+        age(operation.sort_key().0, now),
+        status.map(|status| status.summary.clone()).unwrap_or_default(),
+        operation.spec.description.clone(),
+    ]
+}
+
+fn describe(status: &Status, hub: &str, max_rows: usize) -> String {
+    let overview = &status.overview;
     let now = overview.time;
     let mut parts = vec![format!(
-        "Hub       {hub}\nClusters  {}\nWorks     {}",
+        "Hub       {hub}\nClusters  {}{}\nWorks     {}",
         in_words(&overview.cluster_counts()),
+        status.held_back(),
         in_words(&overview.works)
     )];
     let mut list = |text: String, total: usize, noun: &str| match total {
@@ -84,6 +156,10 @@ fn describe(overview: &Overview, hub: &str, max_rows: usize) -> String {
     } else {
         list(troubles.collect::<Vec<_>>().join("\n"), overview.troubles.len(), "problem");
     }
+    let operations = status.operations.iter().take(max_rows).map(|it| operation_row(it, now));
+    let header = ["OPERATION", "STATE", "AGE", "CLUSTERS", "CHANGE"];
+    list(table(&header, operations), status.operations.len(), "operation");
+
     let routes = overview.routes.iter().take(max_rows).map(|route| {
         vec![route.via.clone(), in_words(&route.clusters), age(route.last_heartbeat, now)]
     });
@@ -92,7 +168,7 @@ fn describe(overview: &Overview, hub: &str, max_rows: usize) -> String {
         let agent = cluster.agent.as_ref();
         vec![
             cluster.name.clone(),
-            format!("{:?}", cluster.state),
+            cluster_state(cluster),
             age(cluster.since, now),
             age(cluster.last_heartbeat, now),
             agent.map_or("-".into(), |agent| towline_api::abridge(&agent.version, 30)),

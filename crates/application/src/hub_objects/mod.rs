@@ -4,7 +4,7 @@ mod rollout;
 mod supporting;
 
 pub use self::{
-    rollout::{InvalidRequest, Request, Selection, placement, rollout},
+    rollout::{InvalidRequest, Request, Selection, canary_name, placement, rollout, strategy},
     supporting::{
         SECRETS_ROLE, bundle, namespace, secret, secrets_binding, secrets_binding_key, set_binding,
     },

@@ -176,7 +176,7 @@ fn placement_spec(
         let mut groups = Vec::new();
         for (selector, number) in canaries.iter().zip(1..) {
             groups.push(NamedGroup {
-                group_name: if number == 1 { "canary".into() } else { format!("canary-{number}") },
+                group_name: canary_name(number),
                 group_cluster_selector: by_labels(
                     selector.parse().map_err(InvalidRequest::Canary)?,
                 ),
@@ -202,6 +202,18 @@ fn groups_of_other_placement(
         }
         None => Ok(request.canaries.clone()),
     }
+}
+
+/// The name of the group for the `number`th `--canary`, from 1.
+pub fn canary_name(number: usize) -> String {
+    if number == 1 { "canary".into() } else { format!("canary-{number}") }
+}
+
+/// The default pace, as the request changes it. The groups of these names go first.
+pub fn strategy(request: &Request, canaries: &[String]) -> RolloutStrategy {
+    let mut strategy = default_strategy();
+    set_pace(&mut strategy, request, Some(canaries));
+    strategy
 }
 
 fn default_strategy() -> RolloutStrategy {

@@ -27,6 +27,14 @@ impl Member {
         Ok(Self { client: client.clone(), cluster })
     }
 
+    /// The clusters with these labels, in the order of their names.
+    pub async fn list(client: &Client, selector: &str) -> Result<Vec<Self>, Error> {
+        let listed =
+            Objects::of::<ManagedCluster>(client).list_partial_as(&Scope::labels(selector)).await;
+        let clusters = listed.step("list the clusters")?.into_iter();
+        Ok(clusters.map(|cluster| Self { client: client.clone(), cluster }).collect())
+    }
+
     /// Starts to listen, and gives a future that ends at the cluster's next heartbeat.
     pub async fn next_heartbeat(&self) -> impl Future<Output = ()> + use<> {
         let key = Key::new(&self.cluster.name_any(), names::CLUSTER_LEASE);

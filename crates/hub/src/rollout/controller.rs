@@ -125,6 +125,11 @@ impl Controller for RolloutController<'_> {
                 (Some(true), Some(false)) => replica_sets.each(|key, _| queue.add(key.clone())),
                 _ => {}
             }
+            let is_set_aside =
+                |cluster: &ManagedCluster| (cluster.pause().is_some(), cluster.is_cordoned());
+            if old.zip(new).is_some_and(|(old, new)| is_set_aside(old) != is_set_aside(new)) {
+                replica_sets.each(|key, _| queue.add(key.clone()));
+            }
             let state = |cluster: &ManagedCluster| {
                 let conditions = cluster.status.as_ref().map(|status| &status.conditions);
                 (is_accepted(cluster), conditions.and_then(|all| all.status(AVAILABLE)))

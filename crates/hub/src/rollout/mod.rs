@@ -18,6 +18,7 @@ mod parts;
 mod plan;
 mod progress;
 mod run;
+mod set_aside;
 mod status;
 mod targets;
 mod template;

@@ -15,6 +15,7 @@ use towline_api::{
 use towline_control::{Key, shorten};
 use towline_schedule::rollout::{self, Attempt, Held, Report, Setting, Stage, State};
 
+use super::set_aside::SetAside;
 use super::{
     application::inputs::{InputsByCluster, Unmet},
     targets::Target,
@@ -81,6 +82,19 @@ pub(super) struct Progress<'a> {
     pub(super) stale: usize,
     /// The clusters that cannot be given it.
     pub(super) hindered: BTreeMap<&'a str, Hindrance>,
+    /// The clusters that the rollout goes on without. Their stage gives them as offline.
+    pub(super) set_aside: BTreeMap<&'a str, SetAside>,
+}
+
+impl<'a> Progress<'a> {
+    pub(super) fn with_stages(&self) -> impl Iterator<Item = (&Self, &Stage<'a>)> {
+        self.stages.iter().map(move |stage| (self, stage))
+    }
+
+    /// The word under which a cluster is counted.
+    pub(super) fn word(&self, cluster: &str, state: State) -> &'static str {
+        self.set_aside.get(cluster).map_or(state.word(), |why| why.word())
+    }
 }
 
 pub(super) enum Hindrance {
@@ -93,6 +107,7 @@ pub(super) enum Hindrance {
     Unmet(String),
     /// It waits for another rollout, or for its earlier work to go. The text follows "waits for".
     NotReady(String),
+    SetAside(SetAside),
 }
 
 type WorksByCluster = HashMap<String, (Key, Arc<Work>)>;
@@ -200,6 +215,7 @@ impl Snapshot<'_> {
         let mut current = BTreeMap::new();
         let mut outdated = HashMap::new();
         let mut hindered = BTreeMap::new();
+        let mut set_aside = BTreeMap::new();
         let mut unpaced = Vec::new();
         let mut held = Held::default();
         for ((index, name), clusters) in &target.groups {
@@ -209,7 +225,10 @@ impl Snapshot<'_> {
                     Some((key, work)) if self.is_current(cluster, &work) => {
                         current.insert(cluster, work.clone());
                         let state = self.check_current(target, key, work, &labels, plan);
-                        stage.clusters.push((cluster, state));
+                        set_aside.extend(state.err().map(|why| (cluster, why)));
+                        stage
+                            .clusters
+                            .push((cluster, state.unwrap_or(State::Offline { was_known: true })));
                         continue;
                     }
                     Some(work) => _ = outdated.insert(cluster, work),
@@ -226,6 +245,10 @@ impl Snapshot<'_> {
                 let state = match &hindrance {
                     None => State::Waiting,
                     Some(Hindrance::NotAccepted | Hindrance::NotJoined) => {
+                        State::Offline { was_known: true }
+                    }
+                    Some(Hindrance::SetAside(why)) => {
+                        set_aside.insert(cluster, *why);
                         State::Offline { was_known: true }
                     }
                     Some(Hindrance::NotReady(_)) if is_unreachable => {
@@ -250,6 +273,7 @@ impl Snapshot<'_> {
             stages.push(stage);
         }
 
+        held.paused.extend(set_aside.keys());
         let setting = Setting { group_size: target.group_size, is_proven: self.is_proven, lost };
         let mut step = rollout::step_around(&target.pace, &stages, setting, &held);
         // They have had their turn, so they are written even while a failure stops the others.
@@ -292,6 +316,7 @@ impl Snapshot<'_> {
             stages,
             current,
             hindered,
+            set_aside,
         });
     }
 
@@ -303,7 +328,7 @@ impl Snapshot<'_> {
         work: Arc<Work>,
         labels: &Arc<BTreeMap<String, String>>,
         plan: &mut Plan<'_>,
-    ) -> State {
+    ) -> Result<State, SetAside> {
         let is_edited = work.meta.generation > work.note.generation;
         let report = if is_edited { &Report::Silent } else { &work.report };
         let is_soaking = target.pace.soaks() && matches!(report, Report::Healthy { .. });
@@ -330,13 +355,16 @@ impl Snapshot<'_> {
                 attempt.judge(&target.pace, self.now)
             };
         plan.wake = plan.wake.into_iter().chain(changes_at).min();
+        let cluster = (self.member)(&key.namespace).cluster;
+        let pause = cluster.and_then(|cluster| cluster.pause());
+        let set_aside = SetAside::with_work(state, &attempt, &target.pace, pause, work.is_held);
         let lacks_label = !work.labels.include(labels.iter());
         let with_spec = is_edited || work.is_due_for_step;
         if with_spec || lacks_label || note != work.note {
             let labels = labels.clone();
             plan.writes.push(Write { key, stored: Some(work), labels, note, with_spec });
         }
-        state
+        set_aside.map_or(Ok(state), Err)
     }
 
     fn labels(&self, target: &Target) -> BTreeMap<String, String> {
@@ -361,6 +389,10 @@ impl Snapshot<'_> {
     fn hindrance(&self, cluster: &str, stored: Option<&Work>) -> Option<Hindrance> {
         if (self.member)(cluster).is_unaccepted() {
             return Some(Hindrance::NotAccepted);
+        }
+        let member = (self.member)(cluster).cluster;
+        if let Some(why) = member.and_then(|it| SetAside::without_work(&it, stored.is_some())) {
+            return Some(Hindrance::SetAside(why));
         }
         if let Some(work) = stored.filter(|work| work.meta.is_terminating) {
             let why = work.waits_for.as_deref().unwrap_or_default();

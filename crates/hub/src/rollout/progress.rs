@@ -15,11 +15,14 @@ const MAX_GROUPS: usize = 12;
 const MAX_HELD_BYTES: usize = 20_000;
 const MAX_REASON_CHARS: usize = 400;
 
-pub(super) fn for_programs(progress: &[Progress<'_>], revision: u64) -> application::Progress {
-    let stages = || progress.iter().flat_map(|part| &part.stages);
-    let group = |stage: &Stage<'_>| GroupProgress {
+pub(super) fn for_programs<'a, 'b>(
+    progress: &'a [Progress<'b>],
+    revision: u64,
+) -> application::Progress {
+    let stages = || progress.iter().flat_map(Progress::with_stages);
+    let group = |(part, stage): (_, &'a Stage<'b>)| GroupProgress {
         name: stage.name.to_owned(),
-        clusters: counts([stage].into_iter()),
+        clusters: counts([(part, stage)].into_iter()),
     };
     let mut result = application::Progress::default();
     result.revision = revision;
@@ -30,10 +33,12 @@ pub(super) fn for_programs(progress: &[Progress<'_>], revision: u64) -> applicat
     result
 }
 
-fn counts<'a>(stages: impl Iterator<Item = &'a Stage<'a>>) -> Counts {
+fn counts<'a, 'b: 'a>(stages: impl Iterator<Item = (&'a Progress<'b>, &'a Stage<'b>)>) -> Counts {
     let mut counts = Counts::new();
-    for (_, state) in stages.flat_map(|stage| &stage.clusters) {
-        *counts.entry(state.word().to_owned()).or_default() += 1;
+    for (part, stage) in stages {
+        for (cluster, state) in &stage.clusters {
+            *counts.entry(part.word(cluster, *state).to_owned()).or_default() += 1;
+        }
     }
     counts
 }
@@ -45,7 +50,7 @@ fn held(progress: &[Progress<'_>]) -> Vec<HeldClusters> {
         let (is_waiting, reason) = match hindrance {
             Hindrance::Unwritable(why) | Hindrance::Unmet(why) => (false, why.clone()),
             Hindrance::NotReady(why) => (true, format!("It waits for {why}")),
-            Hindrance::NotAccepted | Hindrance::NotJoined => continue,
+            Hindrance::NotAccepted | Hindrance::NotJoined | Hindrance::SetAside(_) => continue,
         };
         by_reason
             .entry((is_waiting, abridge(&reason, MAX_REASON_CHARS)))

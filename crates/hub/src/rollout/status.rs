@@ -112,7 +112,8 @@ impl StatusWriter {
         }
 
         let phase = progress.iter().map(|part| part.phase).max().unwrap_or(Phase::Complete);
-        let headline = format!("Clusters: {}.", tally(progress.iter().flat_map(|it| &it.stages)));
+        let headline =
+            format!("Clusters: {}.", tally(progress.iter().flat_map(Progress::with_stages)));
         let is_complete = phase == Phase::Complete;
         let reason = if is_complete { "Complete" } else { "Progressing" };
         self.set(ROLLED_OUT, is_complete, reason, &headline);
@@ -240,18 +241,19 @@ fn summarise(progress: &[Progress<'_>]) -> Summary {
     summary
 }
 
-fn tally<'a>(stages: impl Iterator<Item = &'a Stage<'a>>) -> String {
-    let mut counts = BTreeMap::<State, usize>::new();
-    for (_, state) in stages.flat_map(|stage| &stage.clusters) {
-        let alike = match state {
-            State::Failed { .. } => State::Failed { is_overdue: true },
-            State::Offline { .. } => State::Offline { was_known: true },
-            other => *other,
-        };
-        *counts.entry(alike).or_default() += 1;
+fn tally<'a, 'b: 'a>(stages: impl Iterator<Item = (&'a Progress<'b>, &'a Stage<'b>)>) -> String {
+    let mut counts = BTreeMap::<(State, &str), usize>::new();
+    for (part, stage) in stages {
+        for (cluster, state) in &stage.clusters {
+            let alike = match state {
+                State::Failed { .. } => State::Failed { is_overdue: true },
+                State::Offline { .. } => State::Offline { was_known: true },
+                other => *other,
+            };
+            *counts.entry((alike, part.word(cluster, *state))).or_default() += 1;
+        }
     }
-    let parts: Vec<_> =
-        counts.iter().map(|(state, count)| format!("{count} {}", state.word())).collect();
+    let parts: Vec<_> = counts.iter().map(|((_, word), count)| format!("{count} {word}")).collect();
     if parts.is_empty() { "none is selected".into() } else { parts.join(", ") }
 }
 
@@ -272,7 +274,11 @@ fn causes<'a>(progress: &[Progress<'a>], failures: &[Failure]) -> Causes<'a> {
     for part in progress {
         for &(cluster, state) in part.stages.iter().flat_map(|stage| &stage.clusters) {
             let Some(work) = part.current.get(cluster) else { continue };
-            by_cluster.extend(cause_in_work(state, work).map(|cause| (cluster, cause)));
+            let cause = match part.set_aside.get(cluster) {
+                Some(why) => Some((Severity::Delayed, why.cause().to_owned())),
+                None => cause_in_work(state, work),
+            };
+            by_cluster.extend(cause.map(|cause| (cluster, cause)));
             if warning.is_none() && !work.ignored.is_empty() {
                 warning = Some(format!("Warning from {cluster}: {}", work.ignored));
             }
@@ -324,6 +330,7 @@ fn cause_in_hindrance(hindrance: &Hindrance) -> (Severity, String) {
         Hindrance::NotJoined => {
             (Severity::Delayed, "has not joined: it gets the update when it has.".into())
         }
+        Hindrance::SetAside(why) => (Severity::Delayed, why.cause().into()),
         Hindrance::NotReady(why) => (Severity::UnderWay, format!("waits for {why}")),
         Hindrance::NotAccepted => {
             (Severity::Delayed, "is not accepted: it gets the update when it is.".into())
@@ -335,7 +342,7 @@ fn cause_in_hindrance(hindrance: &Hindrance) -> (Severity, String) {
 fn group_lines(progress: &[Progress<'_>]) -> Vec<String> {
     let mut groups = Vec::new();
     for part in progress {
-        groups.extend(part.stages.iter().map(|stage| (part.placement, stage)));
+        groups.extend(part.with_stages());
     }
     let total = groups.len();
     if total > MAX_GROUP_LINES {
@@ -343,9 +350,10 @@ fn group_lines(progress: &[Progress<'_>]) -> Vec<String> {
         groups.truncate(MAX_GROUP_LINES);
     }
     let mut lines = Vec::new();
-    for &(placement, stage) in &groups {
+    for &(part, stage) in &groups {
+        let placement = part.placement;
         let name = if stage.name.is_empty() { String::new() } else { format!(" ({})", stage.name) };
-        let tally = tally([stage].into_iter());
+        let tally = tally([(part, stage)].into_iter());
         lines.push(format!("  {placement} group {}{name}: {tally}", stage.index));
     }
     if groups.len() < total {

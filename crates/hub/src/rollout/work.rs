@@ -18,7 +18,8 @@ use crate::{
         health_rules::{DEGRADED, PROGRESSING},
         part_note::{PartNote, ROLLOUT_NOTE_ANNOTATION},
         report::{
-            ignored, is_observed, manifest_entry, reached_report, work_report, work_waits_for,
+            ignored, is_held, is_observed, manifest_entry, reached_report, work_report,
+            work_waits_for,
         },
         writer::{Note, WorkMeta},
     },
@@ -102,6 +103,8 @@ pub(super) struct Work {
     pub(super) conditions: TrueConditions,
     /// Its agent has read the present spec.
     pub(super) is_observed: bool,
+    /// Its agent leaves it alone, because the cluster is paused or the hub was restored.
+    pub(super) is_held: bool,
     /// It is a part of an application, and is ready for the next wave.
     pub(super) is_due_for_step: bool,
     /// It has been told how the rollout is being deleted.
@@ -154,6 +157,7 @@ impl Work {
             waits_for,
             sources,
             is_observed: is_observed(&work) && !(is_application && is_taken_for_an_object(&work)),
+            is_held: is_held(&work),
             is_due_for_step: matches!(reached_report(&work), Some(Report::Healthy { .. }))
                 || has_misplaced_namespace(&work),
             has_delete_policy: json::annotation(&work, ON_DELETE_ANNOTATION).is_some(),

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
+use towline_api::maintenance::{HUB_RESTORED_REASON, PAUSED_REASON};
 use towline_api::{
     abridge,
     application::{CONTENT_UNAVAILABLE, WAITING_FOR_WAVE},
@@ -115,10 +116,16 @@ fn has_progressing_rule(work: &Value, entry: &Value) -> bool {
     })
 }
 
+/// Whether the agent leaves the present spec alone until someone resumes the cluster.
+pub(crate) fn is_held(work: &Value) -> bool {
+    let reason = current(work, &work["status"], APPLIED)["reason"].as_str();
+    matches!(reason, Some(PAUSED_REASON | HUB_RESTORED_REASON))
+}
+
 /// Whether the agent has read the present spec, whatever came of it.
 pub(crate) fn is_observed(work: &Value) -> bool {
     let applied = current(work, &work["status"], APPLIED);
-    !applied.is_null() && applied["reason"] != CONTENT_UNAVAILABLE
+    !applied.is_null() && applied["reason"] != CONTENT_UNAVAILABLE && !is_held(work)
 }
 
 /// OCM's agent names the cause only in the manifest's own condition.

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::upkeep_troubles;
 use super::{
     cluster::Cluster,
     cluster_troubles, placement, rollout, route, scheduling_troubles,
@@ -35,6 +36,7 @@ pub(super) fn overview(snapshot: &Snapshot, time: Timestamp) -> Overview {
 fn troubles(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     let halted = scheduling_troubles::halted_rollouts(overview, snapshot);
     let mut all = cluster_troubles::find(overview, snapshot);
+    all.extend(upkeep_troubles::find(overview, snapshot));
     all.extend(work_troubles::unhealthy(overview, &halted));
     all.extend(work_troubles::without_cluster(overview, snapshot));
     all.extend(scheduling_troubles::find(overview, snapshot, &halted));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
+use towline_api::maintenance::{HUB_RESTORED, PAUSED};
 use towline_api::{
     Condition,
     cluster::{self, AgentFacts, ClusterPhase, ManagedCluster},
@@ -184,6 +185,8 @@ fn is_problem(condition: &Condition) -> bool {
         cluster::ACCEPTED | cluster::CERTIFICATE_ROTATED | cluster::CLOCK_SYNCED => {
             condition.status == false.into()
         }
+        // These two are troubles of their own.
+        PAUSED | HUB_RESTORED => false,
         _ => condition.is_own_warning(),
     }
 }

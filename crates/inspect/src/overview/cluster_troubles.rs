@@ -3,6 +3,8 @@
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use towline_api::credentials::RECOVERY_ANNOTATION;
 use towline_api::signing::{UNSIGNED, WAY_OUT};
 
 use super::{
@@ -148,13 +150,14 @@ fn notes(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     troubles
 }
 
-/// Only silent clusters count. A connected agent renews its certificate, or reports why it cannot.
+/// Only silent clusters without a recovery token count. A connected agent renews its certificate, or reports why it cannot.
 fn expiring_certificates(overview: &Overview) -> Option<Trouble> {
     let now = overview.time;
     let is_at_risk = |cluster: &&Cluster| {
         let expires_soon =
             expiry(cluster).is_some_and(|end| now.duration_until(end) < EXPIRES_SOON);
-        cluster.state.is_silent() && expires_soon
+        let can_recover = cluster.object.annotations().contains_key(RECOVERY_ANNOTATION);
+        cluster.state.is_silent() && expires_soon && !can_recover
     };
     let at_risk: Vec<_> = overview.clusters.iter().filter(is_at_risk).collect();
     let first = relative(at_risk.iter().filter_map(|cluster| expiry(cluster)).min()?, now);

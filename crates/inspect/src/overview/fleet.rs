@@ -1,16 +1,19 @@
 //! The watches behind an overview.
 
+use std::collections::HashSet;
 use std::{
     convert::Infallible,
     sync::{Arc, Mutex},
 };
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::{
     api::{certificates::v1::CertificateSigningRequest, coordination::v1::Lease},
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::Client;
+use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -25,7 +28,14 @@ use towline_api::{
     signing,
     work::ManifestWork,
 };
+use towline_api::{
+    cluster_set::ManagedClusterSet,
+    credentials::recovering_cluster,
+    names::HUB_NAMESPACE,
+    operation::{FleetOperation, ROOT_CA_CONFIG_MAP},
+};
 use towline_connect::RequestError;
+use towline_connect::certificates_by_fingerprint;
 use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step, json, lock};
 use towline_hub::Decision;
 
@@ -48,11 +58,16 @@ pub struct Fleet {
     bindings: Cache<Option<Condition>>,
     /// The same for each ClusterResourceBinding.
     cluster_bindings: Cache<Option<Condition>>,
-    certificate_requests: Cache<Option<UnsignedRequest>>,
+    certificate_requests: Cache<Option<OpenRequest>>,
+    operations: Cache<FleetOperation>,
+    /// The fingerprints of the authorities that the hub publishes.
+    authorities: Cache<Vec<String>>,
+    /// It is set for a view of one namespace, which has only the clusters of these sets.
+    bound_sets: Option<Vec<ManagedClusterSet>>,
     /// Why each of the access API's APIServices is unavailable, if it is.
     api_services: Cache<Option<String>>,
     /// The watches whose failure the overview reports. A failure of the clusters' watch counts as
-    /// an outage of the hub instead, and few users may read certificate requests and APIServices.
+    /// an outage of the hub instead, and only administrators may read the other kinds.
     watches: Vec<WatchStatus>,
     hub_lost_at: Mutex<Option<Timestamp>>,
 }
@@ -66,9 +81,25 @@ pub(crate) struct HubOutage {
 impl Fleet {
     /// Only the clusters must be readable. The overview names any other kind that isn't.
     pub async fn watch(client: &Client) -> Result<Self, Failure> {
+        Self::watch_in(client, "", None).await
+    }
+
+    /// Only the rollouts, Placements and bindings of this namespace, and the clusters that it may use.
+    pub async fn watch_namespace(client: &Client, namespace: &str) -> Result<Self, Failure> {
+        let sets = towline_hub::bound_sets(client, namespace).await?;
+        Self::watch_in(client, namespace, Some(sets)).await
+    }
+
+    async fn watch_in(
+        client: &Client,
+        namespace: &str,
+        bound_sets: Option<Vec<ManagedClusterSet>>,
+    ) -> Result<Self, Failure> {
         let all = Scope::default;
-        let watch_bindings =
-            |objects| Cache::start(objects, all(), |binding| Some(blocking_condition(&binding)));
+        let own = || Scope::namespace(namespace);
+        let watch_bindings = |objects, scope| {
+            Cache::start(objects, scope, |binding| Some(blocking_condition(&binding)))
+        };
         // Each cache lists in a task of its own, so all the lists run at once.
         let mut fleet = Self {
             clusters: Cache::typed_partial(Objects::of::<ManagedCluster>(client), all()),
@@ -78,25 +109,39 @@ impl Fleet {
             works: Cache::start_partial(Objects::of::<ManifestWork>(client), all(), |work| {
                 Some(ReportedWork::read(&work))
             }),
-            rollouts: Cache::of(client, all()),
-            placements: Cache::of(client, all()),
+            rollouts: Cache::of(client, own()),
+            placements: Cache::of(client, own()),
             decisions: Cache::start(
                 Objects::of::<PlacementDecision>(client),
-                all(),
+                own(),
                 Decision::read,
             ),
-            bindings: watch_bindings(Objects::of::<ResourceBinding>(client)),
+            bindings: watch_bindings(Objects::of::<ResourceBinding>(client), own()),
             cluster_bindings: watch_bindings(
                 towline_hub::global_kind::<ResourceBinding>().objects(client),
+                all(),
             ),
             certificate_requests: Cache::start(
                 Objects::of::<CertificateSigningRequest>(client),
                 Scope::labels(format!("{CLUSTER_NAME_LABEL},!{ADDON_NAME_LABEL}")),
-                |request| Some(UnsignedRequest::read(&request)),
+                |request| Some(OpenRequest::read(&request)),
             ),
             api_services: Cache::start(Objects::of::<APIService>(client), all(), |api_service| {
                 Some(why_unavailable(&api_service).filter(|_| leads_to_hub(&api_service)))
             }),
+            operations: Cache::of(client, all()),
+            authorities: Cache::start(
+                Objects::of::<ConfigMap>(client),
+                Scope::named(&Key::new(HUB_NAMESPACE, ROOT_CA_CONFIG_MAP)),
+                |map| {
+                    Some(
+                        certificates_by_fingerprint(map["data"]["ca.crt"].as_str()?.as_bytes())
+                            .into_keys()
+                            .collect(),
+                    )
+                },
+            ),
+            bound_sets,
             watches: Vec::new(),
             hub_lost_at: Mutex::new(None),
         };
@@ -105,6 +150,13 @@ impl Fleet {
             Ok(fleet.wait_for_other_kinds().await)
         })?;
         fleet.watches = watches;
+        // Someone who works in one namespace is not meant to read these.
+        if fleet.bound_sets.is_some() {
+            let hub_wide = ["leases", "manifestworks", "clusterresourcebindings"];
+            fleet
+                .watches
+                .retain(|watch| watch.refusal.is_none() || !hub_wide.contains(&&*watch.plural));
+        }
         Ok(fleet)
     }
 
@@ -132,6 +184,8 @@ impl Fleet {
             reported,
             WatchStatus::after_first_list(&self.certificate_requests),
             WatchStatus::after_first_list(&self.api_services),
+            WatchStatus::after_first_list(&self.operations),
+            WatchStatus::after_first_list(&self.authorities),
         );
         <[_; 7]>::from(watches).into()
     }
@@ -165,6 +219,12 @@ impl Fleet {
         self.placements.get(key)
     }
 
+    /// The operations that are under way or have failed, from the newest.
+    pub fn operations(&self) -> Vec<Arc<FleetOperation>> {
+        Snapshot { operations: self.operations.values(), ..Snapshot::default() }
+            .current_operations()
+    }
+
     pub fn overview(&self) -> Overview {
         let time = self.hub_lost_at().unwrap_or_else(Timestamp::now);
         build::overview(&self.snapshot(), time)
@@ -177,8 +237,22 @@ impl Fleet {
             rollouts: self.rollouts.values(),
             placements: self.placements.values(),
             read_problems: self.read_problems(is_hub_lost),
+            operations: self.operations.values(),
+            published_authorities: self
+                .authorities
+                .values()
+                .iter()
+                .flat_map(|all| all.to_vec())
+                .collect(),
+            lacks_works: self.works.values().is_empty() && self.works.live_since().is_none(),
             ..Snapshot::default()
         };
+        if let Some(sets) = &self.bound_sets {
+            let sets: Vec<_> = sets.iter().filter_map(|set| set.to_members().ok()).collect();
+            snapshot
+                .clusters
+                .retain(|cluster| sets.iter().any(|set| set.include(cluster.labels())));
+        }
         // If only the Leases' watch is down, its old heartbeats would make healthy clusters look silent.
         if self.heartbeats.live_since().is_some() || is_hub_lost {
             self.heartbeats.each(|key, time| {
@@ -188,13 +262,22 @@ impl Fleet {
             });
         }
         self.certificate_requests.each(|_, request| {
-            if let Some(UnsignedRequest { cluster, approved }) = request {
-                let oldest = snapshot.unsigned_since.entry(cluster.clone()).or_insert(*approved);
-                *oldest = (*oldest).min(*approved);
-            }
+            let Some(OpenRequest { cluster, since, is_approved }) = request else { return };
+            let times = if *is_approved {
+                &mut snapshot.unsigned_since
+            } else {
+                &mut snapshot.recovering_since
+            };
+            let oldest = times.entry(cluster.clone()).or_insert(*since);
+            *oldest = (*oldest).min(*since);
         });
         self.api_services.each(|_, problem| snapshot.access_problems.extend(problem.clone()));
+        let shown: HashSet<_> =
+            snapshot.clusters.iter().map(|cluster| cluster.name_any()).collect();
         for (key, work) in self.works.all() {
+            if self.bound_sets.is_some() && !shown.contains(&key.namespace) {
+                continue;
+            }
             snapshot.works.entry(key.namespace).or_default().push(work);
         }
         for (key, decision) in self.decisions.all() {
@@ -273,19 +356,26 @@ fn unreadable_objects<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) ->
     })
 }
 
-/// A certificate request that is approved, and waits for the signer.
+/// A certificate request that waits for the signer, or that was sent with a recovery token and waits
+/// for approval.
 #[derive(PartialEq)]
-struct UnsignedRequest {
+struct OpenRequest {
     cluster: String,
-    approved: Timestamp,
+    since: Timestamp,
+    is_approved: bool,
 }
 
-impl UnsignedRequest {
+impl OpenRequest {
     fn read(request: &Value) -> Option<Self> {
-        Some(Self {
-            approved: signing::unsigned_since(request)?,
-            cluster: json::label(request, CLUSTER_NAME_LABEL)?.to_owned(),
-        })
+        let cluster = json::label(request, CLUSTER_NAME_LABEL)?.to_owned();
+        if let Some(since) = signing::unsigned_since(request) {
+            return Some(Self { cluster, since, is_approved: true });
+        }
+        let is_recovery =
+            recovering_cluster(request["spec"]["username"].as_str()?) == Some(&cluster);
+        let is_pending = json::items(&request["status"]["conditions"]).is_empty();
+        let since = json::metadata(request, "creationTimestamp").parse().ok()?;
+        (is_recovery && is_pending).then_some(Self { cluster, since, is_approved: false })
     }
 }
 

@@ -21,6 +21,7 @@ mod tally;
 mod tests;
 mod tone;
 mod trouble;
+mod upkeep_troubles;
 mod work;
 mod work_troubles;
 

@@ -89,7 +89,11 @@ pub(super) fn rollouts(snapshot: &Snapshot, clusters: &[Cluster]) -> Vec<Rollout
     let mut rollouts = Vec::new();
     for replica_set in &snapshot.rollouts {
         let states = by_rollout.remove(&Key::of(&**replica_set)).unwrap_or_default();
-        rollouts.push(rollout(replica_set, groups(replica_set, snapshot, &states)));
+        rollouts.push(if snapshot.lacks_works {
+            Rollout { clusters: own_counts(replica_set), ..rollout(replica_set, Vec::new()) }
+        } else {
+            rollout(replica_set, groups(replica_set, snapshot, &states))
+        });
     }
     rollouts.sort_by_key(Rollout::tone);
     rollouts
@@ -117,6 +121,37 @@ fn rollout(replica_set: &ManifestWorkReplicaSet, groups: Vec<Group>) -> Rollout 
         clusters: tally(groups.iter().flat_map(|group| group.clusters.values().copied())),
         groups,
     }
+}
+
+/// What the rollout's status says of its clusters.
+fn own_counts(replica_set: &ManifestWorkReplicaSet) -> Tally<WorkState> {
+    let status = replica_set.status.clone().unwrap_or_default();
+    let number = |count: i64| usize::try_from(count).unwrap_or(0);
+    let summary = status.summary;
+    let unhealthy = summary.degraded + summary.progressing;
+    let mut counts = vec![
+        (WorkState::Failed, number(summary.degraded)),
+        (
+            WorkState::Progressing,
+            number(summary.total - summary.degraded - (summary.available - unhealthy).max(0)),
+        ),
+        (WorkState::Waiting, number(summary.desired_total - summary.total)),
+        (WorkState::Healthy, number(summary.available - unhealthy)),
+    ];
+    if let Some(progress) = Progress::of(&status) {
+        let state = |word: &str| match word {
+            "succeeded" | "soaking" => WorkState::Healthy,
+            "failed" | "timed out" => WorkState::Failed,
+            "progressing" => WorkState::Progressing,
+            _ => WorkState::Waiting,
+        };
+        counts = progress.clusters.iter().map(|(word, count)| (state(word), *count)).collect();
+    }
+    let mut tally = Tally::new();
+    for (state, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
+        *tally.entry(state).or_default() += count;
+    }
+    tally
 }
 
 fn groups(

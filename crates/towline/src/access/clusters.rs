@@ -5,17 +5,17 @@ use kube::Client;
 use towline_api::{
     access::ALL_CLUSTERS,
     names::{self, ClusterNameError},
-    selector::{LabelSelector, SelectorError},
 };
 use towline_connect::RequestError;
 use towline_inspect::member::{clusters_matching, denied_clusters, gate};
 
+use crate::flags;
 use crate::output::note;
 
 #[derive(clap::Args)]
 pub(super) struct Several {
     /// The clusters with these labels, such as `env=prod,region in (eu,us)`
-    #[arg(long, value_name = "SELECTOR", value_parser = selector)]
+    #[arg(long, value_name = "SELECTOR", value_parser = flags::selector)]
     clusters: Option<String>,
     /// Every cluster
     #[arg(long)]
@@ -31,12 +31,6 @@ pub(super) fn one_or_several() -> clap::ArgGroup {
 
 pub(super) fn name(text: &str) -> Result<String, ClusterNameError> {
     names::check_cluster_name(text)?;
-    Ok(text.to_owned())
-}
-
-/// It stays text, since the hub does the matching.
-pub(super) fn selector(text: &str) -> Result<String, SelectorError> {
-    text.parse::<LabelSelector>()?;
     Ok(text.to_owned())
 }
 

@@ -11,10 +11,7 @@ use towline_inspect::member::{
     search::{Filter, Fleet},
 };
 
-use super::{
-    clusters::{self, explained},
-    search_printer::Printer,
-};
+use super::{clusters::explained, search_printer::Printer};
 use crate::{
     flags,
     get::Format,
@@ -35,13 +32,13 @@ pub(crate) struct Args {
     #[arg(long, short = 'A', conflicts_with = "namespace")]
     all_namespaces: bool,
     /// Only the objects with these labels
-    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = clusters::selector)]
+    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = crate::flags::selector)]
     selector: Option<String>,
     /// Only the objects with these fields, such as `status.phase!=Running`
     #[arg(long, value_name = "SELECTOR")]
     field_selector: Option<String>,
     /// Only the clusters with these labels [default: all that you may reach]
-    #[arg(long, value_name = "SELECTOR", value_parser = clusters::selector)]
+    #[arg(long, value_name = "SELECTOR", value_parser = crate::flags::selector)]
     clusters: Option<String>,
     /// In json and yaml, each object has its cluster in the annotation resource.karmada.io/cached-from-cluster
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]

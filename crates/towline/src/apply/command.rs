@@ -102,7 +102,7 @@ impl Args {
             .await?;
             return crate::diff::report(&review, self.output);
         }
-        confirm::losses(&release.losses(client).await, self.yes)?;
+        confirm::warnings(&release.losses(client).await, self.yes)?;
         let written = release.write(client).await?;
         warn(&written.warnings);
         for set in &release.sets_to_bind {

@@ -67,5 +67,6 @@ fn note(cluster: &ManagedCluster, conditions: &Conditions, is_silent: bool) -> S
     if !cluster.spec.hub_accepts_client {
         return format!("Waits for: towline accept {}", cluster.name_any());
     }
-    warning(conditions).unwrap_or_default()
+    let cordon = || cluster.is_cordoned().then(|| "It is cordoned.".to_owned());
+    warning(conditions).or_else(cordon).unwrap_or_default()
 }

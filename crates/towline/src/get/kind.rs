@@ -7,7 +7,8 @@ use kube::Client;
 use towline_control::Objects;
 
 /// Our own words for some plurals.
-const WORDS: [(&str, &str); 4] = [
+const WORDS: [(&str, &str); 5] = [
+    ("operations", "fleetoperations"),
     ("clusters", "managedclusters"),
     ("works", "manifestworks"),
     ("rollouts", "manifestworkreplicasets"),

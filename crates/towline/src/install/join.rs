@@ -2,15 +2,18 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt};
 use tokio::time::Instant;
 use towline_api::credentials::{IDENTITY_ANNOTATION, IdentityKind};
+use towline_api::names::IDENTITY_SECRET;
 use towline_api::{
     access::ACCESS_ANNOTATION,
     klusterlet::{BootstrapSource, Klusterlet, MANAGED_SECRET},
     names::{self, AGENT_PREFIX, BOOTSTRAP_SECRET},
 };
+use towline_connect::Route;
 use towline_connect::{Access, Selection};
 use towline_control::{Key, Manifest, Objects, Step, install, shorten};
 use towline_operator::{
@@ -322,12 +325,23 @@ fn secrets_for(
     Ok(secrets)
 }
 
-/// A kubeconfig that cannot be parsed counts as none.
+/// A kubeconfig that cannot be parsed counts as none. Its route is the one that the agent uses, if
+/// the hub has changed that since.
 async fn stored_bootstrap(client: &Client, layout: &Layout) -> Result<Option<Access>> {
+    let read = async |key: &Key| {
+        let found = Objects::of::<Secret>(client).get_as::<Secret>(key).await;
+        found.map(|secret| secret.map(Data::from)).step(format_args!("read Secret {key}"))
+    };
     let key = Key::new(&layout.agent_namespace, BOOTSTRAP_SECRET);
-    let secret = Objects::of::<Secret>(client)
-        .get_as::<Secret>(&key)
-        .await
-        .step(format_args!("read Secret {key}"))?;
-    Ok(secret.and_then(|secret| secrets::access(&key, &secret.into()).ok()))
+    let Some(mut stored) = read(&key).await?.and_then(|data| secrets::access(&key, &data).ok())
+    else {
+        return Ok(None);
+    };
+    let identity =
+        read(&Key::new(&layout.agent_namespace, IDENTITY_SECRET)).await?.unwrap_or_default();
+    if let Some(route) = towline_agent::rerouted(&stored.route, identity.0) {
+        // The new name makes it an edit even if the flags lead back to what the Secret has.
+        stored.route = Route { name: format!("hub-{}", Timestamp::now().as_second()), ..route };
+    }
+    Ok(Some(stored))
 }

@@ -1,10 +1,7 @@
 //! The flags of `join` that give the agent's route to the hub. That route may not work from this
 //! machine.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -137,7 +134,7 @@ impl Args {
         let kept_proxy_ca = kept
             .filter(|kept| kept.proxy.as_ref().is_some_and(ProxyUrl::is_https))
             .and_then(|kept| kept.proxy_ca.clone());
-        let proxy_ca = self.proxy_ca_file.as_deref().map(read_authorities).transpose()?;
+        let proxy_ca = self.proxy_ca_file.as_deref().map(flags::read_authorities).transpose()?;
         let ca = self.hub_authorities()?.or(route.ca);
         ensure!(
             ca.is_some() || proxy_ca.is_none(),
@@ -171,7 +168,7 @@ impl Args {
 
     fn hub_authorities(&self) -> Result<Option<Vec<u8>>> {
         if let Some(path) = &self.ca_file {
-            return read_authorities(path).map(Some);
+            return flags::read_authorities(path).map(Some);
         }
         let Some(text) = &self.ca_data else { return Ok(None) };
         let text: String = text.split_whitespace().collect();
@@ -237,11 +234,6 @@ impl Args {
             access.route
         )
     }
-}
-
-fn read_authorities(path: &Path) -> Result<Vec<u8>> {
-    only_certificates(flags::read_text(path)?.as_bytes())
-        .map_err(|problem| anyhow!("{} {problem}", path.display()))
 }
 
 pub(super) fn warn_of_loopback(route: &Route, what: &str) {

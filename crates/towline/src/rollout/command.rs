@@ -237,7 +237,7 @@ async fn undo(
     })?;
     let template = &revision.spec.template;
     if BundleReference::of(present).or(BundleReference::of(template)).is_some() {
-        confirm::losses(
+        confirm::warnings(
             &application::lost_objects(client, replica_set, template).await?,
             is_agreed,
         )?;

@@ -20,12 +20,14 @@ const WRAP_ON: &str = "\x1b[?7h";
 const ERASE_BELOW: &str = "\x1b[J";
 
 /// The states in the order of the bar, each with its sign. Colour is never the only difference.
-const STATES: [(&str, char, Option<Tone>); 7] = [
+const STATES: [(&str, char, Option<Tone>); 9] = [
     ("succeeded", '█', Some(Tone::Good)),
     ("soaking", '▓', None),
     ("progressing", '▒', None),
     ("failed", 'x', Some(Tone::Bad)),
     ("timed out", 'x', Some(Tone::Bad)),
+    ("paused", '=', None),
+    ("cordoned", '-', None),
     ("offline", '?', Some(Tone::Warning)),
     ("waiting", '·', None),
 ];

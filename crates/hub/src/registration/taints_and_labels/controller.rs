@@ -50,7 +50,7 @@ impl Controller for TaintsAndLabelsController<'_> {
         let holder = self.holders.get(&Holder::key(name)).unwrap_or_default();
         let desired = plan::desired_cluster(&cluster, &addons, &holder, Timestamp::now());
         if desired == *cluster {
-            return Ok(Next::Idle);
+            return Ok(Next::at(plan::end_of_pause(&cluster)));
         }
         let patch = json::merge_patch(&json!(cluster), &json!(desired));
         let patched = self.clusters.patch(&cluster, patch).await;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use towline_api::maintenance::PAUSE_ANNOTATION;
 use towline_api::{
     ConditionStatus,
     addon::{self, ManagedClusterAddOn},
@@ -44,6 +45,10 @@ pub(super) fn desired_cluster(
         annotations.remove(HOLDER_ANNOTATION);
     }
 
+    if end_of_pause(cluster).is_some_and(|end| end <= now) {
+        desired.annotations_mut().remove(PAUSE_ANNOTATION);
+    }
+
     let labels = desired.labels_mut();
     if labels.get(SET_LABEL).is_none_or(String::is_empty) {
         labels.insert(SET_LABEL.into(), DEFAULT_SET.into());
@@ -53,6 +58,10 @@ pub(super) fn desired_cluster(
         labels.extend(addons.iter().filter_map(|addon| addon_label(addon)));
     }
     desired
+}
+
+pub(super) fn end_of_pause(cluster: &ManagedCluster) -> Option<Timestamp> {
+    cluster.pause()?.until.filter(|_| cluster.metadata.deletion_timestamp.is_none())
 }
 
 fn add_finalizer(cluster: &mut ManagedCluster, finalizer: &str) {
