@@ -39,6 +39,7 @@ mod resource_identifier;
 pub mod rollout;
 pub mod selector;
 pub mod signing;
+pub mod team;
 mod time;
 pub mod work;
 pub mod work_status;

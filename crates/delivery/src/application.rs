@@ -6,6 +6,7 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use tokio::time::Instant;
+use towline_api::team;
 use towline_api::{
     Condition,
     application::{Application, StandIn},
@@ -62,6 +63,8 @@ enum Cause {
     SecretUnreadable(Key, RequestError),
     #[error(transparent)]
     Render(#[from] RenderError),
+    #[error("a team's work may not take its content from namespace {0}")]
+    OtherNamespace(String),
     #[error("the application has no object for this cluster")]
     Empty,
 }
@@ -74,6 +77,13 @@ pub(crate) struct Unavailable {
 
 pub(crate) fn is_application(work: &ManifestWork) -> bool {
     matches!(&work.spec.workload.manifests[..], [only] if Application::is(only))
+}
+
+/// The agent may read the Secrets of every application that it has, and a team must not borrow that.
+fn may_read_from(work: &ManifestWork, namespace: &str) -> bool {
+    let rollout = work.labels().get(REPLICA_SET_LABEL).and_then(|label| label.split_once('.'));
+    !work.spec.executor.as_ref().is_some_and(team::is_of_a_team)
+        || rollout.is_some_and(|(own, _)| own == namespace)
 }
 
 /// They are then two forms of one application, or parts of it.
@@ -146,6 +156,9 @@ impl ApplicationState {
         work: &ManifestWork,
     ) -> Result<Vec<Manifest>, Cause> {
         let application = Application::of(&work.spec).ok_or(Cause::Empty)??;
+        if !may_read_from(work, &application.namespace) {
+            return Err(Cause::OtherNamespace(application.namespace));
+        }
         self.is_bundled = !application.bundle.is_empty();
         let content = if self.is_bundled {
             self.downloads
@@ -215,6 +228,7 @@ impl Cause {
             Self::Unreadable(_)
                 | Self::Download(DownloadError::Content(_))
                 | Self::Render(_)
+                | Self::OtherNamespace(_)
                 | Self::Empty
         )
     }

@@ -58,6 +58,7 @@ pub fn policies(options: &Options) -> Vec<Manifest> {
     let mut policies = admission::policies(&options.agent_label_keys);
     policies.extend(work::admission::policies(options.guard_default_executor));
     policies.extend(work::application_admission::policies());
+    policies.extend(work::team_admission::policies());
     if options.controllers.propagates() {
         policies.extend(propagation::admission::policies());
     }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use towline_connect::Selection;
 
+use crate::team;
 use crate::{
     accept, access, agent, apply, delete, deny, diff, doctor, explain, get, help, hub, install,
     logs, operator, output::print_yaml, remove, rollout, status, ui,
@@ -69,6 +70,10 @@ enum Command {
     Reroute(operation::RerouteArgs),
     /// Have agents get new certificates or tokens now
     Renew(operation::RenewArgs),
+    /// Give a team some namespaces on some clusters, and confine it to them
+    Grant(team::GrantArgs),
+    /// Take a team's rights away, and leave what it has shipped running
+    Revoke(team::RevokeArgs),
     #[command(hide = true)]
     InstallUpgrade(operation::InstallerArgs),
     /// Show the fleet on one screen, trouble first
@@ -161,6 +166,8 @@ impl Cli {
             Command::Reroute(args) => return args.run(&selection.load()?.link().client()).await,
             Command::Renew(args) => return args.run(&selection.load()?.link().client()).await,
             Command::InstallUpgrade(args) => args.run(&selection.load()?.link().client()).await,
+            Command::Grant(args) => args.run(&selection.load()?.link().client()).await,
+            Command::Revoke(args) => args.run(&selection.load()?.link().client()).await,
             Command::Status(args) => args.run(&selection.load()?).await,
             Command::Doctor(args) => return args.run(&selection.load()?).await,
             Command::Diff(args) => return args.run(&selection.load()?).await,

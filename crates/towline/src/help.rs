@@ -40,8 +40,11 @@ upgrade --image registry.example.com/towline:0.2.0 --all-clusters --canary ring=
 reroute --proxy-url http://new-proxy:3128 --clusters region=eu --wait
 reroute edge1 --proxy-url ''
 renew --all-clusters --max-concurrency 10 --wait
+grant payments --group payments-devs --clusterset shops --namespaces payments,billing
+revoke payments
 status
 status --all
+status -n payments
 doctor
 doctor --context edge1
 diff -f rollout.yaml

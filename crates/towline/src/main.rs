@@ -34,6 +34,7 @@ mod sandbox;
 mod service;
 mod signals;
 mod status;
+mod team;
 mod ui;
 mod unsigned;
 

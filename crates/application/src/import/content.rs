@@ -61,6 +61,17 @@ impl Content {
         &self.objects
     }
 
+    /// For an author who may not write Namespaces, and has been given those that it needs.
+    pub fn leave_out_namespaces(&mut self) {
+        let mut secrets = std::mem::take(&mut self.secrets);
+        for (place, (id, manifest)) in std::mem::take(&mut self.objects).into_iter().enumerate() {
+            if !id.is_namespace() {
+                self.add(id, manifest, secrets.remove(&place));
+            }
+        }
+        self.count = self.count.min(self.objects.len());
+    }
+
     pub fn has_hook_jobs(&self) -> bool {
         self.objects.iter().any(|(id, manifest)| is_hook_job(id, manifest))
     }

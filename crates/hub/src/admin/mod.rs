@@ -12,6 +12,7 @@ mod member;
 pub mod operation;
 mod remove;
 mod shrink;
+mod team;
 mod uninstall;
 
 pub use self::{
@@ -21,6 +22,7 @@ pub use self::{
     error::Error,
     join_account::join_account,
     member::Member,
+    team::{GrantError, Team},
     uninstall::clear_records,
 };
 pub use crate::registration::{addon_access::remaining_bindings, removal::Removal};

@@ -9,6 +9,7 @@ use towline_api::{
 };
 use towline_control::{Cache, Indexed, Key, Queue, Scope, Unreadable, Watches};
 
+use super::teams::Teams;
 use super::{
     dependencies, id::TemplateId, members::Members, queue::TemplateQueue, scoped::Scoped,
     templates::Templates, work::Work,
@@ -27,6 +28,7 @@ pub(super) struct Caches {
     pub(super) policy_queue: Queue<&'static str>,
     pub(super) clusters: Cache<ManagedCluster>,
     pub(super) members: Members,
+    pub(super) teams: Teams,
     pub(super) templates: Templates,
     pub(super) policies: Scoped<PropagationPolicy>,
     pub(super) overrides: Scoped<OverridePolicy>,
@@ -49,6 +51,7 @@ impl Caches {
             policy_queue: Queue::default(),
             clusters: fleet.clusters().clone(),
             members: Members::watch(fleet.clusters()),
+            teams: Teams::watch(fleet),
             templates: Templates::new(&template_queue),
             policies: Scoped::watch(client),
             overrides: Scoped::watch_partial(client),
@@ -72,6 +75,9 @@ impl Caches {
     ) -> Watches<K> {
         watches
             .reads(&self.clusters)
+            .reads(&self.teams.namespaces)
+            .reads(&self.teams.sets)
+            .reads(&self.teams.bindings)
             .reads(&self.policies.namespaced)
             .reads(&self.policies.global)
             .reads(&self.overrides.namespaced)

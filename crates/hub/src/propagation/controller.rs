@@ -172,6 +172,13 @@ impl<'a> TemplateController<'a> {
         let policies = caches.policies.reaching(&id.namespace);
         let overrides = caches.overrides.reaching(&id.namespace);
         let parents = caches.parents_of(id);
+        let confinement = caches.teams.confinement_of(&id.namespace).map_err(|error| {
+            Unfinished::stalled(
+                "InvalidClusterSet",
+                format_args!("a cluster set of its team is invalid: {error}"),
+            )
+        })?;
+        let all_members = caches.members.all();
         let now = Timestamp::now();
         let snapshot = Snapshot {
             id,
@@ -182,7 +189,8 @@ impl<'a> TemplateController<'a> {
             overrides: overrides.iter().map(Arc::as_ref).collect(),
             unreadable_overrides: caches.unreadable_overrides(&overrides),
             parents: parents.iter().map(Arc::as_ref).collect(),
-            members: &caches.members.all(),
+            members: confinement.as_ref().map_or(&all_members, |own| &own.members),
+            team: confinement.as_ref().map(|own| &*own.team),
             works: &caches.works_named(&id.work_name()),
             reports_due: caches.members.reports_due(now),
             is_policy_unreadable: &|key| caches.policies.is_unreadable(key),

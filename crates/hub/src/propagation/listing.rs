@@ -13,6 +13,7 @@ use towline_api::{
 use towline_control::{Failure, Key, Kind, Partial, Unreadable};
 use towline_schedule::propagation::Member;
 
+use super::teams::Confinement;
 use super::{contents, id::TemplateId, scoped::global_kind, snapshot::Snapshot, work::Work};
 use crate::Proposal;
 
@@ -21,6 +22,8 @@ pub(super) struct Listing {
     pub(super) overrides: Listed<OverridePolicy>,
     pub(super) bindings: BTreeMap<TemplateId, ResourceBinding>,
     members: Vec<Member>,
+    /// By namespace.
+    teams: BTreeMap<String, Confinement>,
 }
 
 /// The objects of one of Karmada's kinds, and of its hub-wide twin.
@@ -47,12 +50,14 @@ impl Listing {
             proposal.list(client, &cluster_kind, ""),
         )?;
         let clusters = clusters.values().filter_map(|cluster| Partial::decode(cluster).ok());
+        let clusters: Vec<_> = clusters.map(|cluster| Arc::new(cluster.object)).collect();
         let by_template = |binding| (TemplateId::of_binding(&Key::of(&binding), &binding), binding);
         Ok(Self {
             policies,
             overrides,
             bindings: bindings.readable.into_iter().map(by_template).collect(),
-            members: clusters.map(|cluster| Member::of(&cluster.object)).collect(),
+            members: clusters.iter().map(|cluster| Member::of(cluster)).collect(),
+            teams: Confinement::read_all(client, &clusters).await?,
         })
     }
 
@@ -70,12 +75,14 @@ impl Listing {
         // The controller has those of the namespace first, and a work's digest follows that order.
         overrides
             .sort_by_key(|policy| (policy.metadata.namespace.is_none(), &policy.metadata.name));
+        let confinement = self.teams.get(&id.namespace);
         visit(&Snapshot {
             contents: contents::of(template),
             binding: self.bindings.get(id),
             policies: self.policies.readable.iter().filter(|policy| reaches(*policy, id)).collect(),
             unreadable_overrides: self.overrides.unreadable.clone(),
-            members: &self.members,
+            members: confinement.map_or(&self.members, |own| &own.members),
+            team: confinement.map(|own| &*own.team),
             reports_due: None,
             is_policy_unreadable: &|key| self.policies.unreadable.contains_key(key),
             is_binding_name_free: &|_| true,

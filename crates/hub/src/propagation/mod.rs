@@ -37,6 +37,7 @@ mod scoped;
 mod snapshot;
 mod status;
 mod targets;
+mod teams;
 mod templates;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use towline_api::team;
 use towline_api::{
     binding::{ANNOTATION_KEYS_ANNOTATION, LABEL_KEYS_ANNOTATION, PROPAGATED_LABEL},
     json_limits,
@@ -190,6 +191,7 @@ pub(super) fn options(
     ManifestWorkSpec {
         manifest_configs: vec![config],
         delete_option: is_kept.then_some(orphan),
+        executor: plan.snapshot.team.map(team::executor),
         ..ManifestWorkSpec::default()
     }
 }

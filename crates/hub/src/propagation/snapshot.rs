@@ -41,6 +41,8 @@ pub(super) struct Snapshot<'a> {
     pub(super) parents: Vec<&'a ResourceBinding>,
     /// In the order of their names.
     pub(super) members: &'a [Member],
+    /// The team whose namespace holds the template. `members` are then only that team's clusters.
+    pub(super) team: Option<&'a str>,
     /// By cluster.
     pub(super) works: &'a BTreeMap<String, Arc<Work>>,
     /// Until when clusters may still report their free capacity for the first time.

@@ -91,6 +91,7 @@ impl Hub {
         let works = self.works.keys().map(|cluster| (cluster.clone(), self.work(cluster).unwrap()));
         let unreadable = self.overrides.iter().filter(|_| self.has_unreadable_policies);
         visit(&Snapshot {
+            team: None,
             id: &TemplateId::of_object(&self.template),
             template: &self.template,
             contents: contents::of(&self.template),

@@ -48,12 +48,38 @@ pub(super) fn of_templates(caches: &Caches) -> Watches<TemplateId> {
         work_changed(&queue, key, old, new);
     });
 
+    let watches = of_teams(caches, watches);
+
     let queue = caches.template_queue.clone();
     let bindings = caches.bindings.clone();
     let works = caches.works.cache.clone();
     watches.on_change(&caches.clusters, move |_, key, old, new| {
         cluster_changed(&queue, &bindings, &works, &key.name, old, new);
     })
+}
+
+/// A team's clusters follow its bindings, their sets, and the clusters' labels.
+fn of_teams(caches: &Caches, watches: Watches<TemplateId>) -> Watches<TemplateId> {
+    let templates = caches.templates.clone();
+    let teams = caches.teams.namespaces.clone();
+    let replan_if = move |has_changed: bool| {
+        if has_changed && !teams.values().is_empty() {
+            templates
+                .replan(None, |template| teams.get(&Key::global(&template.namespace)).is_some());
+        }
+    };
+    let [on_team, on_set, on_binding, on_cluster] = [(); 4].map(|()| replan_if.clone());
+    watches
+        .on_change(&caches.teams.namespaces, move |_, _, _, _| on_team(true))
+        .on_change(&caches.teams.sets, move |_, _, old, new| {
+            on_set(old.map(|it| &it.spec) != new.map(|it| &it.spec))
+        })
+        .on_change(&caches.teams.bindings, move |_, _, old, new| {
+            on_binding(old.is_some() != new.is_some())
+        })
+        .on_change(&caches.clusters, move |_, _, old, new| {
+            on_cluster(old.map(|it| it.labels()) != new.map(|it| it.labels()))
+        })
 }
 
 fn policy_changed(

@@ -8,4 +8,5 @@ pub(crate) mod health_rules;
 pub(crate) mod names;
 pub(crate) mod part_note;
 pub(crate) mod report;
+pub(crate) mod team_admission;
 pub(crate) mod writer;

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::Client;
 use serde_json::{Value, json};
+use towline_api::team::{self, TEAM_LABEL};
 use towline_api::{
     application::APPLICATION_LABEL,
     cluster_set::{GLOBAL_SET, ManagedClusterSetBinding},
@@ -34,6 +35,8 @@ pub struct Release {
     pub(super) placement: Option<Placement>,
     pub packed: Packed,
     pub(super) creates_namespace: bool,
+    /// The namespace is a team's, where `grant` has let the hub read the Secrets.
+    is_of_a_team: bool,
     /// The cluster sets that are not bound to the namespace yet.
     pub sets_to_bind: Vec<String>,
 }
@@ -87,17 +90,29 @@ impl Release {
         key: &Key,
         stored: Option<ManifestWorkReplicaSet>,
         request: &Request,
-        content: Content,
+        mut content: Content,
     ) -> Result<Self, ApplyError> {
+        let namespace = Objects::of::<Namespace>(client).get(&Key::global(&key.namespace)).await;
+        let team = namespace
+            .iter()
+            .flatten()
+            .find_map(|it| json::label(it, TEAM_LABEL))
+            .map(str::to_owned);
+        if team.is_some() {
+            content.leave_out_namespaces();
+        }
         let mut secrets = BTreeMap::new();
         if content.moved_secrets().next().is_some() {
             secrets = stored_secrets(client, key).await?;
         }
         let mut release = Self::new(key, stored, request, content, &secrets)?;
+        if let Some(team) = team {
+            release.rollout.spec.manifest_work_template.executor = Some(team::executor(&team));
+            release.is_of_a_team = true;
+        }
+
         // Someone who works in one namespace may read neither of these, and then needs neither made.
         if release.stored.is_none() {
-            let namespace =
-                Objects::of::<Namespace>(client).get(&Key::global(&key.namespace)).await;
             release.creates_namespace = matches!(namespace, Ok(None));
             // Removing that cluster deletes its namespace, and would take the application off all others.
             if namespace
@@ -142,6 +157,7 @@ impl Release {
             placement,
             packed,
             creates_namespace: false,
+            is_of_a_team: false,
             sets_to_bind: Vec::new(),
         })
     }
@@ -200,7 +216,7 @@ impl Release {
     }
 
     pub(super) fn secrets_binding(&self) -> Option<Value> {
-        (!self.packed.reference.secrets.is_empty())
+        (!self.packed.reference.secrets.is_empty() && !self.is_of_a_team)
             .then(|| hub_objects::secrets_binding(&self.key, &hub_account()))
     }
 }

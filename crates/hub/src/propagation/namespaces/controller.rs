@@ -48,6 +48,10 @@ impl Controller for NamespaceController<'_> {
         let Some((member, name)) = find(&members, &key.namespace).zip(name) else {
             return Ok(Next::Idle);
         };
+        // `grant` makes a team's namespaces, and no others.
+        if self.caches.teams.namespaces.get(&Key::global(name)).is_some() {
+            return Ok(Next::Idle);
+        }
         let stored = self.namespace_works.cache.get(key);
         match (plan::action(member, self.users.has(&Some(key.clone())), stored.is_some()), stored) {
             (Action::Create, _) => self.create(key, name, member).await?,

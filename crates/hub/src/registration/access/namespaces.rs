@@ -10,6 +10,7 @@ use k8s_openapi::api::{
 use kube::Client;
 use serde_json::{Value, json};
 use towline_api::names::{CLUSTER_LEASE, CLUSTER_NAME_LABEL};
+use towline_api::team::TEAM_LABEL;
 use towline_control::{
     Cache, Failure, Key, Objects, Scope, Step, install, json, occupancy::occupant,
 };
@@ -127,6 +128,9 @@ impl<'a> ClusterNamespaces<'a> {
             Some(name) if name == cluster => return Ok(None),
             Some(name) => return Ok(Some(format!("it is labelled for cluster {name:?}"))),
             None => {}
+        }
+        if let Some(team) = json::label(namespace, TEAM_LABEL) {
+            return Ok(Some(format!("it belongs to team {team:?}")));
         }
         if !json::items(&namespace["metadata"]["ownerReferences"]).is_empty() {
             return Ok(Some("it has an owner".into()));
