@@ -1,20 +1,16 @@
 //! Who the agent is at its hub, and how that is laid out in `hub-kubeconfig-secret`.
 
 use jiff::Timestamp;
-use towline_api::operation::OperationType;
-
-use towline_api::names;
+use towline_api::{names, operation::OperationType};
 use towline_connect::{Access, Credentials, Route};
 use towline_control::json;
 
 use crate::{
     Options,
-    credential::Credential,
-    secret::{SecretContents, SecretPatch},
-};
-use crate::{
     answers::{self, Answers},
+    credential::Credential,
     route_history::{self, RouteHistory},
+    secret::{SecretContents, SecretPatch},
 };
 
 /// This annotation is set while the hub is reached under another URL than the one that its hash was made from.

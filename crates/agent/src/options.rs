@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use towline_api::credentials::IdentityKind;
 use towline_api::{
     addon::Driver,
+    credentials::IdentityKind,
     names::{self, AGENT_PREFIX, ClusterNameError},
 };
 use towline_connect::{ServerUrl, StreamingLink};

@@ -27,7 +27,12 @@ impl KnownPause {
 
 /// Tells the session at once whether it is paused, and then whenever that changes.
 pub(crate) fn follow(session: &Session<'_>) -> impl Future<Output = Infallible> {
-    let mut known = publish(session, session.notes.contents().json(NOTE));
+    let stored = session.notes.contents().json(NOTE);
+    let mut known = match ordered(session) {
+        Some(pause) => update(stored, Some(pause), Timestamp::now()),
+        None => stored,
+    };
+    publish(session, known.as_ref());
     async move {
         loop {
             let patch = SecretPatch::json(NOTE, known.as_ref());
@@ -37,30 +42,44 @@ pub(crate) fn follow(session: &Session<'_>) -> impl Future<Output = Infallible> 
                 retry_forever(|| session.notes.write(&patch)).await;
                 wall_clock::sleep_until(end.unwrap_or(Timestamp::MAX)).await;
             };
-            let has_changed = |cluster: Option<&ManagedCluster>| {
-                cluster.is_some_and(|it| it.pause().as_ref() != known.as_ref().map(|it| &it.pause))
+            let has_changed = tokio::select! {
+                () = save_and_wait => false,
+                () = until_changed(session, known.as_ref()) => true,
             };
-            tokio::select! {
-                () = save_and_wait => {}
-                () = session.until(has_changed) => {}
+            if has_changed {
+                known = update(known, ordered(session), Timestamp::now());
+                session.restore.note_work_change();
             }
-            known = publish(session, known);
+            publish(session, known.as_ref());
         }
     }
 }
 
-fn publish(session: &Session<'_>, known: Option<KnownPause>) -> Option<KnownPause> {
-    let now = Timestamp::now();
-    let known = match session.cluster() {
-        Some(cluster) => update(known, cluster.pause(), now),
-        None => known,
+fn ordered(session: &Session<'_>) -> Option<Pause> {
+    session.cluster()?.pause()
+}
+
+/// A restored hub may only have forgotten the pause, which then lasts until `resume`.
+async fn until_changed(session: &Session<'_>, known: Option<&KnownPause>) {
+    let differs = |cluster: &ManagedCluster| cluster.pause().as_ref() != known.map(|it| &it.pause);
+    session.until(|cluster| cluster.is_some_and(differs)).await;
+    let is_lifted = async {
+        retry_forever(|| session.restore.check_hub(&session.hub, &session.cluster_name)).await;
+        let _ = session.restore.state().wait_for(|state| !state.is_holding()).await;
     };
-    let is_paused = known.as_ref().is_some_and(|known| known.is_in_force(now));
+    tokio::select! {
+        biased;
+        () = session.until(|cluster| cluster.is_some_and(|it| it.pause().is_some())) => {}
+        () = is_lifted => {}
+    }
+}
+
+fn publish(session: &Session<'_>, known: Option<&KnownPause>) {
+    let is_paused = known.is_some_and(|known| known.is_in_force(Timestamp::now()));
     if *session.is_paused.borrow() != is_paused {
         tracing::info!("the cluster {}", if is_paused { "is paused" } else { "resumes" });
         session.is_paused.send_replace(is_paused);
     }
-    known
 }
 
 /// The length counts from when the pause is first seen, so a wrong clock cannot cut it short.

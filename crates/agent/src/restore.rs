@@ -4,7 +4,6 @@ use std::convert::Infallible;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-
 use towline_api::{cluster::ManagedCluster, maintenance::RESTORE_RELEASED_ANNOTATION};
 use towline_control::retry_forever;
 
@@ -14,6 +13,7 @@ pub(crate) async fn follow(session: &Session<'_>) -> Infallible {
     tokio::select! {
         never = save_history(session) => never,
         never = follow_releases(session) => never,
+        never = relist_after_each(session) => never,
     }
 }
 
@@ -54,4 +54,18 @@ async fn follow_releases(session: &Session<'_>) -> Infallible {
         session.restore.set_released(released);
         session.until(|cluster| released_in(cluster) != released).await;
     }
+}
+
+async fn relist_after_each(session: &Session<'_>) -> Infallible {
+    loop {
+        until_noticed(session).await;
+        session.clusters.relist();
+    }
+}
+
+/// Returns when the agent next notices a restore.
+pub(crate) async fn until_noticed(session: &Session<'_>) {
+    let mut state = session.restore.state();
+    let known = state.borrow().noticed;
+    let _ = state.wait_for(|state| state.noticed.is_some() && state.noticed != known).await;
 }

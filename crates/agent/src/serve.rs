@@ -3,22 +3,20 @@
 use std::{convert::Infallible, time::Duration};
 
 use tokio::sync::watch;
-use towline_api::names;
-use towline_api::work::ManifestWork;
-use towline_control::Health;
-use towline_control::{Key, Manager, Objects, Scope};
-use towline_delivery::AgentIdentity;
-use towline_delivery::{Oversight, WorkSecrets};
+use towline_api::{names, work::ManifestWork};
+use towline_control::{Health, Key, Manager, Objects, Scope};
+use towline_delivery::{AgentIdentity, Oversight, WorkSecrets};
 
 use crate::{
     addon::AddOnController,
     heartbeat,
     metadata::MetadataController,
+    pause,
     report::ReportController,
+    restore,
     session::{Session, holder_of},
     tunnel::Tunnel,
 };
-use crate::{pause, restore};
 
 const RECHECK_WORK_RIGHTS: Duration = Duration::from_secs(10);
 
@@ -56,12 +54,24 @@ async fn run_controllers_while_member(
 }
 
 async fn run_controllers(session: &Session<'_>, tunnel: &Tunnel, is_hosted: bool) -> Infallible {
-    let report = ReportController::new(session, tunnel, is_hosted);
-    let metadata = MetadataController::new(session);
-    let addons = AddOnController::new(session);
+    let run_until_restore = async || {
+        let report = ReportController::new(session, tunnel, is_hosted);
+        let metadata = MetadataController::new(session);
+        let addons = AddOnController::new(session);
+        tokio::select! {
+            never = Manager::new().with(&report).with(&metadata).with(&addons).run() => match never {},
+            () = restore::until_noticed(session) => {}
+        }
+    };
+    // Their caches may have missed what a restore took back.
+    let controllers = async {
+        loop {
+            run_until_restore().await;
+        }
+    };
     tokio::select! {
         never = heartbeat::run(session) => never,
-        never = Manager::new().with(&report).with(&metadata).with(&addons).run() => never,
+        never = controllers => never,
     }
 }
 

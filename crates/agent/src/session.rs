@@ -7,17 +7,16 @@ use std::sync::{
 
 use kube::{Client, ResourceExt};
 use tokio::{sync::watch, time::Instant};
-use towline_api::credentials::IdentityKind;
 use towline_api::{
     cluster::{ACCEPTED, AgentFacts, ManagedCluster},
+    credentials::IdentityKind,
     names::{HOLDER_ANNOTATION, REMOVAL_ANNOTATION},
 };
 use towline_connect::{Link, ProxyEnvironment};
 use towline_control::{Cache, Failure, Health, Key, Scope};
 use towline_delivery::RestoreGuard;
 
-use crate::hub_history::HubHistory;
-use crate::{Options, identity::Identity, secret::WatchedSecret};
+use crate::{Options, hub_history::HubHistory, identity::Identity, secret::WatchedSecret};
 
 pub(crate) struct Session<'a> {
     pub(crate) options: &'a Options,

@@ -6,7 +6,6 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::json;
 
-use crate::operation::FleetOperation;
 use crate::{
     addon::ManagedClusterAddOn,
     addon_management::ClusterManagementAddOn,
@@ -17,6 +16,7 @@ use crate::{
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
     karmada::Karmada,
     klusterlet::Klusterlet,
+    operation::FleetOperation,
     overrides::OverridePolicy,
     placement::{AddOnPlacementScore, Placement, PlacementDecision},
     propagation::PropagationPolicy,

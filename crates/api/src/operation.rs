@@ -31,8 +31,6 @@ const RENEW_ORDER: &str = "towline.dev/renew";
 pub const ROUTE_SECRET: &str = "towline-route";
 /// Its key for the change, as JSON. An operation's own Secret has this key too.
 pub const ROUTE_KEY: &str = "route";
-/// Its key for the id of the order.
-pub const ORDER_KEY: &str = "order";
 
 /// An agent's claim: the fingerprints of the hub's published authorities that its route trusts.
 pub const HUB_CA_CLAIM: &str = "towline.dev/hub-ca";
@@ -259,6 +257,9 @@ pub struct Order {
     /// When it was made. An agent takes no order that is older than its last.
     pub issued: Timestamp,
     pub started: Timestamp,
+    /// For a reroute, that of the route in the Secret, so that whoever may write the Secret gains nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub digest: String,
     #[serde(skip_serializing_if = "is_default")]
     pub healthy_since: Option<Timestamp>,
 }

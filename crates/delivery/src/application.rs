@@ -6,11 +6,11 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use tokio::time::Instant;
-use towline_api::team;
 use towline_api::{
     Condition,
     application::{Application, StandIn},
     replica_set::REPLICA_SET_LABEL,
+    team,
     work::{Manifest, ManifestWork},
 };
 use towline_application::{

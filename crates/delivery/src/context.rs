@@ -1,6 +1,6 @@
 //! The clients and caches that all reconciles share.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use kube::Client;
 use tokio::sync::Notify;
@@ -28,6 +28,8 @@ pub(crate) struct Context {
     pub(crate) hub_hash: String,
     pub(crate) triggers: Triggers,
     pub(crate) oversight: Oversight,
+    /// The hub has been away since the agent last knew whether it is paused.
+    pub(crate) may_have_missed_pause: AtomicBool,
     /// A pass has parsed so much that it is worth giving the memory back.
     pub(crate) large_pass_ended: Notify,
 
@@ -86,6 +88,7 @@ impl Context {
             hub_hash: identity.hub_hash,
             triggers,
             large_pass_ended: Notify::new(),
+            may_have_missed_pause: AtomicBool::new(false),
             works,
             works_by_object,
         }

@@ -3,45 +3,43 @@
 use std::{
     collections::{BTreeSet, HashMap},
     convert::Infallible,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use jiff::Timestamp;
-use kube::Client;
-use kube::ResourceExt;
+use kube::{Client, ResourceExt};
 use serde_json::json;
 use tokio::time::Instant;
-use towline_api::Condition;
 use towline_api::{
+    Condition,
     application::CONTENT_UNAVAILABLE,
     work::{ManifestWork, WORK_FINALIZER},
     work_status::{AppliedManifestWork, ManifestWorkStatus},
 };
 use towline_control::{
-    Controller, Manager, Next, ObjectRef, Outcome, Queue, Step, Unfinished, Watches, lock,
+    Controller, Failure, Manager, Next, ObjectRef, Outcome, Queue, Step, Unfinished, Watches, lock,
 };
-use towline_control::{Failure, Health, retry_forever};
 use towline_expression::Budget;
 
 use crate::{
     application::{self, ApplicationState},
-    applied_work::{self, Entries, Notes},
+    applied_work::{self, Entries, Intent, Notes},
     cluster::watches::Subscription,
     context::Context,
     manifest::{reconciler::WorkPass, result::Results, state::ObjectStates},
     metrics,
-    options::{AgentIdentity, WorkOptions},
+    options::{AgentIdentity, Oversight, WorkOptions},
     plan::{self, Action, Inventory},
     removal::{blocker::Remaining, eviction::Evictions, remover::Remover},
+    saved::SavedWork,
     settled::{SettledWork, Verdict},
     status::{self, SummaryInputs},
     target::Target,
     triggers::Changes,
     unused_options, waves,
-    work_id::WorkId,
+    work_id::{Delivered, WorkId},
 };
-use crate::{applied_work::Intent, options::Oversight, saved::SavedWork, work_id::Delivered};
 
 /// Memory that is given back must be asked for again, so a busy agent does that no more often.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(2);
@@ -74,7 +72,7 @@ pub async fn run(
         Manager::new().with(&controller).run().await
     };
     tokio::select! {
-    never = deliver => never,
+        never = deliver => never,
         never = obey_denials => never,
     }
 }
@@ -158,27 +156,7 @@ impl WorkController {
     /// Returns once there are works to go by: the hub's, or while it is away, the saved ones.
     async fn wait_for_works(&self) {
         let context = &self.context;
-        let mut health = context.works.health();
-        let load_if_hub_is_away = async {
-            let _ = health.wait_for(|health| matches!(health, Health::Failing(_))).await;
-            context.applied_works.cache().synced().await;
-            // A copy that is older than the record would undo part of an update.
-            let delivered = |id: WorkId| {
-                let record = context.applied_works.get(&id)?;
-                let is_evicting = applied_work::eviction_start_time(&record).is_some();
-                let delivered = applied_work::delivered(&record).filter(|_| !is_evicting)?;
-                Some((id.name, delivered.version()))
-            };
-            let wanted: Vec<_> = context.recorded_works().filter_map(delivered).collect();
-            retry_forever(|| context.saved_works.load(&wanted)).await
-        };
-        let saved = tokio::select! {
-            biased;
-            () = context.works.synced() => return,
-            saved = load_if_hub_is_away => saved,
-        };
-        tracing::info!("the hub is away, so the agent goes by its {} saved work(s)", saved.len());
-        for SavedWork { work, rendered, is_bundled } in saved {
+        for SavedWork { work, rendered, is_bundled } in context.works_to_start_from().await {
             let id = WorkId::new(&context.hub_hash, &work.name_any());
             context.works.absorb(json!(work));
             if let Some(manifests) = rendered {
@@ -193,6 +171,7 @@ impl WorkController {
 
     async fn act(&self, id: &WorkId, state: &mut WorkState) -> Outcome {
         let context = &self.context;
+        context.learn_of_missed_pause().await?;
         let changes = context.triggers.take_changes(id);
         let settled = state.settled.take();
         let snapshot = context.snapshot(id);
@@ -566,11 +545,14 @@ impl WorkController {
     async fn queue_works_when_hub_returns(&self) -> Infallible {
         let mut health = self.context.works.health();
         self.evictions.set_hub_reachable(self.context.is_hub_reachable());
+        self.context.may_have_missed_pause.store(!self.context.is_hub_reachable(), Relaxed);
         while health.changed().await.is_ok() {
             let is_reachable = self.context.is_hub_reachable();
             self.evictions.set_hub_reachable(is_reachable);
             if is_reachable {
                 self.queue_all();
+            } else {
+                self.context.may_have_missed_pause.store(true, Relaxed);
             }
         }
         std::future::pending().await

@@ -3,12 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
+    sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
 
-use k8s_openapi::api::coordination::v1::Lease;
-use towline_api::{Condition, names::CLUSTER_LEASE, work_status::AppliedManifestWork};
-use towline_control::{Failure, Health, Key, Objects, Step};
+use tokio::time::timeout;
+use towline_api::{
+    Condition, cluster::ManagedCluster, maintenance::PAUSE_ANNOTATION,
+    work_status::AppliedManifestWork,
+};
+use towline_control::{Failure, Key, Objects, Step, json, retry_forever};
 
 use crate::{
     applied_work,
@@ -21,10 +25,38 @@ use crate::{
 
 /// Works are compared only while a restore lasts.
 const COMPARE_INTERVAL: Duration = Duration::from_secs(1);
+/// It is longer than a watch's back-off. A pause whose time is up never arrives.
+const PAUSE_ARRIVES_WITHIN: Duration = Duration::from_secs(30);
+/// It is listed among the works that differ. No work can have this name.
+const LOST_PAUSE: &str = "its pause";
 
 impl Context {
     pub(crate) fn is_paused(&self) -> bool {
         *self.oversight.is_paused.borrow()
+    }
+
+    /// After an outage, the works' watch can be back seconds before the one that tells of a pause.
+    pub(crate) async fn learn_of_missed_pause(&self) -> Result<(), Failure> {
+        if !self.is_hub_reachable() || !self.may_have_missed_pause.load(Relaxed) {
+            return Ok(());
+        }
+        if self.hub_has_pause().await? == Some(true) {
+            let mut is_paused = self.oversight.is_paused.clone();
+            let _ = timeout(PAUSE_ARRIVES_WITHIN, is_paused.wait_for(|is_paused| *is_paused)).await;
+        }
+        self.may_have_missed_pause.store(false, Relaxed);
+        Ok(())
+    }
+
+    /// A cluster that is being removed cannot tell.
+    async fn hub_has_pause(&self) -> Result<Option<bool>, Failure> {
+        match Objects::of::<ManagedCluster>(&self.hub).get(&Key::global(&self.cluster_name)).await {
+            Err(error) if error.code() == Some(403) => Ok(None),
+            read => {
+                let cluster = read.step("check whether the cluster is paused")?;
+                Ok(cluster.map(|cluster| json::annotation(&cluster, PAUSE_ANNOTATION).is_some()))
+            }
+        }
     }
 
     /// The `Applied` condition of a work that must be left alone.
@@ -75,28 +107,16 @@ impl Context {
             Difference::HubHasOlder => guard.notice(),
             Difference::HubHasOther => {}
             // The next heartbeat would find the restore too late for these.
-            Difference::HubLacks | Difference::ClusterLacks => self.check_lease().await?,
+            Difference::HubLacks | Difference::ClusterLacks => {
+                let is_held = guard.state().borrow().may_hold(&id.name);
+                if !is_held && self.is_hub_reachable() {
+                    guard.check_hub(&self.hub, &self.cluster_name).await?;
+                }
+            }
         }
         let state = guard.state().borrow().clone();
         let is_proof = difference == Difference::HubHasOlder && state.is_holding();
         Ok((is_proof || state.may_hold(&id.name)).then_some(difference))
-    }
-
-    async fn check_lease(&self) -> Result<(), Failure> {
-        let guard = &self.oversight.restore;
-        let known = guard.last_heartbeat();
-        if known.is_none() || guard.state().borrow().noticed.is_some() || !self.is_hub_reachable() {
-            return Ok(());
-        }
-        let key = Key::new(&self.cluster_name, CLUSTER_LEASE);
-        match Objects::of::<Lease>(&self.hub).get(&key).await {
-            Ok(Some(lease)) => guard.check_lease(&lease, known.as_ref()),
-            // A cluster that is being removed has lost its lease, or the right to read it.
-            Ok(None) => {}
-            Err(error) if error.code() == Some(403) => {}
-            Err(error) => return Err(error).step("check that the hub was not restored"),
-        }
-        Ok(())
     }
 
     /// Lists what differs after each restore, until nothing does.
@@ -105,22 +125,21 @@ impl Context {
         let mut state = guard.state();
         loop {
             let _ = state.wait_for(|state| state.noticed.is_some()).await;
-            self.list_works_again().await;
-            while state.borrow().noticed.is_some() {
+            let noticed = state.borrow().noticed;
+            self.works.relist();
+            let has_lost_pause =
+                self.is_paused() && retry_forever(|| self.hub_has_pause()).await == Some(false);
+            while state.borrow().noticed == noticed {
                 if self.is_hub_reachable() {
-                    guard.set_differences(self.differences());
+                    let mut differences = self.differences();
+                    if has_lost_pause && self.is_paused() && state.borrow().is_holding() {
+                        differences.insert(LOST_PAUSE.into(), Difference::HubLacks);
+                    }
+                    guard.set_differences(differences);
                 }
                 tokio::time::sleep(COMPARE_INTERVAL).await;
             }
         }
-    }
-
-    /// A watch can resume on a restored server and miss that its objects have changed.
-    async fn list_works_again(&self) {
-        let mut health = self.works.health();
-        self.works.suspend(true);
-        let _ = health.wait_for(|health| !matches!(health, Health::Live { .. })).await;
-        self.works.suspend(*self.oversight.is_denied.borrow());
     }
 
     fn differences(&self) -> BTreeMap<String, Difference> {

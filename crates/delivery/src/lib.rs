@@ -30,6 +30,7 @@ mod restore;
 mod saved;
 mod schema;
 mod settled;
+mod start;
 mod status;
 mod status_size;
 mod status_summary;

@@ -1,14 +1,13 @@
 //! Every condition that the agent sets on a work or on one of its manifests, and how the manifests'
 //! conditions add up to the work's. Only `towline.dev/Healthy` is worded elsewhere, in `kinds`.
 
-use crate::restore::Difference;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use towline_api::maintenance::{HUB_RESTORED_REASON, PAUSED, PAUSED_REASON};
 use towline_api::{
     Condition, ConditionStatus, Conditions,
     application::{CONTENT_UNAVAILABLE, WAITING_FOR_WAVE},
+    maintenance::{HUB_RESTORED_REASON, PAUSED, PAUSED_REASON},
     work_status::{
         APPLIED, AVAILABLE, COMPLETE, DELETING, FeedbackValue, GUARDED, IGNORED, ManifestStatus,
         ManifestWorkStatus, ResourceMeta,
@@ -16,6 +15,8 @@ use towline_api::{
 };
 use towline_control::Key;
 use towline_kinds::health::Health;
+
+use crate::restore::Difference;
 
 pub(crate) const FEEDBACK_SYNCED: &str = "StatusFeedbackSynced";
 pub(crate) const CONTESTED: &str = "towline.dev/Contested";

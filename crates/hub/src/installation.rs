@@ -8,9 +8,11 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::Client;
-use towline_api::credentials::{RECOVERY_NAME, TOKEN_SIGNER};
-use towline_api::names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE};
-use towline_api::operation::ROUTE_SECRET;
+use towline_api::{
+    credentials::{RECOVERY_NAME, TOKEN_SIGNER},
+    names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE},
+    operation::ROUTE_SECRET,
+};
 use towline_application::hub_objects::SECRETS_ROLE;
 use towline_control::{
     Failure, Key, Manifest, install,

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::ensure;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use kube::Client;
 use tokio::time::{Instant, sleep, timeout_at};
-use towline_api::cluster::ClusterPhase;
-use towline_api::cluster::{ACCEPTED, AVAILABLE, JOINED};
+use towline_api::cluster::{ACCEPTED, AVAILABLE, ClusterPhase, JOINED};
 use towline_hub::admin::{self, Acceptance, Choice, Member};
 
-use crate::chosen::{self, Chosen};
 use crate::{
+    chosen::{self, Chosen},
     flags,
     output::{note, one_line, say},
     per_cluster::combine_failures,

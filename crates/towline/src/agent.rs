@@ -5,8 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use towline_agent::{Bootstrap, ClaimOptions, Features, Options, Pairs, WorkOptions};
-use towline_api::credentials::IdentityKind;
-use towline_api::{addon::Driver, names};
+use towline_api::{addon::Driver, credentials::IdentityKind, names};
 use towline_connect::{Access, Kubeconfig};
 use towline_control::Key;
 

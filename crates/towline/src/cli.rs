@@ -6,12 +6,11 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use towline_connect::Selection;
 
-use crate::team;
 use crate::{
-    accept, access, agent, apply, delete, deny, diff, doctor, explain, get, help, hub, install,
-    logs, operator, output::print_yaml, remove, rollout, status, ui,
+    accept, access, agent, apply, cordon, delete, deny, diff, doctor, explain, get, help, hub,
+    install, label, logs, operation, operator, output::print_yaml, pause, remove, rollout, status,
+    team, ui,
 };
-use crate::{cordon, label, operation, pause};
 
 /// Manage a fleet of Kubernetes clusters from one hub, also through proxies.
 #[derive(Parser)]

@@ -1,7 +1,9 @@
 //! Asks before a change that cannot be undone.
 
-use std::fmt::Display;
-use std::io::{self, IsTerminal};
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal},
+};
 
 use anyhow::{Result, ensure};
 

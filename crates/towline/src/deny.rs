@@ -10,8 +10,6 @@ use towline_inspect::words::{count, some_of};
 use crate::{
     chosen::{self, Chosen},
     confirm,
-};
-use crate::{
     output::{note, one_line, say},
     per_cluster::combine_failures,
 };

@@ -5,8 +5,10 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, bail};
 use jiff::SignedDuration;
 use towline_agent::Pairs;
-use towline_api::names;
-use towline_api::selector::{LabelSelector, SelectorError};
+use towline_api::{
+    names,
+    selector::{LabelSelector, SelectorError},
+};
 use towline_connect::Access;
 
 /// Ten years is as good as for ever, and safe to add to any instant.

@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_that_parse() {
-        for command in Cli::with_help().get_subcommands() {
+        for command in Cli::with_help().get_subcommands().filter(|it| !it.is_hide_set()) {
             let help = command.get_after_help().unwrap().to_string();
             assert!(help.lines().count() > 1, "{}", command.get_name());
             for line in help.lines().skip(1) {

@@ -6,17 +6,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kube::Client;
-use kube::ResourceExt;
+use kube::{Client, ResourceExt};
 use towline_hub::admin::{Member, Removal};
 
 use crate::{
     chosen::{self, Chosen},
-    per_cluster::combine_failures,
-};
-use crate::{
     flags,
     output::{note, say},
+    per_cluster::combine_failures,
 };
 
 #[derive(clap::Args)]

@@ -1,9 +1,10 @@
 //! The fleet on one screen, trouble first.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use kube::ResourceExt;
-use std::sync::Arc;
 use towline_api::{cluster::ManagedCluster, operation::FleetOperation};
 use towline_connect::Access;
 use towline_inspect::{
@@ -11,8 +12,8 @@ use towline_inspect::{
     words::{age, count, relative},
 };
 
-use crate::flags;
 use crate::{
+    flags,
     flags::Report,
     output::{one_line, paint, say, table},
 };

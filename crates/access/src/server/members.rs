@@ -4,11 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Client, ResourceExt};
 use serde_json::Value;
-use towline_api::credentials;
 use towline_api::{
     access::TUNNEL,
     cluster::{AVAILABLE, ManagedCluster},
-    names,
+    credentials, names,
     selector::Matcher,
 };
 use towline_control::{Cache, Key, Objects, Partial, Scope};

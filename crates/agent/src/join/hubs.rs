@@ -4,10 +4,11 @@ use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview, authorization::v1::SelfSubjectAccessReview,
 };
 use kube::Client;
-use serde_json::Value;
-use serde_json::json;
-use towline_api::cluster::{ACCEPTED, ManagedCluster};
-use towline_api::credentials::agent_behind;
+use serde_json::{Value, json};
+use towline_api::{
+    cluster::{ACCEPTED, ManagedCluster},
+    credentials::agent_behind,
+};
 use towline_connect::{Access, Link, Route};
 use towline_control::{Failure, Key, Objects, Step};
 

@@ -9,10 +9,10 @@ use kube::ResourceExt;
 use tokio::time::{Instant, sleep, timeout};
 use towline_api::{
     cluster::ManagedCluster,
-    operation::{ORDER_KEY, OperationType, Order, OrderResult, ROUTE_KEY, ROUTE_SECRET},
+    operation::{OperationType, Order, OrderResult, ROUTE_KEY, ROUTE_SECRET},
 };
 use towline_connect::{Access, Link, Route, RouteChange, with_deadline};
-use towline_control::{Failure, Health, Key, Objects, Step, retry_forever};
+use towline_control::{Failure, Health, Key, Objects, Step, json::sha256_hex, retry_forever};
 
 use super::{
     hubs::{self, WhichHub},
@@ -182,7 +182,8 @@ async fn read_change(session: &Session<'_>, order: &Order) -> Result<RouteChange
     let key = Key::new(&session.cluster_name, ROUTE_SECRET);
     let secret = Objects::of::<Secret>(&session.hub).get(&key).await.step(&step)?;
     let secret = secret.and_then(SecretContents::read).unwrap_or_default();
-    let change = secret.json(ROUTE_KEY).filter(|_| secret.text(ORDER_KEY) == Some(&order.id));
+    let is_ordered = secret.text(ROUTE_KEY).is_some_and(|text| sha256_hex(text) == order.digest);
+    let change = secret.json(ROUTE_KEY).filter(|_| is_ordered);
     change.ok_or_else(|| Failure::new(&step, format!("Secret {key} on the hub does not hold it")))
 }
 

@@ -14,8 +14,8 @@ use towline_connect::{Access, Credentials, Link, Route};
 use towline_control::{Backoff, Failure, Key, Objects, Step};
 
 use super::{hubs::may_ask, manager::IdentityManager, request::Purpose};
-use crate::credential::Credential;
 use crate::{
+    credential::Credential,
     identity::Identity,
     secret::{SecretContents, SecretPatch},
     session::Session,

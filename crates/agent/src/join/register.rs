@@ -4,9 +4,9 @@ use std::{convert::Infallible, time::Duration};
 
 use kube::{Client, ResourceExt};
 use tokio::{sync::watch, time::timeout};
-use towline_api::credentials::IdentityKind;
 use towline_api::{
     cluster::ManagedCluster,
+    credentials::IdentityKind,
     names::{self, RETURNING_ANNOTATION},
 };
 use towline_connect::{Access, Link};

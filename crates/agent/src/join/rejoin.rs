@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use towline_connect::Access;
 
-use super::hubs::may_ask;
-use super::manager::IdentityManager;
+use super::{hubs::may_ask, manager::IdentityManager};
 use crate::identity::{Identity, StoredIdentity};
 
 /// The right to ask with a retired certificate arrives with no event that we could watch.

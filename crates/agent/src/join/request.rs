@@ -5,8 +5,8 @@ use std::{convert::Infallible, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1::Namespace};
 use kube::Client;
-use towline_api::credentials::{self, IdentityKind, TOKEN_SIGNER};
 use towline_api::{
+    credentials::{self, IdentityKind, TOKEN_SIGNER},
     names::{self, ALL_CLUSTERS_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL, CLUSTER_UID_ANNOTATION},
     signing::{self, UNSIGNED, WAY_OUT},
 };

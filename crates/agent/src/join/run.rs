@@ -15,10 +15,10 @@ use super::{
     manager::IdentityManager,
     request::Purpose,
 };
-use crate::credential::Credential;
 use crate::{
     Features, Options,
     connection::{ConnectionController, ConnectionState},
+    credential::Credential,
     events,
     identity::{Identity, StoredIdentity},
     secret::{SecretContents, WatchedSecret},

@@ -2,7 +2,6 @@
 //! removed could not be told from one that the agent has yet to set.
 
 use serde::{Deserialize, Serialize};
-
 use towline_control::Failure;
 
 use crate::{

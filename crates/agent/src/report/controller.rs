@@ -1,5 +1,4 @@
-use std::collections::BTreeMap;
-use std::convert::Infallible;
+use std::{collections::BTreeMap, convert::Infallible};
 
 use jiff::Timestamp;
 use tokio::sync::watch;

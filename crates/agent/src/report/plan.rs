@@ -4,15 +4,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use towline_access::agent::TunnelState;
-use towline_api::maintenance::{HUB_RESTORED, PAUSED, RESTORE_CLAIM};
-use towline_api::operation::{HUB_CA_CLAIM, OperationType};
-use towline_api::operation::{ORDERS_CLAIM, ORDERS_VERSION};
 use towline_api::{
     Amount, ConditionStatus, Quantity,
     access::{ACCESS_CLAIM, HOSTED_MODE, MODE_CLAIM, TUNNEL},
     application::{APPLICATIONS_CLAIM, APPLICATIONS_VERSION},
     capacity::FREE_CLAIM,
     cluster::{AVAILABLE, AgentFacts, ManagedCluster, ManagedClusterStatus, ReportedClaim},
+    maintenance::{HUB_RESTORED, PAUSED, RESTORE_CLAIM},
+    operation::{HUB_CA_CLAIM, ORDERS_CLAIM, ORDERS_VERSION, OperationType},
 };
 use towline_connect::RequestError;
 use towline_delivery::RestoreState;

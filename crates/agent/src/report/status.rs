@@ -1,10 +1,11 @@
 //! The conditions that the agent sets on its ManagedCluster.
 
 use std::collections::BTreeMap;
-use towline_api::maintenance::{HUB_RESTORED, PAUSED, Pause};
+
 use towline_api::{
     Condition,
     cluster::{AVAILABLE, CERTIFICATE_ROTATED, JOINED},
+    maintenance::{HUB_RESTORED, PAUSED, Pause},
 };
 use towline_connect::RequestError;
 use towline_delivery::Difference;
@@ -62,7 +63,7 @@ pub(super) fn hub_restored(works: &BTreeMap<String, Difference>) -> Condition {
         parts.push(format!("{} more differ", works.len() - parts.len()));
     }
     let message = format!(
-        "The hub was restored from an older backup, so the agent leaves these works as they are: {}.",
+        "The hub was restored from an older backup, so the agent leaves these as they are: {}.",
         parts.join("; ")
     );
     Condition::new(HUB_RESTORED, true, "WorksHeld", message)

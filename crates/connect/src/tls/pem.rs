@@ -1,7 +1,6 @@
 //! PEM as people save it. As in Go, text around the blocks and a damaged block are passed over.
 
-use std::collections::BTreeMap;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use pem::{EncodeConfig, LineEnding, Pem};

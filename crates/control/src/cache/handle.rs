@@ -124,6 +124,14 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         self.shared.suspended.send_replace(suspended);
     }
 
+    /// Lists everything again. A watch can resume on a restored server, and miss what went back.
+    pub fn relist(&self) {
+        if !*self.shared.suspended.borrow() {
+            self.shared.health.send_replace(Health::Starting);
+            self.shared.must_relist.notify_one();
+        }
+    }
+
     pub fn health(&self) -> watch::Receiver<Health> {
         self.shared.health.subscribe()
     }
@@ -248,6 +256,7 @@ fn start_watch(
         health: watch::Sender::new(Health::Starting),
         synced: watch::Sender::new(false),
         suspended: watch::Sender::new(false),
+        must_relist: Default::default(),
         changes: watch::Sender::new(()),
         projection,
         listeners: Mutex::default(),

@@ -32,6 +32,7 @@ pub(crate) struct Shared {
     pub(crate) health: watch::Sender<Health>,
     pub(crate) synced: watch::Sender<bool>,
     pub(crate) suspended: watch::Sender<bool>,
+    pub(crate) must_relist: tokio::sync::Notify,
     pub(crate) changes: watch::Sender<()>,
     pub(crate) projection: Projection,
     pub(crate) listeners: Mutex<Vec<Listener>>,

@@ -69,6 +69,8 @@ pub(crate) async fn run(cache: Arc<Shared>) {
     let mut suspended = cache.suspended.subscribe();
     while suspended.wait_for(|suspended| !suspended).await.is_ok() {
         tokio::select! {
+            biased;
+            () = cache.must_relist.notified() => continue,
             () = follow(&cache) => {}
             _ = suspended.wait_for(|suspended| *suspended) => {}
         }

@@ -15,7 +15,7 @@ use k8s_openapi::api::{
 use kube::Client;
 use serde_json::json;
 use tokio::sync::Notify;
-use towline_api::work::Executor;
+use towline_api::work::{Executor, ResourceIdentifier};
 use towline_connect::RequestError;
 use towline_control::{Cache, Key, Objects, Scope, json};
 
@@ -36,6 +36,28 @@ pub(crate) enum Denied {
     IgnoreFieldsOnRbac,
     #[error("the executor {user} may not grant these rights: {cause}")]
     Escalation { user: String, cause: RequestError },
+}
+
+/// An executor, as the cluster's authorizer knows it.
+struct User {
+    name: String,
+    groups: [String; 3],
+}
+
+impl User {
+    fn of(executor: &Executor) -> Result<Self, Denied> {
+        let account =
+            executor.subject.as_ref().and_then(|subject| subject.service_account.as_ref());
+        let account = account.ok_or(Denied::NoAccount)?;
+        Ok(Self {
+            name: format!("system:serviceaccount:{}:{}", account.namespace, account.name),
+            groups: [
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{}", account.namespace),
+                "system:authenticated".into(),
+            ],
+        })
+    }
 }
 
 pub(crate) struct ExecutorRights {
@@ -73,15 +95,7 @@ impl ExecutorRights {
         target: &Target<'_>,
     ) -> Result<(), Denied> {
         self.watch_rules();
-        let account =
-            executor.subject.as_ref().and_then(|subject| subject.service_account.as_ref());
-        let account = account.ok_or(Denied::NoAccount)?;
-        let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
-        let groups = [
-            "system:serviceaccounts",
-            &format!("system:serviceaccounts:{}", account.namespace),
-            "system:authenticated",
-        ];
+        let user = User::of(executor)?;
         let verbs: &[&str] = if target.is_read_only() {
             &["get"]
         } else if target.options.orphan {
@@ -91,14 +105,9 @@ impl ExecutorRights {
         };
         let meta = &target.meta;
         for verb in verbs {
-            let review = json!({ "spec": { "user": user, "groups": groups, "resourceAttributes": {
-                "verb": verb, "group": meta.group, "version": meta.version,
-                "resource": meta.resource, "namespace": meta.namespace, "name": meta.name,
-            }}});
-            let answer = Objects::of::<SubjectAccessReview>(&self.client).create(&review).await;
-            if answer.map_err(Denied::CannotCheck)?["status"]["allowed"] != true {
+            if !self.allows(&user, verb, &target.id()).await? {
                 let resource = meta.resource.clone();
-                return Err(Denied::Verb { user, verb, resource, object: target.key() });
+                return Err(Denied::Verb { user: user.name, verb, resource, object: target.key() });
             }
         }
         if meta.group != "rbac.authorization.k8s.io" || target.is_read_only() {
@@ -115,10 +124,36 @@ impl ExecutorRights {
         metadata.retain(|field, _| ["name", "labels", "annotations"].contains(&&**field));
         metadata.insert("namespace".into(), meta.namespace.as_str().into());
         let objects = Objects::new(&self.client, &meta.group, &meta.version, &meta.resource);
-        match objects.dry_run_create_as(&object, &user).await {
-            Err(cause) if !cause.is_conflict() => Err(Denied::Escalation { user, cause }),
+        match objects.dry_run_create_as(&object, &user.name).await {
+            Err(cause) if !cause.is_conflict() => {
+                Err(Denied::Escalation { user: user.name, cause })
+            }
             _ => Ok(()),
         }
+    }
+
+    /// Whether a work with this executor could write the object, and so may inherit it.
+    pub(crate) async fn may_write(
+        &self,
+        executor: &Executor,
+        object: &ResourceIdentifier,
+    ) -> Result<bool, Denied> {
+        let Ok(user) = User::of(executor) else { return Ok(false) };
+        self.allows(&user, "patch", object).await
+    }
+
+    async fn allows(
+        &self,
+        user: &User,
+        verb: &str,
+        object: &ResourceIdentifier,
+    ) -> Result<bool, Denied> {
+        let review = json!({ "spec": { "user": user.name, "groups": user.groups, "resourceAttributes": {
+            "verb": verb, "group": object.group, "resource": object.resource,
+            "namespace": object.namespace, "name": object.name,
+        }}});
+        let answer = Objects::of::<SubjectAccessReview>(&self.client).create(&review).await;
+        Ok(answer.map_err(Denied::CannotCheck)?["status"]["allowed"] == true)
     }
 
     fn watch_rules(&self) {

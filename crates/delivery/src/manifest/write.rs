@@ -5,8 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_api::ConditionStatus;
-use towline_api::work_status::APPLIED;
+use towline_api::{ConditionStatus, work_status::APPLIED};
 use towline_control::{Backoff, json};
 
 use super::{
@@ -23,6 +22,7 @@ use crate::{
         writer::{ObjectWriter, Undone, WriteError},
     },
     pending_write::PendingWrite,
+    saved,
     status::{self, CONTESTED},
     work_id::SpecVersion,
 };
@@ -50,6 +50,8 @@ impl ManifestReconciler<'_> {
                 self.note_up_to_date();
             } else if self.pass.context.is_paused() {
                 self.report_pause(desired, live.as_ref());
+            } else if self.would_be_more_than_a_repair(desired, live.as_ref()) {
+                self.report_pending(Instant::now(), "The hub is away.");
             } else if let Some(why) =
                 live.as_ref().and_then(|live| self.conflict_with_another_work(desired, live))
             {
@@ -102,6 +104,13 @@ impl ManifestReconciler<'_> {
         if let Some(left) = self.state.contest.note_no_drift(Instant::now()) {
             self.requeue_after(left);
         }
+    }
+
+    /// A saved work may be out of date, since an earlier release can have applied a later version.
+    fn would_be_more_than_a_repair(&self, desired: &Desired, live: Option<&Value>) -> bool {
+        let has_lost_its_stamp =
+            live.is_some_and(|live| desired.last_applied(live).is_none()) && self.has_existed();
+        saved::is_from_copy(self.pass.work) && !self.is_repair(desired, live) && !has_lost_its_stamp
     }
 
     /// A failure stays in the report, or a pause for repairs would let a stopped rollout go on.

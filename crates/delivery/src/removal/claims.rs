@@ -28,7 +28,7 @@ pub(super) enum Claim {
     },
 }
 
-pub(super) fn find(
+pub(super) async fn find(
     context: &Context,
     from: &WorkId,
     object: &ResourceIdentifier,
@@ -54,6 +54,15 @@ pub(super) fn find(
         // A change of hub deletes nothing that the new hub lists in any way.
         if only_reads && context.is_from_current_hub(from) {
             continue;
+        }
+        // To list someone else's object must not be a way to keep it, or to own it.
+        if let Some(executor) = &work.spec.executor {
+            match context.executor_rights.may_write(executor, object).await {
+                Ok(true) => {}
+                Ok(false) if only_reads => {}
+                Ok(false) => continue,
+                Err(_) => return Claim::Pending,
+            }
         }
         let conditions = work.conditions();
         if !has_tried(&work) {

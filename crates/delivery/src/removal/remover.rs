@@ -229,7 +229,8 @@ impl<'a> Remover<'a> {
                     Removal::AwaitDeletion => return Ok(Some(finalizers_of(&live))),
                     Removal::Disown => Some(plan::disown(&live, &owner, None)),
                     Removal::Delete => {
-                        match claims::find(self.context, self.id, &entry.identifier(), &live) {
+                        match claims::find(self.context, self.id, &entry.identifier(), &live).await
+                        {
                             Claim::Pending => return Ok(Some(Blocker::Busy)),
                             Claim::HandOver { new_owner } => {
                                 Some(plan::disown(&live, &owner, new_owner.as_ref()))

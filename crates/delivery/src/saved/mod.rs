@@ -4,5 +4,7 @@
 mod index;
 mod store;
 
+pub(crate) use store::is_from_copy;
+
 pub use self::store::WorkSecrets;
 pub(crate) use self::store::{SavedWork, SavedWorks};

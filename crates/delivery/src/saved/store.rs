@@ -24,6 +24,14 @@ use crate::work_id::SpecVersion;
 const WRITE_DELAY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
+/// Whatever the hub sends replaces the lowest `resourceVersion`.
+const SAVED_VERSION: &str = "1";
+
+/// Whether the work was read from its saved copy, and not from the hub.
+pub(crate) fn is_from_copy(work: &ManifestWork) -> bool {
+    work.metadata.resource_version.as_deref() == Some(SAVED_VERSION)
+}
+
 /// Where the works are saved. The Secrets are made as they are needed, in this order.
 pub struct WorkSecrets {
     pub client: Client,
@@ -58,8 +66,7 @@ impl SavedWork {
         let mut metadata = work.metadata.clone();
         // With the finalizer, a saved work calls for no write to the hub.
         metadata.finalizers = Some(vec![WORK_FINALIZER.into()]);
-        // Whatever the hub sends replaces the lowest version.
-        metadata.resource_version = Some("1".into());
+        metadata.resource_version = Some(SAVED_VERSION.into());
         let work = ManifestWork { metadata, spec: work.spec.clone(), status: None };
         Self { work, rendered: rendered.map(<[_]>::to_vec), is_bundled }
     }

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use towline_api::credentials;
 use towline_api::{
     cluster::ManagedCluster,
+    credentials,
     names::{self, RETURNING_ANNOTATION},
 };
 use towline_control::Key;

@@ -88,7 +88,7 @@ pub async fn create(
         let name = format!("{}-{}", operation.spec.type_, last.wrapping_add(step));
         let key = Key::new(NAMESPACE, &name);
         operation.metadata.name = Some(name);
-        match operations.dry_run_create(&json!(operation)).await {
+        let trial = match operations.dry_run_create(&json!(operation)).await {
             Err(error) if error.is_conflict() => continue,
             Err(error) if error.code() == Some(403) => {
                 return Err(OperationError::Forbidden(error));
@@ -96,7 +96,11 @@ pub async fn create(
             checked => checked.step("create the operation")?,
         };
         if let Some(route) = route {
-            let data = json!({ ROUTE_KEY: ByteString(json!(route).to_string().into()) });
+            let mut route = json!(route);
+            // The order shows a digest of this text. A random UID that is stored nowhere else keeps
+            // that from being a way to guess the password.
+            route["salt"] = trial["metadata"]["uid"].clone();
+            let data = json!({ ROUTE_KEY: ByteString(route.to_string().into()) });
             let secret = json!({ "metadata": key.metadata(), "data": data });
             if !secrets.create_if_absent(&secret).await.step(format_args!("create Secret {key}"))? {
                 continue;

@@ -3,14 +3,14 @@
 use k8s_openapi::api::{
     certificates::v1::CertificateSigningRequest,
     coordination::v1::Lease,
-    core::v1::{ConfigMap, Namespace},
+    core::v1::{ConfigMap, Namespace, ServiceAccount},
+    rbac::v1::ClusterRoleBinding,
 };
-use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::ClusterRoleBinding};
 use kube::Client;
 use serde_json::Value;
-use towline_api::credentials::JOIN_TOKEN_LABEL;
 use towline_api::{
     cluster_set::{DEFAULT_SET, GLOBAL_SET, ManagedClusterSet},
+    credentials::JOIN_TOKEN_LABEL,
     names::CLUSTER_NAME_LABEL,
 };
 use towline_control::{Failure, Key, Objects, Scope, Step};

@@ -12,7 +12,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::{
     cluster::ManagedCluster,
-    operation::{FleetOperation, ORDER_KEY, OperationType, Order, ROUTE_KEY, ROUTE_SECRET},
+    operation::{FleetOperation, OperationType, Order, ROUTE_KEY, ROUTE_SECRET},
 };
 use towline_control::{
     Cache, Controller, Failure, Key, Manager, Next, ObjectRef, Objects, Outcome, Scope, Step,
@@ -193,10 +193,11 @@ impl OperationController<'_> {
         let type_ = operation.spec.type_;
         match write {
             Write::Start(order) => {
+                let mut order = order.clone();
                 if type_ == OperationType::Reroute {
-                    self.write_route(operation, cluster, order).await?;
+                    order.digest = self.write_route(operation, cluster, &order).await?;
                 }
-                self.set_order(cluster, type_, Some(order)).await
+                self.set_order(cluster, type_, Some(&order)).await
             }
             Write::Note(order) => self.set_order(cluster, type_, Some(order)).await,
             Write::Work { has_installer } => {
@@ -220,25 +221,27 @@ impl OperationController<'_> {
         Ok(())
     }
 
-    /// Only this cluster may read the copy, and only until it has answered.
+    /// Only this cluster may read the copy, and only until it has answered. Returns its digest.
     async fn write_route(
         &self,
         operation: &FleetOperation,
         cluster: &str,
         order: &Order,
-    ) -> Result<(), Failure> {
+    ) -> Result<String, Failure> {
         let key = Key::new(cluster, ROUTE_SECRET);
         let mut metadata = key.metadata();
         metadata.owner_references = Some(operation.owner_ref(&()).into_iter().collect());
         let route = lock(&self.routes).get(&order.id).cloned();
-        let data = json!({ ROUTE_KEY: route, ORDER_KEY: ByteString(order.id.clone().into()) });
+        let data = json!({ ROUTE_KEY: route });
+        let route: ByteString =
+            serde_json::from_value(route.unwrap_or_default()).step("read the route")?;
         let secret =
             json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data });
         self.secrets
             .apply(&secret, FIELD_MANAGER, true)
             .await
             .step(format_args!("write Secret {key}"))?;
-        Ok(())
+        Ok(towline_control::json::sha256_hex(route.0))
     }
 
     async fn write_work(
@@ -304,7 +307,8 @@ impl OperationController<'_> {
             stream::iter(&ordered).map(withdraw).buffered(CONCURRENT_WRITES).collect().await;
         if type_ == OperationType::Upgrade {
             for (key, work) in self.works.cache.all() {
-                if key.name == WORK_NAME && !ids.contains(&*work.note.id) && !work.is_installing() {
+                if key.name == WORK_NAME && !ids.contains(&*work.note.id) && !work.may_have_begun()
+                {
                     results.push(self.clean_up(type_, &key.namespace).await);
                 }
             }

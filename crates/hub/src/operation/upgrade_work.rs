@@ -92,6 +92,12 @@ impl UpgradeWork {
         Some(Self { meta: WorkMeta::read(&work)?, note, finding })
     }
 
+    /// Its installer may have changed the image since the cluster last reported.
+    pub(super) fn may_have_begun(&self) -> bool {
+        let is_unheard = matches!(self.finding, Finding::Nothing | Finding::Starting);
+        self.is_installing() || (self.note.has_installer && is_unheard)
+    }
+
     /// Its installer may be what will take a bad image back.
     pub(super) fn is_installing(&self) -> bool {
         matches!(&self.finding, Finding::Answered(answer) if answer.result == OrderResult::Running)
@@ -215,23 +221,24 @@ fn installer_spec(operation: &FleetOperation, cluster: &str, name: &str) -> Valu
     let spec = &operation.spec;
     let labels = json!({ "app.kubernetes.io/name": WORK_NAME, "app.kubernetes.io/instance": name });
     let container = json!({
-        "name": "installer",
-        "image": if spec.installer_image.is_empty() { &spec.image } else { &spec.installer_image },
-        "args": [
-            "install-upgrade",
-            format!("--image={}", spec.image),
-            format!("--cluster-name={cluster}"),
-            format!("--order={}", operation.uid().unwrap_or_default()),
-            format!("--patience={}s", patience(operation).as_secs()),
-        ],
-        "resources": { "requests": { "cpu": "10m", "memory": "32Mi" } },
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": { "drop": ["ALL"] },
-        },
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    });
+            "name": "installer",
+            "image": if spec.installer_image.is_empty() { &spec.image } else { &spec.installer_image },
+            "args": [
+                "install-upgrade",
+                format!("--image={}", spec.image),
+                format!("--cluster-name={cluster}"),
+                format!("--order={}", operation.uid().unwrap_or_default()),
+                format!("--issued={}", operation.sort_key().0.unwrap_or_default()),
+    format!("--patience={}s", patience(operation).as_secs()),
+            ],
+            "resources": { "requests": { "cpu": "10m", "memory": "32Mi" } },
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": { "drop": ["ALL"] },
+            },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        });
     let pod = json!({
         "containers": [container],
         "serviceAccountName": OPERATOR_NAME,

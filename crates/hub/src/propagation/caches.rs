@@ -9,10 +9,9 @@ use towline_api::{
 };
 use towline_control::{Cache, Indexed, Key, Queue, Scope, Unreadable, Watches};
 
-use super::teams::Teams;
 use super::{
     dependencies, id::TemplateId, members::Members, queue::TemplateQueue, scoped::Scoped,
-    templates::Templates, work::Work,
+    teams::Teams, templates::Templates, work::Work,
 };
 use crate::{
     fleet::Fleet,

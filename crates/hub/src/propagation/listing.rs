@@ -13,8 +13,10 @@ use towline_api::{
 use towline_control::{Failure, Key, Kind, Partial, Unreadable};
 use towline_schedule::propagation::Member;
 
-use super::teams::Confinement;
-use super::{contents, id::TemplateId, scoped::global_kind, snapshot::Snapshot, work::Work};
+use super::{
+    contents, id::TemplateId, scoped::global_kind, snapshot::Snapshot, teams::Confinement,
+    work::Work,
+};
 use crate::Proposal;
 
 pub(super) struct Listing {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use towline_api::team;
 use towline_api::{
     binding::{ANNOTATION_KEYS_ANNOTATION, LABEL_KEYS_ANNOTATION, PROPAGATED_LABEL},
     json_limits,
     overrides::OverridePolicy,
     propagation::ConflictResolution,
+    team,
     work::{
         DeleteOption, DeletePolicy, FeedbackPath, FeedbackRule, FeedbackScrapeType, FeedbackType,
         Manifest, ManifestConfig, ManifestWorkSpec, ResourceIdentifier, UpdateStrategy,

@@ -1,25 +1,23 @@
 //! Who may create, accept and change clusters, and bind their sets.
 
-use k8s_openapi::api::admissionregistration::v1::Validation;
 use k8s_openapi::{
-    api::admissionregistration::v1::{ParamKind, ParamRef},
+    api::admissionregistration::v1::{ParamKind, ParamRef, Validation},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use kube::Client;
 use serde_json::json;
-use towline_api::operation::OperationType;
 use towline_api::{
     cluster::ManagedCluster,
     cluster_set::{DEFAULT_SET, ManagedClusterSetBinding, SET_LABEL},
-    names::{AGENT_PREFIX, REMOVAL_ANNOTATION, RESERVED_NAMES, RESERVED_PREFIX},
-};
-use towline_api::{
     credentials::{
         AGENT_ACCOUNT_PREFIX, JOIN_ACCOUNT_PREFIX, JOIN_LABELS_ANNOTATION, RECOVERY_ANNOTATION,
         hub_account_user,
     },
     maintenance::{PAUSE_ANNOTATION, RESTORE_RELEASED_ANNOTATION},
-    names::RETURNING_ANNOTATION,
+    names::{
+        AGENT_PREFIX, REMOVAL_ANNOTATION, RESERVED_NAMES, RESERVED_PREFIX, RETURNING_ANNOTATION,
+    },
+    operation::OperationType,
 };
 use towline_control::{
     Failure,

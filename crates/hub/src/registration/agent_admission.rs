@@ -6,10 +6,10 @@ use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::ServiceAccount,
 };
-use towline_api::credentials::{
-    AGENT_ACCOUNT_PREFIX, JOIN_ACCOUNT_PREFIX, RECOVERY_NAME, TOKEN_SIGNER, hub_account_user,
-};
 use towline_api::{
+    credentials::{
+        AGENT_ACCOUNT_PREFIX, JOIN_ACCOUNT_PREFIX, RECOVERY_NAME, TOKEN_SIGNER, hub_account_user,
+    },
     names::{
         ADDON_NAME_LABEL, BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL,
         OPERATOR_NAMESPACE,

@@ -1,7 +1,7 @@
 //! A cluster's certificate request, as the hub and `accept` judge it.
 
-use std::borrow::Cow;
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -12,10 +12,12 @@ use k8s_openapi::api::certificates::v1::{
 };
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
-use towline_api::credentials::{self, IssuedToken, TOKEN_SIGNER};
-use towline_api::names::{
-    self, ADDON_NAME_LABEL, ALL_CLUSTERS_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL,
-    CLUSTER_UID_ANNOTATION, ClusterNameError,
+use towline_api::{
+    credentials::{self, IssuedToken, TOKEN_SIGNER},
+    names::{
+        self, ADDON_NAME_LABEL, ALL_CLUSTERS_GROUP, CLIENT_SIGNER, CLUSTER_NAME_LABEL,
+        CLUSTER_UID_ANNOTATION, ClusterNameError,
+    },
 };
 use towline_control::{Failure, Key, Objects, Scope, Step, json};
 use towline_pki::Certificate;

@@ -5,11 +5,10 @@ use k8s_openapi::api::rbac::v1::{
 };
 use kube::api::ObjectMeta;
 use towline_access::installation::tunnel_rule;
-use towline_api::names::{self, BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP, OPERATOR_NAMESPACE};
-use towline_api::operation::{ROOT_CA_CONFIG_MAP, ROUTE_SECRET};
 use towline_api::{
     credentials::{self, RECOVERY_NAME},
-    names::HUB_NAMESPACE,
+    names::{self, BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP, HUB_NAMESPACE, OPERATOR_NAMESPACE},
+    operation::{ROOT_CA_CONFIG_MAP, ROUTE_SECRET},
 };
 use towline_control::{
     Key,

@@ -7,10 +7,10 @@ use towline_control::{Cache, Manager, Scope, retry_forever};
 use super::{
     access::AccessController, addon_health::AddOnHealthController, admission,
     approval::ApprovalController, cluster_set::ClusterSetController, holder::HolderCache,
-    liveness::LivenessController, metrics, set_binding::SetBindingController,
-    set_membership::SetMembershipController, taints_and_labels::TaintsAndLabelsController,
+    liveness::LivenessController, metrics, recovery::RecoveryController,
+    set_binding::SetBindingController, set_membership::SetMembershipController,
+    taints_and_labels::TaintsAndLabelsController, tokens::TokenController,
 };
-use super::{recovery::RecoveryController, tokens::TokenController};
 use crate::{Options, fleet::Fleet};
 
 pub(crate) async fn run(fleet: &Fleet, options: &Options, offers_access: bool) -> Infallible {

@@ -15,9 +15,9 @@ use towline_api::{
 use towline_control::{Key, shorten};
 use towline_schedule::rollout::{self, Attempt, Held, Report, Setting, Stage, State};
 
-use super::set_aside::SetAside;
 use super::{
     application::inputs::{InputsByCluster, Unmet},
+    set_aside::SetAside,
     targets::Target,
     unwritable::Unwritable,
     work::{RolloutNote, Work},

@@ -6,10 +6,10 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use towline_api::maintenance::{HUB_RESTORED_REASON, PAUSED_REASON};
 use towline_api::{
     abridge,
     application::{CONTENT_UNAVAILABLE, WAITING_FOR_WAVE},
+    maintenance::{HUB_RESTORED_REASON, PAUSED_REASON},
     work::ResourceIdentifier,
     work_status::{APPLIED, AVAILABLE, COMPLETE, IGNORED},
 };

@@ -9,10 +9,10 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Secret},
 };
 use kube::Client;
-use towline_api::credentials::TOKEN_KEY;
 use towline_api::{
     cluster::ManagedCluster,
     connection::{BootstrapState, HubConnection},
+    credentials::TOKEN_KEY,
     names::{self, BOOTSTRAP_SECRET, IDENTITY_SECRET},
     signing,
 };

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 
-use super::upkeep_troubles;
 use super::{
     cluster::Cluster,
     cluster_troubles, placement, rollout, route, scheduling_troubles,
@@ -11,7 +10,7 @@ use super::{
     tally::tally,
     tone::Tone,
     trouble::{Subject, Trouble},
-    work_troubles,
+    upkeep_troubles, work_troubles,
 };
 
 pub(super) fn overview(snapshot: &Snapshot, time: Timestamp) -> Overview {

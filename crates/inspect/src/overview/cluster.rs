@@ -5,10 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
-use towline_api::maintenance::{HUB_RESTORED, PAUSED};
 use towline_api::{
     Condition,
     cluster::{self, AgentFacts, ClusterPhase, ManagedCluster},
+    maintenance::{HUB_RESTORED, PAUSED},
     signing,
     work_status::DELETING,
 };

@@ -4,8 +4,10 @@ use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use towline_api::credentials::RECOVERY_ANNOTATION;
-use towline_api::signing::{UNSIGNED, WAY_OUT};
+use towline_api::{
+    credentials::RECOVERY_ANNOTATION,
+    signing::{UNSIGNED, WAY_OUT},
+};
 
 use super::{
     cluster::{Cluster, ClusterState},

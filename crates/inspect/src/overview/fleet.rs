@@ -1,19 +1,19 @@
 //! The watches behind an overview.
 
-use std::collections::HashSet;
 use std::{
+    collections::HashSet,
     convert::Infallible,
     sync::{Arc, Mutex},
 };
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::{
-    api::{certificates::v1::CertificateSigningRequest, coordination::v1::Lease},
+    api::{
+        certificates::v1::CertificateSigningRequest, coordination::v1::Lease, core::v1::ConfigMap,
+    },
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::Client;
-use kube::ResourceExt;
+use kube::{Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -22,20 +22,16 @@ use towline_api::{
     Condition,
     binding::{NOT_SENT, ResourceBinding, SCHEDULED},
     cluster::ManagedCluster,
-    names::{ADDON_NAME_LABEL, CLUSTER_NAME_LABEL},
+    cluster_set::ManagedClusterSet,
+    credentials::recovering_cluster,
+    names::{ADDON_NAME_LABEL, CLUSTER_NAME_LABEL, HUB_NAMESPACE},
+    operation::{FleetOperation, ROOT_CA_CONFIG_MAP},
     placement::{Placement, PlacementDecision},
     replica_set::ManifestWorkReplicaSet,
     signing,
     work::ManifestWork,
 };
-use towline_api::{
-    cluster_set::ManagedClusterSet,
-    credentials::recovering_cluster,
-    names::HUB_NAMESPACE,
-    operation::{FleetOperation, ROOT_CA_CONFIG_MAP},
-};
-use towline_connect::RequestError;
-use towline_connect::certificates_by_fingerprint;
+use towline_connect::{RequestError, certificates_by_fingerprint};
 use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step, json, lock};
 use towline_hub::Decision;
 

@@ -1,14 +1,13 @@
-use std::{cmp::Reverse, collections::BTreeSet};
 use std::{
-    collections::{BTreeMap, HashMap},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use jiff::Timestamp;
-use towline_api::operation::FleetOperation;
 use towline_api::{
-    Condition, cluster::ManagedCluster, placement::Placement, replica_set::ManifestWorkReplicaSet,
-    signing,
+    Condition, cluster::ManagedCluster, operation::FleetOperation, placement::Placement,
+    replica_set::ManifestWorkReplicaSet, signing,
 };
 use towline_control::Key;
 use towline_hub::Decision;

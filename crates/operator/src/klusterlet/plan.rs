@@ -1,9 +1,9 @@
 //! Checks a Klusterlet, and decides where its agent runs, with which rights and with which flags.
 
 use kube::ResourceExt;
-use towline_api::credentials::{IDENTITY_ANNOTATION, IdentityKind};
 use towline_api::{
     access,
+    credentials::{IDENTITY_ANNOTATION, IdentityKind},
     klusterlet::{AgentWork, ClientRate, Klusterlet, KlusterletSpec},
     names::{self, ADDON_NAMESPACE, OPERATOR_NAMESPACE},
     operator::AuthType,

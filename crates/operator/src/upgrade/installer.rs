@@ -36,6 +36,7 @@ const LONGEST_GRACE: Duration = Duration::from_secs(60);
 pub struct Upgrade {
     /// The id of the hub's order.
     pub order: String,
+    pub issued: jiff::Timestamp,
     pub image: String,
     /// The name under which the hub knows this cluster.
     pub cluster: String,
@@ -76,13 +77,16 @@ struct Installer<'a> {
 
 impl Installer<'_> {
     async fn begin(&self) -> Result<Begun, Failure> {
-        let Upgrade { order, image, cluster, .. } = self.upgrade;
+        let Upgrade { order, issued, image, cluster, .. } = self.upgrade;
         let operator = self.deployment(&setup::key()).await?;
         let own_answer = plan::answer(&operator).filter(|answer| answer.id == *order);
         if let Some(answer) =
             own_answer.clone().filter(|answer| answer.result != OrderResult::Running)
         {
             return Ok(Begun::Already(answer));
+        }
+        if plan::is_outdated(&operator, *issued) {
+            return Ok(Begun::Unsuitable(plan::Unsuitable::Outdated));
         }
         let everything = Scope::default();
         let klusterlets = Objects::of::<Klusterlet>(self.client)
@@ -104,9 +108,10 @@ impl Installer<'_> {
             let step = "change the operator's image";
             let is_rolled_out = Health::of(&operator, &[] as &[Value]).is_rolled_out;
             let patch = plan::begin(&operator, order, image, is_rolled_out);
-            let patch = patch.ok_or_else(|| {
+            let mut patch = patch.ok_or_else(|| {
                 Failure::new(step, "its Deployment has no container with arguments")
             })?;
+            patch["metadata"]["annotations"][plan::ISSUED_ANNOTATION] = json!(issued);
             self.deployments().merge(&setup::key(), &patch).await.step(step)?;
             tracing::info!("the operator now has the image {image}");
         }

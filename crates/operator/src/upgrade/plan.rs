@@ -1,5 +1,6 @@
 //! Decides whether a cluster can be upgraded, and makes the patches of the operator's Deployment.
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -15,6 +16,8 @@ use crate::klusterlet::Layout;
 
 /// While an upgrade is under way: the container to go back to, as JSON.
 const PREVIOUS_ANNOTATION: &str = "towline.dev/before-upgrade";
+/// When the order of the last upgrade was given.
+pub(super) const ISSUED_ANNOTATION: &str = "towline.dev/upgrade-issued";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Container {
@@ -30,6 +33,8 @@ pub(super) enum Unsuitable {
     Pinned(String),
     #[error("its operator also runs a hub; upgrade that cluster with `towline init --image`")]
     RunsHub,
+    #[error("it has followed a later order already")]
+    Outdated,
 }
 
 /// Where the agent of this cluster name runs.
@@ -49,6 +54,12 @@ pub(super) fn agent_to_upgrade(
         return Err(Unsuitable::RunsHub);
     }
     Ok(Layout::of(klusterlet))
+}
+
+/// A hub that was restored from a backup repeats its old orders.
+pub(super) fn is_outdated(deployment: &Value, issued: Timestamp) -> bool {
+    let last = json::annotation(deployment, ISSUED_ANNOTATION).and_then(|time| time.parse().ok());
+    Some(issued) < last
 }
 
 fn is_pinned(resource: &impl ResourceExt) -> bool {
@@ -165,5 +176,16 @@ mod tests {
             agent_to_upgrade(&[pinned], &[], "shop", true),
             Err(Unsuitable::Pinned("klusterlet".into()))
         );
+    }
+
+    #[test]
+    fn only_an_order_from_before_the_last_one_is_outdated() {
+        let time = |second| Timestamp::from_second(second).unwrap();
+        let upgraded = json!({"metadata": {"annotations": {ISSUED_ANNOTATION: time(2)}}});
+        assert_eq!(
+            [1, 2, 3].map(|second| is_outdated(&upgraded, time(second))),
+            [true, false, false]
+        );
+        assert!(!is_outdated(&json!({}), time(1)));
     }
 }

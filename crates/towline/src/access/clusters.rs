@@ -9,8 +9,7 @@ use towline_api::{
 use towline_connect::RequestError;
 use towline_inspect::member::{clusters_matching, denied_clusters, gate};
 
-use crate::flags;
-use crate::output::note;
+use crate::{flags, output::note};
 
 #[derive(clap::Args)]
 pub(super) struct Several {

@@ -6,15 +6,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt};
 use tokio::time::Instant;
-use towline_api::credentials::{IDENTITY_ANNOTATION, IdentityKind};
-use towline_api::names::IDENTITY_SECRET;
 use towline_api::{
     access::ACCESS_ANNOTATION,
+    credentials::{IDENTITY_ANNOTATION, IdentityKind},
     klusterlet::{BootstrapSource, Klusterlet, MANAGED_SECRET},
-    names::{self, AGENT_PREFIX, BOOTSTRAP_SECRET},
+    names::{self, AGENT_PREFIX, BOOTSTRAP_SECRET, IDENTITY_SECRET},
 };
-use towline_connect::Route;
-use towline_connect::{Access, Selection};
+use towline_connect::{Access, Route, Selection};
 use towline_control::{Key, Manifest, Objects, Step, install, shorten};
 use towline_operator::{
     klusterlet::{AgentRights, Layout, for_new_cluster},

@@ -5,8 +5,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use towline_api::cluster::ManagedCluster;
-use towline_api::credentials::IdentityKind;
+use towline_api::{cluster::ManagedCluster, credentials::IdentityKind};
 use towline_connect::{
     Access, Credentials, LinkError, ProxyUrl, RequestError, Route, ServerUrl, only_certificates,
     with_deadline,

@@ -9,9 +9,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use towline_api::credentials::IdentityKind;
 use towline_api::{
     cluster_manager::ClusterManager,
+    credentials::IdentityKind,
     names::{self, BOOTSTRAP_ACCOUNT, OPERATOR_NAMESPACE},
 };
 use towline_connect::{Access, Route, ServerUrl, only_certificates};

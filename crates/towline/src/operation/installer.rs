@@ -20,6 +20,9 @@ pub(crate) struct InstallerArgs {
     /// The id of the hub's order
     #[arg(long, value_name = "ID")]
     order: String,
+    /// When the order was given
+    #[arg(long, value_name = "TIME")]
+    issued: jiff::Timestamp,
     /// How long the new agent may take to reach the hub
     #[arg(long, value_name = "DURATION", value_parser = flags::period)]
     patience: Duration,
@@ -31,6 +34,7 @@ impl InstallerArgs {
         upgrade.image = self.image;
         upgrade.cluster = self.cluster_name;
         upgrade.order = self.order;
+        upgrade.issued = self.issued;
         upgrade.patience = self.patience;
         let answer = upgrade::install(client, &upgrade).await;
         tracing::info!("{:?}. {}", answer.result, answer.message);

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::Client;
 use serde_json::{Value, json};
-use towline_api::team::{self, TEAM_LABEL};
 use towline_api::{
     application::APPLICATION_LABEL,
     cluster_set::{GLOBAL_SET, ManagedClusterSetBinding},
     names::CLUSTER_NAME_LABEL,
     placement::Placement,
     replica_set::ManifestWorkReplicaSet,
+    team::{self, TEAM_LABEL},
 };
 use towline_application::{
     hub_objects::{self, InvalidRequest, Request},

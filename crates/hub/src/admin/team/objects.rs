@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 use serde_json::{Value, json};
 use towline_api::{
     access::{CLUSTER_GROUP, HUB_PREFIX},
-    application::KEEP_ANNOTATION,
+    application::{KEEP_ANNOTATION, WAVE_ANNOTATION},
     cluster::{UNAVAILABLE_TAINT, UNREACHABLE_TAINT},
     cluster_set::ManagedClusterSetBinding,
     placement::Placement,
@@ -138,7 +138,10 @@ pub(super) fn on_clusters(team: &str, grant: &Grant) -> [Manifest; 2] {
         manifests.push(json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
         let bind = |suffix, role, subjects| {
             let key = Key::new(name, &format!("towline:team:{team}:{suffix}"));
-            binding::<RoleBinding>(team, &key, "ClusterRole", role, subjects).body
+            let mut body = binding::<RoleBinding>(team, &key, "ClusterRole", role, subjects).body;
+            // The team gets no rights until its namespaces enforce their Pod Security level.
+            body["metadata"]["annotations"] = json!({ WAVE_ANNOTATION: "1" });
+            body
         };
         manifests.push(bind("executor", "admin", vec![executor.clone()]));
         manifests.extend(

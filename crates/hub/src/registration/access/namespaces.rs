@@ -9,8 +9,10 @@ use k8s_openapi::api::{
 };
 use kube::Client;
 use serde_json::{Value, json};
-use towline_api::names::{CLUSTER_LEASE, CLUSTER_NAME_LABEL};
-use towline_api::team::TEAM_LABEL;
+use towline_api::{
+    names::{CLUSTER_LEASE, CLUSTER_NAME_LABEL},
+    team::TEAM_LABEL,
+};
 use towline_control::{
     Cache, Failure, Key, Objects, Scope, Step, install, json, occupancy::occupant,
 };

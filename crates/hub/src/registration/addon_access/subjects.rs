@@ -1,9 +1,9 @@
 //! Which cluster a role binding serves, by its subjects.
 
 use serde_json::{Value, json};
-use towline_api::credentials::AGENT_ACCOUNT_PREFIX;
 use towline_api::{
     application::ACCESS_LABEL,
+    credentials::AGENT_ACCOUNT_PREFIX,
     names::{self, ADDON_NAME_LABEL},
 };
 use towline_control::{json, rbac};

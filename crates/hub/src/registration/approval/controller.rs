@@ -1,17 +1,15 @@
-use std::time::Duration;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::api::authorization::v1::SubjectAccessReview;
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::{authorization::v1::SubjectAccessReview, core::v1::ServiceAccount};
 use kube::Client;
 use serde_json::json;
-use towline_api::{Time, cluster::ManagedCluster};
-use towline_api::{credentials::JOIN_LABELS_ANNOTATION, names::HUB_NAMESPACE};
-use towline_control::json;
+use towline_api::{
+    Time, cluster::ManagedCluster, credentials::JOIN_LABELS_ANNOTATION, names::HUB_NAMESPACE,
+};
 use towline_control::{
     Cache, Controller, Failure, Key, Next, ObjectRef, Objects, Outcome, Step, Unfinished, Watches,
-    events::Event,
+    events::Event, json,
 };
 
 use super::plan::{self, AUTO_ACCEPTED_ANNOTATION, AutoApproval};

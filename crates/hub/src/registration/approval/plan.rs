@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use towline_api::cluster::{ACCEPTED, ManagedCluster};
 use towline_api::{
-    cluster::ClusterPhase,
+    cluster::{ACCEPTED, ClusterPhase, ManagedCluster},
     credentials::{self, JOIN_LABELS_ANNOTATION},
 };
 
@@ -55,7 +54,10 @@ pub(super) fn recovery<'a>(
     }
     let pending = own().filter(|it| it.is_recovery() && it.state == RequestState::Pending);
     let is_silent = cluster.phase() == ClusterPhase::Unreachable;
-    let expiry = holder.latest_expiry.filter(|_| is_silent).or(holder.expiry)?;
+    // The last credential that was issued may never have reached the agent.
+    let reported = cluster.agent().and_then(|agent| agent.certificate_expiry);
+    let in_use = holder.latest_expiry.into_iter().chain(reported).min();
+    let expiry = in_use.filter(|_| is_silent).or(holder.expiry)?;
     Some((pending.max_by_key(|request| request.created)?, expiry))
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use towline_api::maintenance::PAUSE_ANNOTATION;
 use towline_api::{
     ConditionStatus,
     addon::{self, ManagedClusterAddOn},
@@ -12,6 +11,7 @@ use towline_api::{
         AVAILABLE, ManagedCluster, Taint, TaintEffect, UNAVAILABLE_TAINT, UNREACHABLE_TAINT,
     },
     cluster_set::{DEFAULT_SET, SET_LABEL},
+    maintenance::PAUSE_ANNOTATION,
     names::{self, HOLDER_ANNOTATION},
 };
 use towline_control::events::Event;
