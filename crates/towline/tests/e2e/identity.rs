@@ -1,6 +1,7 @@
 //! Certificates that run out, and names that change hands.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use towline_connect::Access;
 use towline_pki::{PrivateKey, Request, Subject};
 use towline_sandbox::Role;
 
@@ -58,14 +59,24 @@ async fn a_certificate_renews_itself_whatever_other_requests_lie_about() {
 }
 
 #[tokio::test]
-async fn an_expired_certificate_leads_to_a_request_that_only_a_person_approves() {
+async fn an_expired_certificate_with_no_recovery_token_leads_to_a_request_that_only_a_person_approves()
+ {
     let mut cluster = Cluster::on(brief_hub(), member(), "expired").await;
     cluster.offer(&cluster.way.route, &brief_hub().trusted_token.expose());
     cluster.start(&["--appliedmanifestwork-eviction-grace-period=1s"]);
     cluster.hub.until_condition(CLUSTER, "expired", AVAILABLE, "True").await;
     let (proof, before) = (cluster.prove_delivery("before").await, cluster.identity().await);
+    cluster.hub.until_present(ACCOUNT, "expired/towline-recovery").await;
     cluster.way.block();
-    cluster.until_logged("this cluster has to join again").await;
+    cluster.hub.delete(ACCOUNT, "expired/towline-recovery").await;
+    let old = before.access();
+    let is_known = async || {
+        Api::new(&Access { route: brief_hub().plane.access.route.clone(), ..old.clone() })
+            .whoami()
+            .await
+            .is_ok()
+    };
+    until("the certificate's end", is_known, |is_known| !is_known).await;
     cluster.way.unblock();
     until("a new request", async || cluster.requests().await, |all| all.iter().any(is_pending))
         .await;

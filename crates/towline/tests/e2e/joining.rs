@@ -184,7 +184,13 @@ async fn annotations_and_labels_are_set_once_or_kept_in_step() {
     let both = format!("--cluster-annotations={NOTE}=1,{SITE}=1");
     cluster.join(&[&both, "--cluster-labels=zone=a,tier=gold"]).await;
     let metadata = async |holds: &dyn Fn(&Value) -> bool| {
-        hub().api().until(CLUSTER, "noted", |c| holds(&c["metadata"])).await["metadata"].clone()
+        let read = async || {
+            let mut metadata = hub().api().get(CLUSTER, "noted").await["metadata"].take();
+            towline_control::json::map_at(&mut metadata, &["annotations"])
+                .remove("towline.dev/recovery");
+            metadata
+        };
+        until("its metadata", read, holds).await
     };
     metadata(&|m| m["annotations"][NOTE] == "1" && m["labels"]["zone"] == "a").await;
     cluster.until_logged("cannot change cluster label tier").await;

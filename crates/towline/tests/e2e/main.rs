@@ -22,6 +22,7 @@ mod events;
 mod executors;
 mod faults;
 mod feedback;
+mod fleet;
 mod hosts;
 mod identity;
 mod inspecting;

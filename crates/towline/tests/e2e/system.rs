@@ -118,6 +118,12 @@ async fn squid(name: &str, rules: impl FnOnce(&str) -> String) -> Squid {
     Squid { _process: listening(squid, https).await, http, https, authority, _folder: folder }
 }
 
+fn inspecting_tls(ca: &str) -> String {
+    format!(
+        "ssl-bump tls-cert={ca}\nsslcrtd_program /usr/lib/squid/security_file_certgen\nssl_bump bump all\nsslproxy_cert_error allow all\nhttp_access allow all"
+    )
+}
+
 async fn through_squid(has_login: bool) {
     let rules =
         |_: &str| format!("\nhttp_access allow {}", if has_login { "known" } else { "all" });
@@ -147,11 +153,7 @@ async fn doctor_tells_squids_refusals_and_its_interception_apart() {
             "\nhttp_access deny !known\nacl SSL_ports port 443\nhttp_access deny CONNECT !SSL_ports"
                 .into()
         }),
-        squid("squid-prying", |ca| {
-            format!(
-                "ssl-bump tls-cert={ca}\nsslcrtd_program /usr/lib/squid/security_file_certgen\nssl_bump bump all\nsslproxy_cert_error allow all\nhttp_access allow all"
-            )
-        }),
+        squid("squid-prying", inspecting_tls),
     );
     let access = &member().access;
     let with_its_ca = Some(
@@ -190,6 +192,28 @@ async fn doctor_tells_squids_refusals_and_its_interception_apart() {
         };
         assert_says(diagnosis(&doctor("by-squid", &route, &access.credentials).await), words);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the packages squid-openssl and openssl"]
+async fn an_agent_with_a_token_lives_behind_a_squid_that_inspects_tls() {
+    let rules =
+        |ca: &str| format!("{}\ntls_outgoing_options flags=DONT_VERIFY_PEER", inspecting_tls(ca));
+    let squid = squid("squid-inspecting", rules).await;
+    let mut cluster = Cluster::new("inspected").await;
+    let server = format!("https://localhost:{}", hub().plane.address().port());
+    // Only Squid's authority is trusted, so no connection can pass it by.
+    let mut route = Route::new(
+        "hub",
+        server.parse().unwrap(),
+        Some(squid.authority.own().certificate.clone().into()),
+    );
+    route.proxy = format!("http://127.0.0.1:{}", squid.http).parse().ok();
+    cluster.offer(&route, &hub().token.expose());
+    cluster.join(&["--identity=token"]).await;
+    cluster.prove_delivery("inspected").await;
+    hub().towline(&["renew", "inspected", "--wait"]).await.ok();
+    cluster.prove_delivery("renewed").await;
 }
 
 #[tokio::test]

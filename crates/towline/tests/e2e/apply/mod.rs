@@ -11,7 +11,7 @@ mod parts;
 mod released;
 mod samples;
 mod secrets;
-mod shops;
+pub(crate) mod shops;
 mod values;
 
 pub(crate) use self::charts::write_chart;

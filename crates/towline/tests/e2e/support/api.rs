@@ -35,6 +35,7 @@ pub(crate) const MANAGER: Kind =
     Kind("operator.open-cluster-management.io/v1", "ClusterManager", "clustermanagers");
 pub(crate) const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease", "leases");
 pub(crate) const NAMESPACE: Kind = Kind("v1", "Namespace", "namespaces");
+pub(crate) const OPERATION: Kind = Kind(BUNDLE.0, "FleetOperation", "fleetoperations");
 pub(crate) const POLICY: Kind =
     Kind("policy.karmada.io/v1alpha1", "PropagationPolicy", "propagationpolicies");
 pub(crate) const HUB_WIDE_POLICY: Kind =

@@ -261,6 +261,10 @@ impl<'a> Cluster<'a> {
         self.local
             .until(CONFIG_MAP, &self.here("hub-kubeconfig-secret-status"), is_connected)
             .await;
+        // Its creation is logged with no name, so it could not be told from a work's Secret.
+        if !self.hub.list(WORK, Scope::namespace(&self.name).metadata_only()).await.is_empty() {
+            self.local.until_present(SECRET, &self.here("hub-kubeconfig-secret-works-0")).await;
+        }
         let before = self.calls();
         during.await;
         let new = self

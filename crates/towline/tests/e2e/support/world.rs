@@ -189,7 +189,7 @@ impl Plane {
 
     /// Each request so far, as `verb resource`, of the users whose names start with `user`.
     pub(crate) fn requests_of(&self, user: &str) -> Vec<String> {
-        self.audited(user, |_| true)
+        self.audited(user, |event| !is_deferred_note(event))
     }
 
     /// Those that store something, but for leases.
@@ -197,6 +197,7 @@ impl Plane {
         self.audited(user, |event| {
             let (verb, uri) = (super::text(&event["verb"]), super::text(&event["requestURI"]));
             !["get", "list", "watch"].contains(&verb)
+                && !is_deferred_note(event)
                 && !["dryRun=", "reviews", "/leases"].iter().any(|part| uri.contains(part))
         })
     }
@@ -221,6 +222,16 @@ impl Plane {
             })
             .collect()
     }
+}
+
+/// An agent saves its works and its heartbeat some time after a change, so these calls can fall into any
+/// later step of a test. `fleet::holds` checks that they come to rest.
+fn is_deferred_note(event: &Value) -> bool {
+    let (object, verb) = (&event["objectRef"], super::text(&event["verb"]));
+    let name = super::text(&object["name"]);
+    let is_own =
+        name.contains("-secret-works-") || (name.ends_with("-secret-notes") && verb != "get");
+    object["resource"] == "secrets" && is_own
 }
 
 pub(crate) struct Hub {
