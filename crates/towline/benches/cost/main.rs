@@ -23,7 +23,7 @@ use std::{process::Command, time::Duration};
 
 /// The program that the image holds.
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
-const PARTS: [&str; 15] = [
+const PARTS: [&str; 16] = [
     "access",
     "agent",
     "app-agent",
@@ -34,6 +34,7 @@ const PARTS: [&str; 15] = [
     "large-work",
     "propagation",
     "reactions",
+    "reroute",
     "rest",
     "slow-link",
     "swarm",
@@ -67,17 +68,10 @@ async fn main() {
             "large-work" => large_work::run(size).await,
             "propagation" => propagation::run(size).await,
             "reactions" => reactions::run(size).await,
+            "reroute" => swarm::run_with(swarm_of(size), &[]).await,
             "rest" => reactions::rest().await,
             "slow-link" => slow_link::run().await,
-            "swarm" => {
-                swarm::run(swarm::Terms {
-                    agents: size,
-                    lease_seconds: 20,
-                    outage: Duration::from_secs(120),
-                    limit: Duration::from_secs(600),
-                })
-                .await
-            }
+            "swarm" => swarm::run(swarm_of(size)).await,
             "taint" => events::taint(size).await,
             "tunnels" => access::in_a_swarm(size).await,
             _ => {
@@ -86,5 +80,14 @@ async fn main() {
                 );
             }
         }
+    }
+}
+
+fn swarm_of(agents: usize) -> swarm::Terms {
+    swarm::Terms {
+        agents,
+        lease_seconds: 20,
+        outage: Duration::from_secs(120),
+        limit: Duration::from_secs(600),
     }
 }

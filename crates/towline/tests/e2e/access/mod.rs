@@ -9,4 +9,5 @@ mod push;
 mod search;
 mod site;
 mod streams;
+mod teams;
 mod withdrawal;

@@ -69,11 +69,15 @@ impl Site {
 
     /// Someone in the group `staff`, with no rights anywhere.
     pub(super) fn stranger(&self, name: &str) -> User {
+        self.member_of(name, "staff")
+    }
+
+    pub(super) fn member_of(&self, name: &str, group: &str) -> User {
         let plane = &self.hub.plane;
         let [certificate, key] =
             ["ca.crt", "ca.key"].map(|file| std::fs::read(plane.pki(file)).unwrap());
         let issued =
-            Authority::load(&certificate, &key).unwrap().issue_client(name, "staff").unwrap();
+            Authority::load(&certificate, &key).unwrap().issue_client(name, group).unwrap();
         let credentials = Credentials::certificate(issued.certificate, issued.key);
         User::new(name, &Access { credentials, ..plane.access.clone() }, plane)
     }

@@ -21,6 +21,7 @@ async fn a_fleet_lives_its_whole_life_in_pods() {
         replace_the_leader(node).await;
         host_an_agent(node, &second_proxy).await;
         upgrade(node).await;
+        upgrade_from_the_hub(node).await;
         leave(node).await;
         assert_eq!(node.pods("app").await, workload);
     })
@@ -146,6 +147,20 @@ async fn upgrade(node: &Node) {
         );
     }
     assert_eq!(node.api.list(CSR, Default::default()).await, requests);
+}
+
+async fn upgrade_from_the_hub(node: &Node) {
+    let order = ["upgrade", "--all-clusters", "--image=localhost/towline:1", "--wait"];
+    let said = node.towline(&order).await.exits(1, "its operator also runs a hub");
+    assert_says(said, "guest is skipped");
+    let pinned = json!({"metadata": {"annotations": {"towline.dev/image": "localhost/towline:2"}}});
+    node.api.patch(MANAGER, "cluster-manager", pinned).await;
+    super::upgrade::refuses_broken_images_and_takes_a_good_one(
+        node,
+        "localhost/towline:2",
+        "second",
+    )
+    .await;
 }
 
 async fn leave(node: &Node) {

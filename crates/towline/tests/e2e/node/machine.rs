@@ -66,14 +66,16 @@ impl Node {
         let kubeconfig = state.path().join("kubeconfig");
         let api = Api::new(&Kubeconfig::read(&kubeconfig).unwrap().access(None).unwrap());
         let node = Self { state, kubeconfig, api };
-        node.build_image().await;
+        let program = std::env::var("TOWLINE_IMAGE_PROGRAM").unwrap_or(TOWLINE.into());
+        node.build_image(&program, "1").await;
+        node.ctr(&["images", "tag", "localhost/towline:1", "localhost/towline:2"]).await;
         node
     }
 
     /// From the Containerfile, with its build stage replaced: that one's base would have to be pulled.
-    async fn build_image(&self) {
-        let program = std::env::var("TOWLINE_IMAGE_PROGRAM").unwrap_or(TOWLINE.into());
-        let folder = self.state.path().join("buildah");
+    pub(super) async fn build_image(&self, program: &str, tag: &str) {
+        let image = format!("localhost/towline:{tag}");
+        let folder = self.state.path().join(format!("buildah-{tag}"));
         let (stage, archive) = (folder.join("stage"), folder.join("image.tar"));
         run(command(format!("{PROJECT}/packaging/stage-image"))
             .current_dir(PROJECT)
@@ -92,19 +94,13 @@ impl Node {
             "--isolation=chroot",
             "--pull-never",
             &context,
-            "--tag=localhost/towline:1",
+            &format!("--tag={image}"),
             "--file=Containerfile",
             "packaging",
         ])
         .await;
-        buildah(&[
-            "push",
-            "localhost/towline:1",
-            &format!("docker-archive:{}:localhost/towline:1", archive.display()),
-        ])
-        .await;
+        buildah(&["push", &image, &format!("docker-archive:{}:{image}", archive.display())]).await;
         self.script(["import-image", archive.to_str().unwrap()]).await;
-        self.ctr(&["images", "tag", "localhost/towline:1", "localhost/towline:2"]).await;
     }
 
     pub(super) async fn script<const N: usize>(&self, args: [&str; N]) -> String {

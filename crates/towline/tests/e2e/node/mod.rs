@@ -6,4 +6,5 @@ mod chart;
 mod control_plane;
 mod fleet;
 mod machine;
+mod upgrade;
 mod workloads;

@@ -5,7 +5,7 @@ use towline_connect::{Access, Credentials, Route};
 use super::*;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     ProxyDown,
     ProxySilent,
     ApiServerRestarted,

@@ -5,6 +5,7 @@
 pub(crate) mod access;
 mod agents;
 pub(crate) mod faults;
+mod reroute;
 mod view;
 
 use std::{collections::BTreeMap, io::Write};
@@ -42,6 +43,11 @@ pub(crate) fn report(line: std::fmt::Arguments<'_>) {
 }
 
 pub(crate) async fn run(terms: Terms) {
+    run_with(terms, &faults::ALL).await;
+}
+
+/// It ends with a move to another proxy.
+pub(crate) async fn run_with(terms: Terms, faults: &[faults::Fault]) {
     let (hub, member) = tokio::join!(Hub::bare("swarm-hub", YEAR), Plane::podless("swarm-member"));
     let hubs = vec![hub.run_candidate(0).await, hub.run_candidate(1).await];
     let api = hub.api();
@@ -63,7 +69,7 @@ pub(crate) async fn run(terms: Terms) {
         report(format_args!("{what}: {:.1?}", started.elapsed()));
     }
     let before = swarm.identities().await;
-    for fault in faults::ALL {
+    for &fault in faults {
         let (name, tunnels) = (format!("{fault:?}"), swarm.proxy.tunnels());
         let outcome = swarm.suffer(fault).await;
         let opened = swarm.proxy.tunnels() - tunnels;
@@ -81,6 +87,9 @@ pub(crate) async fn run(terms: Terms) {
             assert!(outcome.busiest_seconds[1] <= swarm.terms.agents / 2 + 12, "a stampede");
         }
     }
+    let took = swarm.reroute().await;
+    report(format_args!("every agent has taken a new proxy: {took:.1?}"));
+    assert!(swarm.identities().await == before, "the new route has replaced a workload or a work");
 }
 
 impl Swarm {

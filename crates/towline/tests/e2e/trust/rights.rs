@@ -6,7 +6,9 @@ use super::*;
 
 const PAGE: &str = include_str!("../../../../../docs/security.md");
 const EVENT: Kind = Kind("v1", "Event", "events");
+
 const TENANT: &str = "rights-tenant";
+const TEAM: &str = "rights-team";
 const NEIGHBOUR: &str = "rights-own-2";
 
 /// The cells of each line, with the heading first.
@@ -20,9 +22,15 @@ fn table() -> Vec<Vec<&'static str>> {
 struct Identity {
     api: Api,
     cluster: &'static str,
+    /// Where it tries to make Placements.
+    namespace: &'static str,
 }
 
 impl Identity {
+    fn new(api: Api, cluster: &'static str) -> Self {
+        Self { api, cluster, namespace: TENANT }
+    }
+
     fn path(&self, name: &str) -> String {
         format!("{}/{name}", self.cluster)
     }
@@ -69,10 +77,24 @@ impl Identity {
             async |field: &[&str], value: Value| self.updates(CLUSTER, cluster, field, value).await;
         match row {
             "Read its ManagedCluster" => vec![self.reads(CLUSTER, cluster).await],
-            "Read other ManagedClusters, and create one that is not accepted" => vec![
-                self.reads(CLUSTER, NEIGHBOUR).await,
-                self.creates(CLUSTER, "rights-new", json!({"spec": {}})).await,
-            ],
+            "Read other ManagedClusters" => vec![self.reads(CLUSTER, NEIGHBOUR).await],
+            "Create a ManagedCluster that is not accepted" => {
+                vec![self.creates(CLUSTER, "rights-new", json!({"spec": {}})).await]
+            }
+            "Order an upgrade, a new route or a renewal, or pause a cluster" => {
+                let spec = json!({"spec": {"type": "Renew", "groups": [{"clusters": [cluster]}]}});
+                let mut outcomes = vec![self.creates(OPERATION, "rights-trial", spec).await];
+                for order in
+                    ["upgrade", "reroute", "renew", "pause"].map(|it| format!("towline.dev/{it}"))
+                {
+                    outcomes.push(
+                        edits_cluster(&["metadata", "annotations", &order], json!("{}")).await,
+                    );
+                    let ordered = json!({"metadata": {"annotations": {order: "{}"}}, "spec": {}});
+                    outcomes.push(self.creates(CLUSTER, "rights-new", ordered).await);
+                }
+                outcomes
+            }
             "Accept a cluster, or approve a request" => {
                 let accepted = json!({"spec": {"hubAcceptsClient": true}});
                 let request = key("rights-own-first");
@@ -178,12 +200,13 @@ impl Identity {
                 let scores = self.api.objects(SCORE);
                 vec![is_allowed(scores.list(&Scope::namespace(cluster), drop).await)]
             }
-            "Create Placements in the tenant's namespace" => {
-                vec![self.creates(PLACEMENT, &format!("{TENANT}/a"), json!({"spec": {}})).await]
+            "Create Placements in a namespace of its own" => {
+                let path = format!("{}/a", self.namespace);
+                vec![self.creates(PLACEMENT, &path, json!({"spec": {}})).await]
             }
             "Bind a cluster set" => {
                 let spec = json!({"spec": {"clusterSet": "global"}});
-                vec![self.creates(SET_BINDING, &format!("{TENANT}/global"), spec).await]
+                vec![self.creates(SET_BINDING, &format!("{}/global", self.namespace), spec).await]
             }
             _ => panic!("the page has a row that no test tries: {row}"),
         }
@@ -192,8 +215,23 @@ impl Identity {
 
 /// A cluster with a work and an add-on. Returns the clients of its agent and its add-on.
 async fn equipped(cluster: &str) -> (Api, Api) {
+    equip(cluster, join_by_hand(cluster).await).await
+}
+
+/// Returns the client of an agent that has a token, and that of its recovery token.
+async fn equipped_with_token(name: &str) -> (Api, Api) {
+    let cluster = Cluster::joined(name, &["--identity=token"]).await;
+    let agent = with(Credentials::token(cluster.identity().await.text("token")));
+    let recovery = cluster
+        .hub
+        .until(SECRET, &cluster.there("towline-recovery"), |it| it["data"]["token"].is_string())
+        .await;
+    drop(cluster);
+    (equip(name, agent).await.0, with(Credentials::token(Secret::of(&recovery).text("token"))))
+}
+
+async fn equip(cluster: &str, agent: Api) -> (Api, Api) {
     let admin = hub().api();
-    let agent = join_by_hand(cluster).await;
     let workload = json!({"manifests": [config_map("default/a", "1")]});
     admin.create(WORK, &format!("{cluster}/app"), json!({"spec": {"workload": workload}})).await;
     admin.create(ADDON, &format!("{cluster}/probe"), json!({"spec": {}})).await;
@@ -201,8 +239,12 @@ async fn equipped(cluster: &str) -> (Api, Api) {
     let scores = json!([rule(&[SCORE.group()], &[SCORE.2], &["list"])]);
     bind(cluster, "scores", json!([{"kind": "Group", "name": addon_group(cluster)}]), scores).await;
     // With another subject, this binding outlasts a denial, so only admission refuses the tokens.
-    let askers =
-        json!([{"kind": "Group", "name": group_of(cluster)}, {"kind": "User", "name": "other"}]);
+    let user = agent.whoami().await.unwrap();
+    let asker = match user.starts_with("system:serviceaccount:") {
+        true => json!({"kind": "User", "name": user}),
+        false => json!({"kind": "Group", "name": group_of(cluster)}),
+    };
+    let askers = json!([asker, {"kind": "User", "name": "other"}]);
     let tokens = json!([rule(&[""], &["serviceaccounts/token"], &["create"])]);
     bind(cluster, "tokens", askers, tokens).await;
     let addon = install_addon(&agent, cluster).await;
@@ -220,8 +262,29 @@ async fn tenant() -> Api {
     tenant
 }
 
+async fn team() -> Api {
+    let admin = hub().api();
+    admin.create(SET, TEAM, json!({})).await;
+    admin.create(NAMESPACE, "rights-people", json!({})).await;
+    let person = with(Credentials::token(&admin.account("rights-people/ada").await));
+    hub()
+        .towline(&[
+            "grant",
+            TEAM,
+            "--group=system:serviceaccounts:rights-people",
+            "--clusterset",
+            TEAM,
+        ])
+        .await
+        .ok();
+    until_reads(&person, PLACEMENT, &format!("{TEAM}/a"), true).await;
+    until_reads(&person, CLUSTER, NEIGHBOUR, true).await;
+    person
+}
+
 #[tokio::test]
 async fn each_identity_may_do_what_the_page_says_and_no_more() {
+    let (by_token, team) = tokio::join!(equipped_with_token("rights-token"), team());
     let (own, denied, retired, rejoining, _, tenant) = tokio::join!(
         equipped("rights-own"),
         equipped("rights-denied"),
@@ -244,7 +307,7 @@ async fn each_identity_may_do_what_the_page_says_and_no_more() {
 
     let table = table();
     let (heading, rows) = table.split_first().unwrap();
-    assert_eq!((heading.len(), rows.len()), (9, 17), "a row or a column has left the page");
+    assert_eq!((heading.len(), rows.len()), (12, 19), "a row or a column has left the page");
     let mut wrong = Vec::new();
     for (column, title) in heading.iter().enumerate().skip(1) {
         let (api, cluster) = match *title {
@@ -256,9 +319,13 @@ async fn each_identity_may_do_what_the_page_says_and_no_more() {
             "Denied add-on" => (denied.1.clone(), "rights-denied"),
             "Bootstrap token" => (with_token(&hub().token), "rights-own"),
             "Tenant" => (tenant.clone(), "rights-own"),
+            "Team" => (team.clone(), "rights-own"),
+            "Agent with a token" => (by_token.0.clone(), "rights-token"),
+            "Recovery token" => (by_token.1.clone(), "rights-token"),
             _ => panic!("the page has a column that no test tries: {title}"),
         };
-        let identity = Identity { api, cluster };
+        let namespace = if *title == "Team" { TEAM } else { TENANT };
+        let identity = Identity { api, cluster, namespace };
         for row in rows {
             let outcomes = identity.attempt(row[0]).await;
             if outcomes.iter().any(|&may| row[column] != if may { "yes" } else { "no" }) {
@@ -272,7 +339,7 @@ async fn each_identity_may_do_what_the_page_says_and_no_more() {
 #[tokio::test]
 async fn the_bootstrap_account_is_limited_to_the_client_signer_too() {
     let token = hub().api().token("open-cluster-management/agent-registration-bootstrap").await;
-    let account = Identity { api: with(Credentials::token(&token)), cluster: "rights-none" };
+    let account = Identity::new(with(Credentials::token(&token)), "rights-none");
     assert!(account.asks(CLIENT_SIGNER, json!({CLUSTER_LABEL: "rights-none"})).await);
     assert!(!account.asks("example.com/signer", json!({CLUSTER_LABEL: "rights-none"})).await);
 }
@@ -286,7 +353,7 @@ async fn the_hub_can_pass_on_its_own_rights_and_no_others() {
         ..Default::default()
     });
     admin.grant("rights-hub", account_subject("default/rights-hub"), json!(rules)).await;
-    let pod = Identity { api: with(Credentials::token(&token)), cluster: "default" };
+    let pod = Identity::new(with(Credentials::token(&token)), "default");
     until_reads(&pod.api, CSR, "any", true).await;
     let grants = async |role: &str| {
         let subjects = json!([{"kind": "User", "name": "anyone"}]);
