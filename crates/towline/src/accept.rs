@@ -5,7 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::Client;
 use tokio::time::{Instant, sleep, timeout_at};
-use towline_api::cluster::{ACCEPTED, AVAILABLE, ClusterPhase, JOINED};
+use towline_api::{
+    cluster::{ACCEPTED, AVAILABLE, ClusterPhase, JOINED},
+    credentials::RECOVERY_ANNOTATION,
+    operation::OperationType,
+};
 use towline_hub::admin::{self, Acceptance, Choice, Member};
 
 use crate::{
@@ -233,7 +237,8 @@ fn describe(name: &str, member: &Member, acceptance: &Acceptance) -> String {
     }
     let metadata = &member.cluster.metadata;
     for (title, map) in [("annotation", &metadata.annotations), ("label", &metadata.labels)] {
-        facts.extend(map.iter().flatten().map(|(key, value)| (title, format!("{key}={value}"))));
+        let shown = map.iter().flatten().filter(|(key, _)| !is_hubs_record(key));
+        facts.extend(shown.map(|(key, value)| (title, format!("{key}={value}"))));
     }
     facts.extend(acceptance.passed_over.iter().map(|reason| ("warning", reason.clone())));
     let headline =
@@ -243,4 +248,9 @@ fn describe(name: &str, member: &Member, acceptance: &Acceptance) -> String {
         text += &format!("\n  {title:<12} {}", one_line(&fact));
     }
     text
+}
+
+/// No cluster can set these, so they say nothing of who asks.
+fn is_hubs_record(key: &str) -> bool {
+    key == RECOVERY_ANNOTATION || OperationType::ALL.map(OperationType::key).contains(&key)
 }

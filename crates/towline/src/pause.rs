@@ -65,6 +65,13 @@ impl PauseArgs {
 
     async fn pause(&self, member: &Member, pause: &Pause) -> Result<()> {
         let name = member.cluster.name_any();
+        let pause = &mut pause.clone();
+        if let Some(earlier) = member.cluster.pause() {
+            note(&format!("{name} was {}", one_line(&earlier.describe())));
+            if pause.reason.is_empty() {
+                pause.reason = earlier.reason;
+            }
+        }
         let state = one_line(&pause.describe());
         match member.cluster.why_takes_no_orders() {
             Some(why) if self.chosen.is_by_name() => bail!("it cannot be paused, because {why}"),
@@ -98,10 +105,10 @@ impl ResumeArgs {
         for member in
             members.extract_if(.., |member| !is_held(member)).filter(|_| self.chosen.is_by_name())
         {
-            say!("{} is not paused, and holds no work.", member.cluster.name_any())?;
+            say!("{} is not paused.", member.cluster.name_any())?;
         }
         if members.is_empty() && !self.chosen.is_by_name() {
-            return say!("None of those clusters is paused or holds a work.");
+            return say!("None of those clusters is paused, or held after a restore.");
         }
         chosen::for_each(&members, async |member| self.resume(member).await).await
     }

@@ -54,7 +54,7 @@ impl Args {
             None => Fleet::watch(&client).await,
         };
         let fleet = explained(fleet)?;
-        let status = Status::new(fleet.overview(), fleet.operations());
+        let status = Status::new(&fleet);
         match self.output {
             Report::Json => say!("{}", serde_json::to_string_pretty(&status)?),
             Report::Text => {
@@ -72,10 +72,13 @@ struct Status {
     operations: Vec<Arc<FleetOperation>>,
     paused: Vec<String>,
     cordoned: Vec<String>,
+    #[serde(skip)]
+    lacks_works: bool,
 }
 
 impl Status {
-    fn new(overview: Overview, operations: Vec<Arc<FleetOperation>>) -> Self {
+    fn new(fleet: &Fleet) -> Self {
+        let overview = fleet.overview();
         let names = |test: fn(&ManagedCluster) -> bool| {
             overview
                 .clusters
@@ -88,7 +91,8 @@ impl Status {
             paused: names(|cluster| cluster.pause().is_some()),
             cordoned: names(ManagedCluster::is_cordoned),
             overview,
-            operations,
+            operations: fleet.operations(),
+            lacks_works: fleet.lacks_works(),
         }
     }
 
@@ -128,7 +132,7 @@ fn describe(status: &Status, hub: &str, max_rows: usize) -> String {
         "Hub       {hub}\nClusters  {}{}\nWorks     {}",
         in_words(&overview.cluster_counts()),
         status.held_back(),
-        in_words(&overview.works)
+        if status.lacks_works { "not visible to you".into() } else { in_words(&overview.works) }
     )];
     let mut list = |text: String, total: usize, noun: &str| match total {
         0 => {}
@@ -176,7 +180,7 @@ fn describe(status: &Status, hub: &str, max_rows: usize) -> String {
             agent
                 .and_then(|agent| agent.certificate_expiry)
                 .map_or("-".into(), |end| relative(end, now)),
-            in_words(&cluster.work_counts),
+            if status.lacks_works { "-".into() } else { in_words(&cluster.work_counts) },
         ]
     };
     let header = ["CLUSTER", "STATE", "FOR", "HEARD", "AGENT", "EXPIRES", "WORKS"];

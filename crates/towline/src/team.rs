@@ -1,6 +1,6 @@
 //! `grant` and `revoke`, which give a team some namespaces on some clusters.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use kube::Client;
@@ -18,7 +18,7 @@ const DEFAULT_POD_SECURITY: &str = "baseline";
 pub(crate) struct GrantArgs {
     /// The team's name, which is also that of its namespace on the hub
     team: String,
-    /// A group of the hub's users that belongs to the team (repeatable). A later grant keeps what it leaves out
+    /// A group of the hub's users that belongs to the team (repeatable). These replace the team's earlier groups
     #[arg(long, value_name = "GROUP", value_parser = group)]
     group: Vec<String>,
     /// The sets of the clusters that the team may use
@@ -30,7 +30,7 @@ pub(crate) struct GrantArgs {
     /// The Pod Security level that those enforce. With `privileged`, a pod can take over its node [default: baseline]
     #[arg(long, value_name = "LEVEL", value_parser = ["restricted", "baseline", "privileged"])]
     pod_security: Option<String>,
-    /// Don't ask before taking a cluster set away
+    /// Don't ask before taking something away, or sharing another team's namespace
     #[arg(long, short)]
     yes: bool,
     /// Show what the team would get, and change nothing
@@ -78,14 +78,16 @@ impl GrantArgs {
         }
         let name = &team.name;
         let terms = format!(
-            "namespaces {} on the clusters of {}, for {}",
+            "namespaces {} (Pod Security {}) on the clusters of {}, for {}",
             list(&grant.namespaces),
+            grant.pod_security,
             list(&grant.cluster_sets),
             list(&grant.groups)
         );
-        let dropped = old.cluster_sets.difference(&grant.cluster_sets);
-        let losses: Vec<_> = dropped.map(|set| format!("The team's applications are deleted from the clusters that only set {set} gave it.")).collect();
-        confirm::warnings(&losses, self.yes || self.dry_run)?;
+        confirm::warnings(
+            &surprises(&old, &grant, &team.others().await?),
+            self.yes || self.dry_run,
+        )?;
         if self.dry_run {
             return say!("Team {name} would get {terms}.");
         }
@@ -120,6 +122,30 @@ impl GrantArgs {
     }
 }
 
+/// What the new grant takes away, and what it newly shares with other teams.
+fn surprises(old: &Grant, new: &Grant, others: &BTreeMap<String, Grant>) -> Vec<String> {
+    let mut all = Vec::new();
+    for group in old.groups.difference(&new.groups) {
+        all.push(format!("Group {} loses its rights. To keep it, name it too.", one_line(group)));
+    }
+    for set in old.cluster_sets.difference(&new.cluster_sets) {
+        all.push(format!(
+            "The team's applications are deleted from the clusters that only set {set} gave it."
+        ));
+    }
+    for namespace in old.namespaces.difference(&new.namespaces) {
+        all.push(format!(
+            "What the team runs in {namespace} stays, but is no longer updated or repaired."
+        ));
+    }
+    for namespace in new.namespaces.difference(&old.namespaces) {
+        for (team, _) in others.iter().filter(|(_, grant)| grant.namespaces.contains(namespace)) {
+            all.push(format!("Team {team} has {namespace} too. On a cluster that both may use, each can change the other's objects."));
+        }
+    }
+    all
+}
+
 impl RevokeArgs {
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
         let team = Team::read(hub, &self.team).await?;
@@ -134,7 +160,7 @@ impl RevokeArgs {
         let strangers: BTreeSet<_> = leaving.difference(&grant.groups).cloned().collect();
         ensure!(strangers.is_empty(), "team {name} has no group {}", list(&strangers));
         grant.groups.retain(|group| !leaving.contains(group));
-        let who = if leaving.is_empty() { "nobody".into() } else { list(&leaving) };
+        let who = if leaving.is_empty() { "every group".into() } else { list(&leaving) };
         if self.dry_run {
             return say!("The rights of team {name} would be taken from {who}.");
         }

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::{sync::Semaphore, time::Instant};
 use towline_api::{
-    ConditionStatus,
+    ConditionStatus, team,
     work::ManifestWork,
     work_status::{AVAILABLE, AppliedResource, IGNORED, ManifestStatus},
 };
@@ -182,7 +182,15 @@ impl<'a> ManifestReconciler<'a> {
         self.state.removal = None;
         self.state.wave = None;
         if let Err(denied) = self.authorize().await {
-            self.fail(&denied.to_string());
+            let is_of_a_team =
+                self.pass.work.spec.executor.as_ref().is_some_and(team::is_of_a_team);
+            let hint = match denied {
+                Denied::Verb { .. } if is_of_a_team => {
+                    "; a team may ship only to the namespaces of its grant"
+                }
+                _ => "",
+            };
+            self.fail(&format!("{denied}{hint}"));
             self.report.available = status::unreadable("The executor's rights are not enough.");
             return self.requeue_after(context.options.resync);
         }

@@ -217,8 +217,17 @@ impl Fleet {
 
     /// The operations that are under way or have failed, from the newest.
     pub fn operations(&self) -> Vec<Arc<FleetOperation>> {
-        Snapshot { operations: self.operations.values(), ..Snapshot::default() }
-            .current_operations()
+        Snapshot {
+            operations: self.operations.values(),
+            clusters: self.clusters.values(),
+            ..Snapshot::default()
+        }
+        .current_operations()
+    }
+
+    /// A team may read no work.
+    pub fn lacks_works(&self) -> bool {
+        self.works.live_since().is_none() && self.works.values().is_empty()
     }
 
     pub fn overview(&self) -> Overview {
@@ -240,7 +249,7 @@ impl Fleet {
                 .iter()
                 .flat_map(|all| all.to_vec())
                 .collect(),
-            lacks_works: self.works.values().is_empty() && self.works.live_since().is_none(),
+            lacks_works: self.lacks_works(),
             ..Snapshot::default()
         };
         if let Some(sets) = &self.bound_sets {

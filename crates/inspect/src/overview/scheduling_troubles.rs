@@ -52,11 +52,11 @@ pub(super) fn find(
         halted.iter().map(|halted| about_rollout(halted.rollout, overview)).collect();
     for placement in &overview.placements {
         if placement.tone <= Tone::Warning {
-            all.push(about_placement(placement));
+            all.push(about_placement(placement, snapshot));
         }
     }
     for (key, condition) in &snapshot.blocked_bindings {
-        all.push(about_binding(key, condition));
+        all.push(about_binding(key, condition, snapshot));
     }
     all
 }
@@ -79,19 +79,33 @@ fn about_rollout(rollout: &Rollout, overview: &Overview) -> Trouble {
     }
 }
 
-fn about_placement(placement: &Placement) -> Trouble {
+/// `explain` reads the whole hub, which a team may not.
+fn advice(explain: String, kind: &str, key: &Key, snapshot: &Snapshot) -> String {
+    if snapshot.lacks_works {
+        format!("kubectl describe {kind} {} -n {}", key.name, key.namespace)
+    } else {
+        explain
+    }
+}
+
+fn about_placement(placement: &Placement, snapshot: &Snapshot) -> Trouble {
     let key = placement.key();
     let state = placement.state.to_lowercase();
     Trouble {
         severity: placement.tone,
         since: placement.since,
         text: format!("Placement {key} is {state}: {}", placement.note),
-        advice: format!("towline explain placement {} -n {}", key.name, key.namespace),
+        advice: advice(
+            format!("towline explain placement {} -n {}", key.name, key.namespace),
+            "placement",
+            &key,
+            snapshot,
+        ),
         subject: Subject::Placement(key.to_string()),
     }
 }
 
-fn about_binding(key: &Key, condition: &Condition) -> Trouble {
+fn about_binding(key: &Key, condition: &Condition, snapshot: &Snapshot) -> Trouble {
     Trouble {
         severity: Tone::Warning,
         since: condition.last_transition_time.timestamp(),
@@ -99,7 +113,12 @@ fn about_binding(key: &Key, condition: &Condition) -> Trouble {
             NOT_SENT => format!("Binding {key}: {}", condition.message),
             _ => format!("Binding {key} is not scheduled: {}", condition.message),
         },
-        advice: "towline explain KIND/NAME, for the object that it binds".into(),
+        advice: advice(
+            "towline explain KIND/NAME, for the object that it binds".into(),
+            "resourcebinding",
+            key,
+            snapshot,
+        ),
         subject: Subject::Binding(key.to_string()),
     }
 }

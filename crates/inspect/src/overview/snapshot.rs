@@ -6,8 +6,12 @@ use std::{
 
 use jiff::Timestamp;
 use towline_api::{
-    Condition, cluster::ManagedCluster, operation::FleetOperation, placement::Placement,
-    replica_set::ManifestWorkReplicaSet, signing,
+    Condition,
+    cluster::ManagedCluster,
+    operation::{ClustersInState, FleetOperation},
+    placement::Placement,
+    replica_set::ManifestWorkReplicaSet,
+    signing,
 };
 use towline_control::Key;
 use towline_hub::Decision;
@@ -44,20 +48,65 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    /// Those that are under way, and the last of each type if it has failed somewhere. The newest is first.
+    /// Those that are under way, or have a failure that still stands. The newest is first.
     pub(super) fn current_operations(&self) -> Vec<Arc<FleetOperation>> {
         let mut all = self.operations.clone();
         all.sort_by_key(|operation| Reverse(operation.sort_key()));
-        let mut seen = BTreeSet::new();
         all.retain(|operation| {
-            let is_newest = seen.insert(operation.spec.type_);
-            let mut entries = operation.status.iter().flat_map(|status| &status.clusters);
-            !operation.has_ended() || (is_newest && entries.any(|entry| entry.state.is_failure()))
+            !operation.has_ended() || !self.standing_failures(operation).is_empty()
         });
         all
     }
 
+    /// A failure stands until its cluster leaves, or is part of a later operation of the same type.
+    pub(super) fn standing_failures(&self, operation: &FleetOperation) -> Vec<ClustersInState> {
+        let entries = operation.status.iter().flat_map(|status| &status.clusters);
+        let mut failures: Vec<_> = entries.filter(|it| it.state.is_failure()).cloned().collect();
+        if failures.is_empty() {
+            return failures;
+        }
+        let mut concerned: BTreeSet<_> =
+            self.clusters.iter().filter_map(|it| it.metadata.name.as_deref()).collect();
+        let is_later = |other: &&Arc<FleetOperation>| {
+            other.spec.type_ == operation.spec.type_ && other.sort_key() > operation.sort_key()
+        };
+        for cluster in self.operations.iter().filter(is_later).flat_map(|later| later.clusters()) {
+            concerned.remove(cluster);
+        }
+        failures.retain_mut(|entry| {
+            entry.names.retain(|name| concerned.contains(name.as_str()));
+            !entry.names.is_empty()
+        });
+        failures
+    }
+
     pub(super) fn is_signing_overdue(&self, cluster: &str, now: Timestamp) -> bool {
         self.unsigned_since.get(cluster).is_some_and(|since| signing::is_overdue(*since, now))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_stands_until_its_own_cluster_gets_a_later_order_or_leaves() {
+        let operation = |number: u8, cluster: &str, state: &str| {
+            let status = json!({"clusters": [{"state": state, "names": [cluster]}]});
+            let spec = json!({"type": "Reroute", "groups": [{"clusters": [cluster]}]});
+            let metadata = json!({"name": format!("reroute-{number}")});
+            let object = json!({"metadata": metadata, "spec": spec, "status": status});
+            Arc::new(serde_json::from_value::<FleetOperation>(object).unwrap())
+        };
+        for (present, later, expected) in [("a", "b", 1), ("a", "a", 0), ("b", "b", 0)] {
+            let mut cluster = ManagedCluster::default();
+            cluster.metadata.name = Some(present.into());
+            let operations = vec![operation(1, "a", "Failed"), operation(2, later, "Succeeded")];
+            let snapshot =
+                Snapshot { clusters: vec![cluster.into()], operations, ..Snapshot::default() };
+            assert_eq!(snapshot.current_operations().len(), expected, "{present} {later}");
+        }
     }
 }

@@ -22,7 +22,9 @@ const MAX_NAMED_CLUSTERS: usize = 3;
 
 pub(super) fn find(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     let mut all = held_after_restore(overview);
-    all.extend(snapshot.current_operations().iter().flat_map(|it| about_operation(it, overview)));
+    all.extend(
+        snapshot.current_operations().iter().flat_map(|it| about_operation(it, overview, snapshot)),
+    );
     all.extend(awaiting_recovery(overview, snapshot));
     all.extend(paused(overview));
     all.extend(untrusted_authorities(overview, snapshot));
@@ -44,7 +46,11 @@ fn held_after_restore(overview: &Overview) -> Vec<Trouble> {
     troubles
 }
 
-fn about_operation(operation: &FleetOperation, overview: &Overview) -> Vec<Trouble> {
+fn about_operation(
+    operation: &FleetOperation,
+    overview: &Overview,
+    snapshot: &Snapshot,
+) -> Vec<Trouble> {
     let name = operation.name_any();
     let since = operation.sort_key().0;
     let advice = format!(
@@ -66,7 +72,7 @@ fn about_operation(operation: &FleetOperation, overview: &Overview) -> Vec<Troub
         && status.counts().contains_key(&OrderState::Waiting);
     let severity = if is_halted { Tone::Bad } else { Tone::Warning };
     let mut troubles = Vec::new();
-    for entry in status.clusters.iter().filter(|entry| entry.state.is_failure()) {
+    for entry in snapshot.standing_failures(operation) {
         let names = some_of(&entry.names, MAX_NAMED_CLUSTERS);
         let verb = if is_halted { "has stopped, since it" } else { "has" };
         let text = format!("{name} {verb} {} on {names}: {}", entry.state.word(), entry.message);
@@ -75,7 +81,7 @@ fn about_operation(operation: &FleetOperation, overview: &Overview) -> Vec<Troub
             since,
             text,
             advice: advice.clone(),
-            subject: Subject::Clusters(entry.names.clone()),
+            subject: Subject::Clusters(entry.names),
         });
     }
     if is_halted && troubles.is_empty() {

@@ -130,7 +130,9 @@ impl Ending {
                 "the rollout of {name} has stopped. For the templates that `undo` can return to, run: towline rollout history {name} -n {namespace}"
             ),
             Self::Incomplete => {
-                format!("the rollout of {name} has ended with clusters that failed or are offline")
+                format!(
+                    "the rollout of {name} has ended with clusters that failed, are offline or are paused"
+                )
             }
             Self::Invalid => format!("{name} cannot be rolled out as it is"),
             Self::Deleted => format!("{name} has been deleted"),

@@ -134,10 +134,13 @@ async fn the_hubs_own_outage_and_a_restore_from_backup_cost_no_cluster_its_stand
         .hub
         .until(LEASE, "restored/managed-cluster-lease", |now| now["spec"] != lease["spec"])
         .await;
+    let held =
+        cluster.hub.until_condition(CLUSTER, "restored", "towline.dev/HubRestored", "True").await;
+    assert_says(text(&held["message"]), ": newer is missing on the hub.");
     assert_eq!(uid(&cluster.prove_delivery("new").await), uid(&kept));
     assert!(
         !cluster.local.get(CONFIG_MAP, &cluster.here("newer")).await.is_null(),
-        "work that the backup lacks waits for its grace period"
+        "work that the backup lacks is held"
     );
 }
 

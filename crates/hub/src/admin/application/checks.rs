@@ -9,6 +9,7 @@ use towline_api::{
     application::{APPLICATION_LABEL, PLACEMENT_ANNOTATION},
     cluster::ManagedCluster,
     cluster_set::ManagedClusterSet,
+    maintenance::CORDON_TAINT,
     overrides::OverridePolicy,
     placement::Placement,
     replica_set::ManifestWorkReplicaSet,
@@ -110,15 +111,17 @@ pub async fn namesakes(client: &Client, key: &Key) -> Vec<Key> {
 
 async fn unmatched_selectors(client: &Client, placement: &Placement) -> Vec<String> {
     let mut labels: Vec<BTreeMap<String, String>> = Vec::new();
+    let mut cordoned = Vec::new();
     let keep = |mut cluster: Value| {
-        labels
-            .push(serde_json::from_value(cluster["metadata"]["labels"].take()).unwrap_or_default())
+        let own: BTreeMap<_, _> =
+            serde_json::from_value(cluster["metadata"]["labels"].take()).unwrap_or_default();
+        if json::items(&cluster["spec"]["taints"]).iter().any(|taint| taint["key"] == CORDON_TAINT)
+        {
+            cordoned.push(own.clone());
+        }
+        labels.push(own);
     };
-    if Objects::of::<ManagedCluster>(client)
-        .list(&Scope::default().metadata_only(), keep)
-        .await
-        .is_err()
-    {
+    if Objects::of::<ManagedCluster>(client).list(&Scope::default(), keep).await.is_err() {
         return Vec::new();
     }
     let everything = LabelSelector::default();
@@ -132,6 +135,10 @@ async fn unmatched_selectors(client: &Client, placement: &Placement) -> Vec<Stri
         ];
     }
     let mut warnings = Vec::new();
+    cordoned.retain(|labels| selector.matches_unchecked(labels));
+    if !cordoned.is_empty() {
+        warnings.push(format!("Of the clusters with its labels, {} cordoned. Those that lack it get it only after `towline uncordon`.", if cordoned.len() == 1 { "1 is".into() } else { format!("{} are", cordoned.len()) }));
+    }
     for group in &placement.spec.decision_strategy.group_strategy.decision_groups {
         let before = labels.len();
         labels.retain(|labels| {

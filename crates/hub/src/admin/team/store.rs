@@ -1,7 +1,7 @@
 //! Reads a team from the hub, and writes its grant. People get their rights last and lose them first,
 //! so a command that is cut off leaves nobody unconfined.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Client;
@@ -87,6 +87,20 @@ impl Team {
             found.step("read the cluster set")?.ok_or_else(|| GrantError::NoSet(set.clone()))?;
         }
         self.taken_namespaces(grant).await
+    }
+
+    /// The grants of all other teams, by their names.
+    pub async fn others(&self) -> Result<BTreeMap<String, Grant>, Failure> {
+        let mut grants = BTreeMap::new();
+        let keep = |namespace: Value| {
+            let grant = json::annotation(&namespace, GRANT_ANNOTATION)
+                .and_then(|text| serde_json::from_str(text).ok());
+            grants.extend(grant.map(|grant| (Key::of_json(&namespace).name, grant)));
+        };
+        let scope = Scope::labels(TEAM_LABEL).metadata_only();
+        Objects::of::<Namespace>(&self.client).list(&scope, keep).await.step("list the teams")?;
+        grants.remove(&self.name);
+        Ok(grants)
     }
 
     async fn taken_namespaces(&self, grant: &Grant) -> Result<BTreeSet<String>, GrantError> {

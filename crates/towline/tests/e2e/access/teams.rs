@@ -45,6 +45,18 @@ async fn a_team_ships_and_reads_logs_within_its_grant_and_nowhere_else() {
     trial.propagates_only_to_its_clusters().await;
     assert_eq!(hub.api().list(WORK, Scope::namespace(&trial.other.name)).await, [Value::Null; 0]);
 
+    for (args, warning) in [
+        (&[TEAM, "--group=others"][..], "Group payers loses its rights"),
+        (&[TEAM, "--namespaces=payments"], "runs in billing stays"),
+        (
+            &["rivals", "--group=rivals", "--clusterset=granted", "--namespaces=billing"],
+            "Team payments has billing too",
+        ),
+    ] {
+        let said =
+            hub.towline(&[&["grant"], args].concat()).await.fails_with("nothing has been changed");
+        assert_says(said, warning);
+    }
     hub.towline(&["revoke", TEAM]).await.exits(0, "keeps running");
     let reads =
         async || trial.ada.api.objects(REPLICA_SET).get(&key("payments/till")).await.is_ok();

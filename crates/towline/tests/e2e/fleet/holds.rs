@@ -67,7 +67,7 @@ async fn a_rollout_passes_a_paused_cluster_by_and_a_cordoned_one_gets_nothing_ne
     hub().towline(&["cordon", &second.name]).await.exits(0, "is cordoned");
     apply("old", "3").await.ok();
     until_has("old", "3").await;
-    apply("new", "1").await.ok();
+    apply("new", "1").await.exits(0, "cordoned");
     assert_eq!(shops.get(1, CONFIG_MAP, "new").await, Value::Null);
     hub().towline(&["uncordon", &second.name]).await.ok();
     until_has("new", "1").await;

@@ -44,7 +44,7 @@ async fn after_the_backup(cluster: &Cluster<'_>) {
 #[tokio::test]
 #[ignore = "needs the package etcd-client"]
 async fn a_restored_hub_takes_nothing_back_until_a_cluster_is_resumed() {
-    let hub = Hub::start("restored-hub", YEAR).await;
+    let hub = Hub::start("snapshot-hub", YEAR).await;
     let (running, mut restarted, paused) = tokio::join!(
         before_the_backup(&hub, "ahead"),
         before_the_backup(&hub, "ahead-restarted"),
