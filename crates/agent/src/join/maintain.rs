@@ -3,8 +3,8 @@
 use super::{
     hub_ca::PublishedAuthorities,
     manager::IdentityManager,
-    orders::{fall_back_if_broken, reroute_when_ordered},
     renew,
+    reroute::{fall_back_if_broken, reroute_when_ordered},
 };
 use crate::{identity::Identity, session::Session};
 

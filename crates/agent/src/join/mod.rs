@@ -10,7 +10,8 @@
 //! | `request` | Sends one certificate request and waits for its answer |
 //! | `renew` | Renews the certificate or token before it expires |
 //! | `maintain` | Runs renewals, orders and replacements beside a session, and stores what they change |
-//! | `orders` | Changes the route or renews when the hub says so, and falls back |
+//! | `orders` | Takes and answers the hub's orders, such as that to renew |
+//! | `reroute` | Changes the route when the hub says so, and falls back |
 //! | `hub_ca` | Trusts the authorities that the hub publishes |
 //! | `recover` | Asks for a new one after it has expired |
 //! | `replace` | Notices why an identity no longer serves, and finds the next one |
@@ -29,6 +30,7 @@ mod rejoin;
 mod renew;
 mod replace;
 mod request;
+mod reroute;
 mod retirement;
 mod run;
 
