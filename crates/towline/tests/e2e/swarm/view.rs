@@ -1,6 +1,7 @@
 //! One agent's view of the shared member, so that a rollout's one manifest is an object of its own
 //! for each. Every request goes to the real server, with two changes: the namespace in that
-//! manifest stands for the agent's own, and the agent sees only its own records.
+//! manifest stands for the agent's own, and the agent sees only its own records. Lists that
+//! span all agents come from the server's cache.
 
 use futures::{TryStreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
@@ -33,6 +34,13 @@ pub(super) fn of(member: &Client, own: &str) -> Client {
                 "/appliedmanifestworks?",
                 &format!("/appliedmanifestworks?labelSelector=agent%3D{own}&"),
             );
+            // Each list would scan every agent's objects in etcd, which no real cluster has to do.
+            let is_of_all = ["/appliedmanifestworks?", "/api/v1/secrets?"]
+                .iter()
+                .any(|path| uri.contains(path));
+            if is_of_all && !uri.contains("resourceVersion=") {
+                uri += "&resourceVersion=0";
+            }
             if uri.ends_with("/appliedmanifestworks") {
                 let mut record: Value = serde_json::from_str(&body).unwrap();
                 record["metadata"]["labels"]["agent"] = own.into();
