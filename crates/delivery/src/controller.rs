@@ -171,7 +171,7 @@ impl WorkController {
 
     async fn act(&self, id: &WorkId, state: &mut WorkState) -> Outcome {
         let context = &self.context;
-        context.learn_of_missed_pause().await?;
+        context.learn_of_missed_pause(id).await?;
         let changes = context.triggers.take_changes(id);
         let settled = state.settled.take();
         let snapshot = context.snapshot(id);

@@ -36,16 +36,28 @@ impl Context {
     }
 
     /// After an outage, the works' watch can be back seconds before the one that tells of a pause.
-    pub(crate) async fn learn_of_missed_pause(&self) -> Result<(), Failure> {
-        if !self.is_hub_reachable() || !self.may_have_missed_pause.load(Relaxed) {
+    pub(crate) async fn learn_of_missed_pause(&self, id: &WorkId) -> Result<(), Failure> {
+        // A list brings new versions a moment before its watch counts as live.
+        let has_news = || self.is_hub_reachable() || has_new_version(&self.snapshot(id));
+        if !self.may_have_missed_pause.load(Relaxed) || !self.is_from_current_hub(id) || !has_news()
+        {
             return Ok(());
         }
-        if self.hub_has_pause().await? == Some(true) {
+        let Some(has_pause) = self.unless_away(self.hub_has_pause().await)? else { return Ok(()) };
+        if has_pause == Some(true) {
             let mut is_paused = self.oversight.is_paused.clone();
             let _ = timeout(PAUSE_ARRIVES_WITHIN, is_paused.wait_for(|is_paused| *is_paused)).await;
         }
         self.may_have_missed_pause.store(false, Relaxed);
         Ok(())
+    }
+
+    /// An agent whose hub is away goes by what it knows.
+    fn unless_away<T>(&self, answer: Result<T, Failure>) -> Result<Option<T>, Failure> {
+        match answer {
+            Err(failure) if failure.cause.code().is_none() && !self.is_hub_reachable() => Ok(None),
+            answer => answer.map(Some),
+        }
     }
 
     /// A cluster that is being removed cannot tell.
@@ -70,13 +82,7 @@ impl Context {
         {
             return Ok(Some(status::held_after_restore(difference)));
         }
-        let work = snapshot.work.as_ref().filter(|it| it.metadata.deletion_timestamp.is_none());
-        let is_new = work.is_some_and(|work| match &snapshot.applied {
-            Some(applied) => applied_work::delivered(applied)
-                .is_some_and(|delivered| delivered.version() != SpecVersion::of(work)),
-            None => true,
-        });
-        Ok((is_new && self.is_paused()).then(status::held_while_paused))
+        Ok((has_new_version(snapshot) && self.is_paused()).then(status::held_while_paused))
     }
 
     /// Why the objects of this record must stay for now.
@@ -109,8 +115,8 @@ impl Context {
             // The next heartbeat would find the restore too late for these.
             Difference::HubLacks | Difference::ClusterLacks => {
                 let is_held = guard.state().borrow().may_hold(&id.name);
-                if !is_held && self.is_hub_reachable() {
-                    guard.check_hub(&self.hub, &self.cluster_name).await?;
+                if !is_held && (self.is_hub_reachable() || has_new_version(snapshot)) {
+                    self.unless_away(guard.check_hub(&self.hub, &self.cluster_name).await)?;
                 }
             }
         }
@@ -162,6 +168,15 @@ impl Context {
         }
         differences
     }
+}
+
+fn has_new_version(snapshot: &Snapshot) -> bool {
+    let work = snapshot.work.as_ref().filter(|it| it.metadata.deletion_timestamp.is_none());
+    work.is_some_and(|work| match &snapshot.applied {
+        Some(applied) => applied_work::delivered(applied)
+            .is_some_and(|delivered| delivered.version() != SpecVersion::of(work)),
+        None => true,
+    })
 }
 
 fn difference(snapshot: &Snapshot) -> Option<Difference> {

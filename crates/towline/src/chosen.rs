@@ -32,11 +32,6 @@ impl Chosen {
     pub(crate) async fn members(&self, hub: &Client) -> Result<Vec<Member>> {
         if !self.is_by_name() {
             let selector = self.clusters.as_deref().unwrap_or_default();
-            // A script's empty variable must not choose the whole fleet.
-            ensure!(
-                self.all_clusters || !selector.trim().is_empty(),
-                "--clusters is empty; for every cluster, pass --all-clusters"
-            );
             let members = Member::list(hub, selector).await?;
             ensure!(
                 !members.is_empty() || self.all_clusters,

@@ -40,7 +40,7 @@ async fn clusters_join_with_their_tokens_labels_and_are_managed_by_a_selector() 
     towline(&["label", NAMES[0], "tier=gold"]).await.ok();
     towline(&["label", CHOSEN, "tier=tin"]).await.fails_with("pass --overwrite");
     towline(&["label", NAMES[1], "in-bulk-typo", "tier=tin"]).await.fails_with("in-bulk-typo");
-    towline(&["label", "--clusters=", "tier=tin"]).await.fails_with("--all-clusters");
+    towline(&["label", "--clusters=", "tier=tin"]).await.exits(2, "is not a term");
     for command in
         [&["label", "tier=tin", "--overwrite"][..], &["deny"], &["remove"], &["pause"], &["cordon"]]
     {

@@ -7,6 +7,7 @@ mod recovery;
 mod reroute;
 mod restore;
 mod tokens;
+mod upgrade;
 
 use towline_connect::Route;
 
