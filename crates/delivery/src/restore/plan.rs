@@ -1,37 +1,13 @@
 //! Compares the hub's version of a work with the one that the cluster was last given.
 
-use std::fmt;
-
 use kube::ResourceExt;
 use towline_api::{
     work::{ManifestWork, WORK_FINALIZER},
     work_status::AppliedManifestWork,
 };
 
+use super::difference::Difference;
 use crate::{applied_work, work_id::Delivered};
-
-/// How the cluster differs from the hub in one work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Difference {
-    /// The hub has other manifests than the cluster, and they are certainly older.
-    HubHasOlder,
-    /// The hub has other manifests than the cluster.
-    HubHasOther,
-    HubLacks,
-    /// An agent has applied the hub's work before, and the cluster no longer has it.
-    ClusterLacks,
-}
-
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::HubHasOlder => "newer than on the hub",
-            Self::HubHasOther => "not as on the hub",
-            Self::HubLacks => "missing on the hub",
-            Self::ClusterLacks => "deleted since the backup",
-        })
-    }
-}
 
 /// An ordinary update or deletion shows a difference too. Only `HubHasOlder` proves a restore.
 pub(crate) fn compare(

@@ -5,11 +5,11 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
     process::Command,
-    sync::Mutex,
 };
 
+use tokio::sync::Semaphore;
 use towline_connect::Kubeconfig;
-use towline_control::{Scope, lock};
+use towline_control::Scope;
 use towline_sandbox::Assets;
 
 use crate::support::*;
@@ -20,17 +20,17 @@ pub(super) const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 pub(super) const HIDDEN_SERVER: &str = "https://hidden.invalid:6443";
 const NODE_ADDRESS: &str = "10.200.0.1";
 
-/// Runs the calling test again in a network namespace with nothing but loopback, one test at a
+/// Runs the calling test again in a network namespace with nothing but loopback, two tests at a
 /// time. A client that lost its proxy would otherwise dial the node's address for real.
 pub(super) async fn on_a_node(test: impl AsyncFnOnce(&Node)) {
-    static TURN: Mutex<()> = Mutex::new(());
+    static TURNS: Semaphore = Semaphore::const_new(2);
     if std::env::var_os(WORLD_NAME).is_some() {
         assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
         return test(&Node::start().await).await;
     }
     let name = std::thread::current().name().unwrap().to_owned();
     Assets::locate_for_node(|_| {}).await.unwrap();
-    let _turn = lock(&TURN);
+    let _turn = TURNS.acquire().await.unwrap();
     let mut again = Command::new("unshare");
     again.arg("--net").arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]);
     let output = again
