@@ -297,9 +297,17 @@ mod tests {
             [("a", ""), ("b", "1"), ("c", "1"), ("d", "1"), ("id.k8s.io", "1"), ("z.corp", "1")];
         let all = BTreeMap::from(all.map(|(name, value)| (name.to_owned(), value.to_owned())));
         for (claims, free_capacity, expected) in [
-            (None, None, &["old", APPLICATIONS_CLAIM, version][..]),
-            (None, Some("cpu=1".to_owned()), &["old", APPLICATIONS_CLAIM, version, FREE_CLAIM]),
-            (Some(all), None, &["id.k8s.io", "z.corp", "b", "c", APPLICATIONS_CLAIM, version]),
+            (None, None, &["old", APPLICATIONS_CLAIM, ORDERS_CLAIM, version][..]),
+            (
+                None,
+                Some("cpu=1".to_owned()),
+                &["old", APPLICATIONS_CLAIM, ORDERS_CLAIM, version, FREE_CLAIM],
+            ),
+            (
+                Some(all),
+                None,
+                &["id.k8s.io", "z.corp", "b", "c", APPLICATIONS_CLAIM, ORDERS_CLAIM, version],
+            ),
         ] {
             let desired =
                 plan(old.clone(), Observations { claims, free_capacity, ..observations() });
