@@ -95,3 +95,30 @@ async fn an_offline_cluster_follows_later_and_goes_back_alone_when_the_new_route
     cluster.prove_delivery("back").await;
     hub().until_status_says("on returning: It went back to").await;
 }
+
+#[tokio::test]
+async fn a_new_address_and_no_proxy_evict_nothing_and_the_hub_goes_on_after_a_timeout() {
+    let evict_at_once = ["--appliedmanifestwork-eviction-grace-period=1s"];
+    let mut cluster = Cluster::joined("readdressed", &evict_at_once).await;
+    let before = cluster.prove_delivery("old").await;
+    let server = format!("https://{}", hub().plane.address());
+    let order = [
+        "reroute",
+        "readdressed",
+        "--hub-apiserver",
+        &server,
+        "--tls-server-name=kubernetes",
+        "--proxy-url=",
+    ];
+    let briefly = ["--soak=1h", "--wait", "--timeout=100ms"];
+    hub().towline(&[&order[..], &briefly].concat()).await.exits(3, "The hub goes on with it");
+    cluster.until_claims("towline.dev/reroute", |answer| answer.contains("Done")).await;
+    let route = cluster.route().await;
+    assert_eq!(route.server, server.parse().unwrap());
+    assert_eq!((route.proxy, route.tls_server_name), (None, Some("kubernetes".into())));
+
+    cluster.way.block();
+    cluster.start(&evict_at_once);
+    pause(3).await;
+    assert_eq!(uid(&cluster.prove_delivery("new").await), uid(&before));
+}
