@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cluster::{ManagedCluster, TaintEffect},
+    cluster::{ManagedCluster, Taint, TaintEffect},
     is_default,
 };
 
@@ -58,7 +58,12 @@ impl ManagedCluster {
     }
 
     pub fn is_cordoned(&self) -> bool {
-        let mut taints = self.spec.taints.iter();
-        taints.any(|taint| taint.key == CORDON_TAINT && taint.effect == TaintEffect::NoSelectIfNew)
+        self.spec.taints.iter().any(Taint::is_cordon)
+    }
+}
+
+impl Taint {
+    pub fn is_cordon(&self) -> bool {
+        self.key == CORDON_TAINT && self.effect == TaintEffect::NoSelectIfNew
     }
 }

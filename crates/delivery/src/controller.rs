@@ -405,12 +405,8 @@ impl WorkController {
     ) -> Result<Arc<AppliedManifestWork>, Failure> {
         let context = &self.context;
         let application = state.application.as_ref();
-        let mut original =
-            ManifestWork { metadata: work.metadata.clone(), spec: work.spec.clone(), status: None };
-        if let Some(application) = application {
-            original.spec.workload.manifests.clone_from(&application.stand_in);
-        }
-        let delivered = Delivered::of(&original);
+        let on_hub = application.map_or(&work.spec.workload.manifests, |it| &it.stand_in);
+        let delivered = Delivered::of(work, on_hub);
         if applied.as_deref().and_then(applied_work::delivered).as_ref() != Some(&delivered) {
             context.oversight.restore.note_work_change();
         }
@@ -421,7 +417,9 @@ impl WorkController {
         };
         let applied = context.applied_works.record_intent(id, work, applied, intent).await?;
         let rendered = application.map(|_| &work.spec.workload.manifests[..]);
-        context.saved_works.save(work, || SavedWork::new(&original, rendered, state.is_bundled()));
+        context
+            .saved_works
+            .save(work, || SavedWork::new(work, on_hub, rendered, state.is_bundled()));
         Ok(applied)
     }
 

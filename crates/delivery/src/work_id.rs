@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
-use towline_api::work::ManifestWork;
+use towline_api::work::{Manifest, ManifestWork};
 use towline_control::json;
 
 /// A work, of this hub or of a former one.
@@ -57,10 +57,10 @@ pub(crate) struct Delivered {
 }
 
 impl Delivered {
-    pub(crate) fn of(work: &ManifestWork) -> Self {
+    /// `manifests` are those that the work has on the hub, before any application in it is rendered.
+    pub(crate) fn of(work: &ManifestWork, manifests: &[Manifest]) -> Self {
         const DIGEST_CHARS: usize = 24;
-        let manifests = work.spec.workload.manifests.iter();
-        let digests: String = manifests.map(|it| json::sha256_hex(it.as_str())).collect();
+        let digests: String = manifests.iter().map(|it| json::sha256_hex(it.as_str())).collect();
         Self {
             uid: work.uid(),
             generation: work.metadata.generation,

@@ -22,9 +22,10 @@ pub(crate) fn compare(
             let is_wanted = work.metadata.deletion_timestamp.is_none();
             (was_applied && is_wanted).then_some(Difference::ClusterLacks)
         }
-        (Some(work), Some(applied)) => {
-            compare_versions(&Delivered::of(work), &applied_work::delivered(applied)?)
-        }
+        (Some(work), Some(applied)) => compare_versions(
+            &Delivered::of(work, &work.spec.workload.manifests),
+            &applied_work::delivered(applied)?,
+        ),
     }
 }
 

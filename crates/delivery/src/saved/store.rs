@@ -60,6 +60,7 @@ pub(crate) struct SavedWorks {
 impl SavedWork {
     pub(crate) fn new(
         work: &ManifestWork,
+        on_hub: &[Manifest],
         rendered: Option<&[Manifest]>,
         is_bundled: bool,
     ) -> Self {
@@ -67,7 +68,9 @@ impl SavedWork {
         // With the finalizer, a saved work calls for no write to the hub.
         metadata.finalizers = Some(vec![WORK_FINALIZER.into()]);
         metadata.resource_version = Some(SAVED_VERSION.into());
-        let work = ManifestWork { metadata, spec: work.spec.clone(), status: None };
+        let mut spec = work.spec.clone();
+        spec.workload.manifests = on_hub.to_vec();
+        let work = ManifestWork { metadata, spec, status: None };
         Self { work, rendered: rendered.map(<[_]>::to_vec), is_bundled }
     }
 

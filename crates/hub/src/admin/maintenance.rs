@@ -42,9 +42,7 @@ impl Member {
         let mut attempt = 1;
         loop {
             let mut taints = cluster.spec.taints.clone();
-            taints.retain(|taint| {
-                taint.key != CORDON_TAINT || taint.effect != TaintEffect::NoSelectIfNew
-            });
+            taints.retain(|taint| !taint.is_cordon());
             if is_cordoned {
                 let effect = TaintEffect::NoSelectIfNew;
                 taints.push(Taint {

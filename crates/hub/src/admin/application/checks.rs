@@ -137,7 +137,10 @@ async fn unmatched_selectors(client: &Client, placement: &Placement) -> Vec<Stri
     let mut warnings = Vec::new();
     cordoned.retain(|labels| selector.matches_unchecked(labels));
     if !cordoned.is_empty() {
-        warnings.push(format!("Of the clusters with its labels, {} cordoned. Those that lack it get it only after `towline uncordon`.", if cordoned.len() == 1 { "1 is".into() } else { format!("{} are", cordoned.len()) }));
+        warnings.push(format!(
+            "A cordoned cluster gets no new application until `towline uncordon`, and this one selects {}.",
+            cordoned.len()
+        ));
     }
     for group in &placement.spec.decision_strategy.group_strategy.decision_groups {
         let before = labels.len();
