@@ -1,4 +1,4 @@
-//! ClusterManagementAddOn. Towline serves the kind for add-on managers and does not act on it.
+//! ClusterManagementAddOn, which defines an add-on for the whole fleet.
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -11,13 +11,18 @@ use crate::{
     rollout::RolloutStrategy,
 };
 
+/// Unless it is absent or `addon-manager`, the hub leaves the add-on to its own manager.
+pub const LIFECYCLE_ANNOTATION: &str = "addon.open-cluster-management.io/lifecycle";
+/// The name of a default config that only says that the add-on reads this kind.
+pub const NO_DEFAULT: &str = "__reserved_no_default__";
+
 /// The add-on's defaults, and where it is installed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "addon.open-cluster-management.io",
     version = "v1beta1",
     kind = "ClusterManagementAddOn",
-    doc = "An add-on that the fleet can use. Its own manager acts on this object; Towline does not.",
+    doc = "An add-on that the fleet can use. ",
     shortname = "cma",
     shortname = "cmas",
     status = "ClusterManagementAddOnStatus",

@@ -9,10 +9,13 @@ use serde_json::json;
 use crate::{
     addon::ManagedClusterAddOn,
     addon_management::ClusterManagementAddOn,
+    addon_schemas::{AddOnFields, ManagementFields, in_both_versions, with_fields_of},
+    addon_template::{AddOnDeploymentConfig, AddOnTemplate},
     application::Bundle,
     binding::ResourceBinding,
     cluster::{ClusterClaim, ManagedCluster},
     cluster_manager::ClusterManager,
+    cluster_profile::ClusterProfile,
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
     karmada::Karmada,
     klusterlet::Klusterlet,
@@ -39,9 +42,16 @@ pub fn hub_crds() -> Vec<CustomResourceDefinition> {
         crd::<TemplateRevision>(),
         crd::<Bundle>(),
         crd::<FleetOperation>(),
-        crd::<ManagedClusterAddOn>(),
-        crd::<ClusterManagementAddOn>(),
+        in_both_versions(tidied(with_fields_of::<AddOnFields>(ManagedClusterAddOn::crd()))),
+        in_both_versions(tidied(with_fields_of::<ManagementFields>(ClusterManagementAddOn::crd()))),
+        in_both_versions(crd::<AddOnTemplate>()),
+        in_both_versions(crd::<AddOnDeploymentConfig>()),
     ]
+}
+
+/// A hub serves it only behind its feature gate.
+pub fn cluster_profile_crd() -> CustomResourceDefinition {
+    crd::<ClusterProfile>()
 }
 
 /// Karmada's kinds, for a hub that propagates.
@@ -90,11 +100,15 @@ pub fn operator_crds() -> Vec<CustomResourceDefinition> {
 }
 
 pub fn all_crds() -> Vec<CustomResourceDefinition> {
-    [hub_crds(), propagation_crds(), agent_crds(), operator_crds(), vec![karmada_crd()]].concat()
+    let others = vec![karmada_crd(), cluster_profile_crd()];
+    [hub_crds(), propagation_crds(), agent_crds(), operator_crds(), others].concat()
 }
 
 fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {
-    let mut crd = K::crd();
+    tidied(K::crd())
+}
+
+fn tidied(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     for root in root_schemas(&mut crd) {
         // The derive requires a spec. OCM's users leave it out where no field of it is required.
         if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec"))

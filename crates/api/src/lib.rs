@@ -9,11 +9,15 @@
 pub mod access;
 pub mod addon;
 pub mod addon_management;
+mod addon_schemas;
+pub mod addon_template;
+pub mod addon_versions;
 pub mod application;
 pub mod binding;
 pub mod capacity;
 pub mod cluster;
 pub mod cluster_manager;
+pub mod cluster_profile;
 pub mod cluster_set;
 mod compat;
 mod condition;
@@ -47,8 +51,8 @@ pub mod work_status;
 pub use compat::room;
 pub use condition::{Condition, ConditionStatus, Conditions, abridge};
 pub use crds::{
-    agent_crds, all_crds, hub_crds, karmada_crd, operator_crds, override_policy_crd,
-    propagation_crds,
+    agent_crds, all_crds, cluster_profile_crd, hub_crds, karmada_crd, operator_crds,
+    override_policy_crd, propagation_crds,
 };
 pub use freeform::Freeform;
 pub use quantity::{Amount, Quantity, QuantityError};

@@ -43,7 +43,8 @@ impl Kind {
 
     fn of(crd: CustomResourceDefinition) -> Option<Self> {
         let names = crd.spec.names;
-        let version = crd.spec.versions.into_iter().find(|version| version.storage)?;
+        // The last is the newest, which kubectl prefers too.
+        let version = crd.spec.versions.into_iter().next_back()?;
         let word = match WORDS.iter().find(|(_, plural)| *plural == names.plural) {
             Some((word, _)) => (*word).to_owned(),
             None => names.plural.clone(),
