@@ -53,7 +53,7 @@ pub use environment::ProxyEnvironment;
 pub use error::{Hop, LinkError, RequestError, failure_status};
 pub use file::read_limited;
 pub use kubeconfig::{Access, Kubeconfig, KubeconfigError, NotPortable, Selection, StoredUser};
-pub use link::{Link, Settings};
+pub use link::{Link, Settings, impersonating};
 pub use proxy_headers::{ProxyHeaderError, ProxyHeaders};
 pub use proxy_url::ProxyUrl;
 pub use route::Route;

@@ -84,7 +84,7 @@ impl Link {
                 answer.map_err(|error| LinkError::Request(error.to_string()))?
             }
         });
-        #[expect(clippy::disallowed_methods, reason = "the one place where a client is made")]
+        #[expect(clippy::disallowed_methods, reason = "the one place where a route gets a client")]
         let client = kube::Client::new(service, "default");
         Self { client, current }
     }
@@ -112,6 +112,18 @@ impl Link {
             current.redial,
         );
     }
+}
+
+/// A client whose requests are authorized as `user`'s. `client` needs the right to impersonate.
+pub fn impersonating(client: &kube::Client, user: HeaderValue) -> kube::Client {
+    let client = client.clone();
+    let service = tower::service_fn(move |mut request: Request<kube::client::Body>| {
+        request.headers_mut().insert("impersonate-user", user.clone());
+        let client = client.clone();
+        async move { client.send(request).await }
+    });
+    #[expect(clippy::disallowed_methods, reason = "it only passes requests on to a link")]
+    kube::Client::new(service, "default")
 }
 
 struct Transport {

@@ -14,7 +14,7 @@ use crate::{Certificate, Error, PrivateKey, Subject, cannot_make, signer::Signer
 
 const TEN_YEARS: SignedDuration = SignedDuration::from_hours(3650 * 24);
 /// Lets a machine with a slow clock use a new certificate.
-const BACKDATE: SignedDuration = SignedDuration::from_hours(1);
+pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_hours(1);
 
 /// A certificate authority.
 pub struct Authority {

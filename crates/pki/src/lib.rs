@@ -6,6 +6,7 @@ mod key;
 mod request;
 mod seal;
 mod signer;
+mod signing;
 mod subject;
 
 pub use authority::{Authority, Issued, Profile};
