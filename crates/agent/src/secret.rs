@@ -80,6 +80,21 @@ impl SecretPatch {
         Self { data: vec![(key, text)], ..Self::default() }
     }
 
+    /// The data of a Secret that has `before`, once it is patched.
+    pub(crate) fn data_after(
+        &self,
+        before: &BTreeMap<String, Vec<u8>>,
+    ) -> BTreeMap<String, Vec<u8>> {
+        let mut after = before.clone();
+        for (key, value) in &self.data {
+            match value {
+                Some(value) => after.insert((*key).to_owned(), value.clone()),
+                None => after.remove(*key),
+            };
+        }
+        after
+    }
+
     fn is_applied_to(&self, live: &SecretContents) -> bool {
         self.data.iter().all(|(key, value)| live.data.get(*key) == value.as_ref())
             && self.labels.iter().all(|(key, value)| live.labels.get(*key) == Some(value))

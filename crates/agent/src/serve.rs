@@ -57,7 +57,7 @@ async fn run_controllers(session: &Session<'_>, tunnel: &Tunnel, is_hosted: bool
     let run_until_restore = async || {
         let report = ReportController::new(session, tunnel, is_hosted);
         let metadata = MetadataController::new(session);
-        let addons = AddOnController::new(session);
+        let addons = AddOnController::new(session, is_hosted);
         tokio::select! {
             never = Manager::new().with(&report).with(&metadata).with(&addons).run() => match never {},
             () = restore::until_noticed(session) => {}

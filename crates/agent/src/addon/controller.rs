@@ -1,18 +1,21 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use serde_json::Value;
 use towline_api::{
     ConditionStatus, Conditions,
     addon::{ManagedClusterAddOn, ManagedClusterAddOnStatus},
+    addon_versions::{self, in_both_versions},
     cluster::{AVAILABLE, CERTIFICATE_ROTATED, ManagedCluster},
 };
 use towline_control::{
-    Because, Cache, Controller, Failure, Key, Next, ObjectRef, Outcome, Queue, Scope, Step,
-    Unfinished, Watches,
+    Because, Cache, Controller, Failure, Key, Next, ObjectRef, Objects, Outcome, Queue, Scope,
+    Step, Unfinished, Watches,
 };
 
 use super::{
     certificates::{CertificateState, Certificates},
+    hosted::HostedSecrets,
     leases::LeaseWatches,
     plan::{self, Credential, CredentialKind, Settings},
     secrets::{self, CredentialSecrets},
@@ -23,6 +26,7 @@ use crate::{certificate_request::RequestTemplate, session::Session, wall_clock};
 /// A credential can be due as soon as it is issued, which must not become a busy loop.
 const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 const RECHECK_LEASE_WATCH: Duration = Duration::from_secs(10);
+const RECHECK_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct AddOnController<'a> {
     session: &'a Session<'a>,
@@ -31,8 +35,10 @@ pub(crate) struct AddOnController<'a> {
     queue: Queue<String>,
     addons: Cache<ManagedClusterAddOn>,
     secrets: CredentialSecrets<'a>,
+    /// Only an agent that runs outside its cluster has them.
+    hosted_secrets: Option<HostedSecrets<'a>>,
     certificates: Certificates<'a>,
-    leases: LeaseWatches<'a>,
+    leases: LeaseWatches,
 }
 
 impl Controller for AddOnController<'_> {
@@ -66,7 +72,7 @@ impl Controller for AddOnController<'_> {
         let Some(addon) = self.addons.get(&key) else {
             if self.addons.is_absent(&key) {
                 self.leases.stop(name);
-                self.delete_credentials_but(name, &[]).await?;
+                self.delete_credentials_but(name, false, &[]).await?;
             }
             return Ok(Next::Idle);
         };
@@ -76,16 +82,18 @@ impl Controller for AddOnController<'_> {
 
         // One credential that fails or waits holds back neither the others nor the status.
         let credentials = plan::credentials(&addon, &self.settings);
+        let is_hosted = self.hosted_secrets.is_some() && addon.hosting_cluster().is_some();
         let mut outcome = Ok(Next::Idle);
         for credential in &credentials {
-            outcome = combine(outcome, self.ensure(credential, &mut status.conditions).await);
+            outcome =
+                combine(outcome, self.ensure(credential, is_hosted, &mut status.conditions).await);
         }
         // A terminating add-on may need its credentials to clean up.
         if addon.metadata.deletion_timestamp.is_none() {
             let wanted: Vec<_> = credentials.into_iter().map(|it| it.secret).collect();
-            self.delete_credentials_but(name, &wanted).await?;
+            self.delete_credentials_but(name, is_hosted, &wanted).await?;
         }
-        let recheck = self.check_lease(name, &addon, &mut status.conditions).await;
+        let recheck = self.check_lease(name, &addon, is_hosted, &mut status.conditions).await;
         self.write_status(&addon, &status).await?;
         combine(outcome, Ok(recheck))
     }
@@ -96,7 +104,7 @@ impl Controller for AddOnController<'_> {
 }
 
 impl<'a> AddOnController<'a> {
-    pub(crate) fn new(session: &'a Session<'a>) -> Self {
+    pub(crate) fn new(session: &'a Session<'a>, is_hosted: bool) -> Self {
         let cluster = &session.cluster_name;
         let queue = Queue::default();
         Self {
@@ -106,32 +114,65 @@ impl<'a> AddOnController<'a> {
                 driver: session.options.addon_driver,
                 certificate_seconds: session.options.certificate_seconds,
             },
-            addons: Cache::of(&session.hub, Scope::namespace(cluster)),
-            secrets: CredentialSecrets::watch(session.local, cluster),
+            addons: Cache::start(
+                Objects::of::<ManagedClusterAddOn>(&session.hub),
+                Scope::namespace(cluster),
+                read_addon,
+            ),
+            secrets: CredentialSecrets::watch(session.local, cluster, ""),
+            hosted_secrets: is_hosted.then(|| HostedSecrets::new(session, &queue)),
             certificates: Certificates::new(session, &queue),
-            leases: LeaseWatches::new(session.local, &queue),
+            leases: LeaseWatches::new(&queue),
             queue,
         }
     }
 
     /// Takes the next step for one credential, and notes in `conditions` what came of it.
-    async fn ensure(&self, credential: &Credential, conditions: &mut Conditions) -> Outcome {
-        match &credential.kind {
+    async fn ensure(
+        &self,
+        credential: &Credential,
+        is_hosted: bool,
+        conditions: &mut Conditions,
+    ) -> Outcome {
+        let secrets = match self.hosted_secrets.as_ref().filter(|_| is_hosted) {
+            Some(hosted) => hosted.open(&credential.secret.namespace).await,
+            None => Ok(self.secrets.clone()),
+        };
+        let secrets = secrets.inspect_err(|failure| {
+            let failed = match credential.kind {
+                CredentialKind::Certificate { .. } => status::certificate_failed(failure),
+                CredentialKind::Token => status::token_failed(failure),
+            };
+            conditions.set(failed, Timestamp::now());
+        })?;
+        let outcome = match &credential.kind {
             CredentialKind::Certificate { request, with_kubeconfig } => {
-                self.ensure_certificate(credential, request, *with_kubeconfig, conditions).await
+                self.ensure_certificate(&secrets, credential, request, *with_kubeconfig, conditions)
+                    .await
             }
-            CredentialKind::Token => self.ensure_token(credential, conditions).await,
+            CredentialKind::Token => self.ensure_token(&secrets, credential, conditions).await,
+        };
+        combine(outcome, self.restart_pods_if_due(&secrets, &credential.secret).await)
+    }
+
+    async fn restart_pods_if_due(&self, secrets: &CredentialSecrets<'_>, secret: &Key) -> Outcome {
+        let Some(change) = secrets.pending_restart(secret) else { return Ok(Next::Idle) };
+        if self.session.cluster().is_some_and(|cluster| cluster.pause().is_some()) {
+            return Ok(Next::After(RECHECK_PAUSE));
         }
+        secrets.restart_pods(secret, &change).await.because("RestartFailed")?;
+        Ok(Next::Idle)
     }
 
     async fn ensure_certificate(
         &self,
+        secrets: &CredentialSecrets<'_>,
         credential: &Credential,
         request: &RequestTemplate,
         with_kubeconfig: bool,
         conditions: &mut Conditions,
     ) -> Outcome {
-        match self.certificates.ensure(&self.secrets, credential, request, with_kubeconfig).await {
+        match self.certificates.ensure(secrets, credential, request, with_kubeconfig).await {
             Ok(CertificateState::Valid { expiry, renew_at }) => {
                 // An add-on's certificates share one condition, and must not take turns in it.
                 if !conditions.is_true(CERTIFICATE_ROTATED) {
@@ -153,12 +194,17 @@ impl<'a> AddOnController<'a> {
         }
     }
 
-    async fn ensure_token(&self, credential: &Credential, conditions: &mut Conditions) -> Outcome {
+    async fn ensure_token(
+        &self,
+        secrets: &CredentialSecrets<'_>,
+        credential: &Credential,
+        conditions: &mut Conditions,
+    ) -> Outcome {
         let Some(account_uid) = plan::service_account_uid(conditions) else {
             let message = "its manager has not prepared a service account yet";
             return Err(Unfinished::waiting("ServiceAccountNotReady", message));
         };
-        match tokens::ensure(self.session, &self.secrets, credential, account_uid).await {
+        match tokens::ensure(self.session, secrets, credential, account_uid).await {
             Ok(renew_at) => {
                 conditions.set(status::token_valid(renew_at), Timestamp::now());
                 Ok(Next::After(wall_clock::wait_towards(renew_at).max(MIN_RENEWAL_INTERVAL)))
@@ -175,13 +221,15 @@ impl<'a> AddOnController<'a> {
         &self,
         name: &str,
         addon: &ManagedClusterAddOn,
+        is_hosted: bool,
         conditions: &mut Conditions,
     ) -> Next {
         let Some(key) = plan::lease_key(addon) else {
             self.leases.stop(name);
             return Next::Idle;
         };
-        let leases = self.leases.watch(&key);
+        let client = if is_hosted { self.session.home } else { self.session.local };
+        let leases = self.leases.watch(client, is_hosted, &key);
         if !leases.is_current().await {
             return Next::After(RECHECK_LEASE_WATCH);
         }
@@ -199,14 +247,32 @@ impl<'a> AddOnController<'a> {
         addon: &Arc<ManagedClusterAddOn>,
         status: &ManagedClusterAddOnStatus,
     ) -> Result<Arc<ManagedClusterAddOn>, Failure> {
-        let old = addon.status_or_default();
-        self.addons.patch_status(addon, Some(&old), status).await.step("update its status")
+        let old = in_both_versions(&addon.status_or_default());
+        let new = in_both_versions(status);
+        self.addons.patch_status(addon, Some(&old), &new).await.step("update its status")
     }
 
-    async fn delete_credentials_but(&self, addon: &str, keep: &[Key]) -> Result<(), Failure> {
+    /// `is_hosted` says on which of the two clusters the Secrets in `keep` are.
+    async fn delete_credentials_but(
+        &self,
+        addon: &str,
+        is_hosted: bool,
+        keep: &[Key],
+    ) -> Result<(), Failure> {
         self.certificates.forget_requests(addon, keep);
-        self.secrets.delete_all_but(addon, keep).await
+        let (local, hosted) = if is_hosted { (&[][..], keep) } else { (keep, &[][..]) };
+        self.secrets.delete_all_but(addon, local).await?;
+        for secrets in self.hosted_secrets.iter().flat_map(HostedSecrets::all) {
+            secrets.delete_all_but(addon, hosted).await?;
+        }
+        Ok(())
     }
+}
+
+/// Its manager may have written either version's fields.
+fn read_addon(mut addon: Value) -> Option<ManagedClusterAddOn> {
+    addon_versions::complete(&mut addon);
+    towline_control::typed(addon).ok()
 }
 
 /// Whether the hub hears the cluster's heartbeats.

@@ -9,8 +9,7 @@ use towline_control::{Cache, Key, Objects, Queue, Scope, lock};
 
 use super::plan::AddOnLease;
 
-pub(super) struct LeaseWatches<'a> {
-    local: &'a Client,
+pub(super) struct LeaseWatches {
     queue: Queue<String>,
     /// By add-on name, which is also the lease's name.
     watches: Mutex<HashMap<String, LeaseWatch>>,
@@ -18,19 +17,21 @@ pub(super) struct LeaseWatches<'a> {
 
 struct LeaseWatch {
     namespace: String,
+    is_hosted: bool,
     cache: Cache<AddOnLease>,
 }
 
-impl<'a> LeaseWatches<'a> {
-    pub(super) fn new(local: &'a Client, queue: &Queue<String>) -> Self {
-        Self { local, queue: queue.clone(), watches: Mutex::default() }
+impl LeaseWatches {
+    pub(super) fn new(queue: &Queue<String>) -> Self {
+        Self { queue: queue.clone(), watches: Mutex::default() }
     }
 
-    /// Starts the watch if there is none, or if the add-on has moved to another namespace.
-    pub(super) fn watch(&self, key: &Key) -> Cache<AddOnLease> {
+    /// Starts the watch if there is none, or if the add-on has moved to another namespace or cluster.
+    pub(super) fn watch(&self, client: &Client, is_hosted: bool, key: &Key) -> Cache<AddOnLease> {
         let mut watches = lock(&self.watches);
         if let Some(watch) = watches.get(&key.name)
             && watch.namespace == key.namespace
+            && watch.is_hosted == is_hosted
         {
             return watch.cache.clone();
         }
@@ -38,10 +39,11 @@ impl<'a> LeaseWatches<'a> {
             let renew_time = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse().ok());
             Some(AddOnLease { renew_time })
         };
-        let cache = Cache::start(Objects::of::<Lease>(self.local), Scope::named(key), project);
+        let cache = Cache::start(Objects::of::<Lease>(client), Scope::named(key), project);
         let queue = self.queue.clone();
         cache.on_change(move |key, _, _| queue.add(key.name.clone()));
-        let watch = LeaseWatch { namespace: key.namespace.clone(), cache: cache.clone() };
+        let watch =
+            LeaseWatch { namespace: key.namespace.clone(), is_hosted, cache: cache.clone() };
         watches.insert(key.name.clone(), watch);
         cache
     }

@@ -2,8 +2,10 @@
 
 mod certificates;
 mod controller;
+mod hosted;
 mod leases;
 mod plan;
+mod restarts;
 mod secrets;
 mod status;
 mod tokens;

@@ -5,9 +5,10 @@ use kube::ResourceExt;
 use towline_api::{
     Condition, Conditions,
     addon::{
-        Driver, HealthCheckMode, ManagedClusterAddOn, ManagedClusterAddOnStatus, Registration,
-        RegistrationType, SignerSubject,
+        self, Driver, HealthCheckMode, ManagedClusterAddOn, ManagedClusterAddOnStatus,
+        Registration, RegistrationType, SignerSubject, TOKEN_READY,
     },
+    addon_versions::NAMESPACE_ANNOTATION,
     names::{ADDON_NAME_LABEL, ADDON_NAMESPACE, CLIENT_SIGNER, CLUSTER_NAME_LABEL},
 };
 use towline_control::Key;
@@ -16,8 +17,6 @@ use towline_pki::Subject;
 use super::status;
 use crate::certificate_request::RequestTemplate;
 
-const NAMESPACE_ANNOTATION: &str = "addon.open-cluster-management.io/v1alpha1-install-namespace";
-const TOKEN_INFRASTRUCTURE_READY: &str = "TokenInfrastructureReady";
 const LEASE_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(300);
 
 /// What the agent's flags say of all add-ons' credentials.
@@ -46,16 +45,16 @@ pub(super) enum CredentialKind {
 
 /// The account on the hub whose tokens an add-on gets.
 pub(super) fn service_account(cluster: &str, addon: &str) -> Key {
-    Key::new(cluster, &format!("{addon}-agent"))
+    Key::new(cluster, &addon::token_account(addon))
 }
 
 /// The UID of that account, once the add-on's manager has prepared it. The manager passes the UID
 /// only within the message of its condition.
 pub(super) fn service_account_uid(conditions: &Conditions) -> Option<&str> {
-    if !conditions.is_true(TOKEN_INFRASTRUCTURE_READY) {
+    if !conditions.is_true(TOKEN_READY) {
         return None;
     }
-    let (_, rest) = conditions.get(TOKEN_INFRASTRUCTURE_READY)?.message.split_once("UID: ")?;
+    let (_, rest) = conditions.get(TOKEN_READY)?.message.split_once("UID: ")?;
     let (uid, _) = rest.split_once(')')?;
     Some(uid)
 }
@@ -98,13 +97,13 @@ fn credential(
     settings: &Settings<'_>,
 ) -> Option<Credential> {
     let name = addon.name_any();
-    let mut secret_name = format!("{name}-hub-kubeconfig");
+    let mut secret_name = addon::kubeconfig_secret(&name);
     let kind = match registration.type_ {
         RegistrationType::KubeClient if settings.driver == Driver::Token => CredentialKind::Token,
         RegistrationType::KubeClient => {
             let mut client = registration.kube_client.clone().unwrap_or_default().subject;
             if client.groups.is_empty() {
-                client.groups.push(default_group(settings.cluster, &name));
+                client.groups.push(addon::cluster_group(settings.cluster, &name));
             }
             let subject = SignerSubject { client, organization_units: Vec::new() };
             let request = request_template(&name, CLIENT_SIGNER, subject, settings);
@@ -112,16 +111,12 @@ fn credential(
         }
         RegistrationType::CustomSigner => {
             let custom = registration.custom_signer.clone()?;
-            secret_name = format!("{name}-{}-client-cert", custom.signer_name.replace('/', "-"));
+            secret_name = addon::certificate_secret(&name, &custom.signer_name);
             let request = request_template(&name, &custom.signer_name, custom.subject, settings);
             CredentialKind::Certificate { request, with_kubeconfig: false }
         }
     };
     Some(Credential { secret: Key::new(install_namespace(addon), &secret_name), addon: name, kind })
-}
-
-fn default_group(cluster: &str, addon: &str) -> String {
-    format!("system:open-cluster-management:cluster:{cluster}:addon:{addon}")
 }
 
 fn request_template(
@@ -133,7 +128,7 @@ fn request_template(
     let cluster = settings.cluster;
     let mut user = subject.client.user;
     if user.is_empty() {
-        user = format!("{}:agent:{addon}", default_group(cluster, addon));
+        user = format!("{}:agent:{addon}", addon::cluster_group(cluster, addon));
     }
     let labels =
         [(CLUSTER_NAME_LABEL.into(), cluster.into()), (ADDON_NAME_LABEL.into(), addon.into())];
@@ -147,12 +142,12 @@ fn request_template(
             organizations: subject.client.groups.into_iter().collect(),
             units: subject.organization_units.into_iter().collect(),
         },
-        dns_name: Some(format!("{addon}.addon.open-cluster-management.io")),
+        dns_name: Some(addon::dns_name(addon)),
         seconds: settings.certificate_seconds,
     })
 }
 
-fn install_namespace(addon: &ManagedClusterAddOn) -> &str {
+pub(super) fn install_namespace(addon: &ManagedClusterAddOn) -> &str {
     if let Some(status) = &addon.status
         && !status.namespace.is_empty()
     {
@@ -206,7 +201,7 @@ mod tests {
         };
         let Subject { common_name, organizations, .. } = &request.subject;
         let text = format!("{} {common_name} {organizations:?}", credential.secret);
-        text.replace(&default_group("shop", "logs"), "~")
+        text.replace(&addon::cluster_group("shop", "logs"), "~")
     }
 
     #[test]
@@ -257,7 +252,7 @@ mod tests {
             (true, "Ready", None),
         ] {
             let mut conditions = Conditions::default();
-            let condition = Condition::new(TOKEN_INFRASTRUCTURE_READY, is_ready, "Test", message);
+            let condition = Condition::new(TOKEN_READY, is_ready, "Test", message);
             conditions.set(condition, Timestamp::UNIX_EPOCH);
             assert_eq!(service_account_uid(&conditions), expected);
         }

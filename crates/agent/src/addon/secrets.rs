@@ -3,19 +3,23 @@
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::Value;
+use towline_api::addon::CLUSTER_LABEL;
 use towline_control::{Cache, Failure, Key, Scope, Step};
 
-use super::plan::Credential;
+use super::{
+    plan::Credential,
+    restarts::{self, CHANGED_ANNOTATION},
+};
 use crate::secret::{self, SecretContents, SecretPatch};
 
-/// With this label, a Secret is found even if its add-on goes while the agent is down.
-const CLUSTER_LABEL: &str = "towline.dev/addon-of-cluster";
 const ADDON_ANNOTATION: &str = "towline.dev/addon";
 /// Who issued the credential. It is useless at another hub, or for another service account.
 pub(super) const ISSUER_ANNOTATION: &str = "towline.dev/issued-by";
 pub(super) const RENEW_AT_ANNOTATION: &str = "towline.dev/renew-at";
 
+#[derive(Clone)]
 pub(super) struct CredentialSecrets<'a> {
+    client: &'a Client,
     cluster: &'a str,
     pub(super) cache: Cache<SecretContents>,
 }
@@ -26,9 +30,12 @@ pub(super) fn addon_of(secret: &SecretContents) -> Option<&str> {
 }
 
 impl<'a> CredentialSecrets<'a> {
-    pub(super) fn watch(local: &Client, cluster: &'a str) -> Self {
-        let scope = Scope::labels(format!("{CLUSTER_LABEL}={cluster}"));
-        Self { cluster, cache: secret::watch(local, scope) }
+    /// With no namespace, those of all. The label finds a Secret even if its add-on goes while the
+    /// agent is down.
+    pub(super) fn watch(client: &'a Client, cluster: &'a str, namespace: &str) -> Self {
+        let labels = format!("{CLUSTER_LABEL}={cluster}");
+        let scope = Scope { labels, ..Scope::namespace(namespace) };
+        Self { client, cluster, cache: secret::watch(client, scope) }
     }
 
     /// The contents are empty if the Secret is missing.
@@ -50,7 +57,7 @@ impl<'a> CredentialSecrets<'a> {
         mut data: Vec<(&'static str, Option<Vec<u8>>)>,
     ) -> Result<(), Failure> {
         data.push(("cluster-name", Some(self.cluster.into())));
-        let patch = SecretPatch {
+        let mut patch = SecretPatch {
             data,
             labels: vec![(CLUSTER_LABEL, self.cluster.to_owned())],
             annotations: vec![
@@ -59,7 +66,24 @@ impl<'a> CredentialSecrets<'a> {
                 (RENEW_AT_ANNOTATION, renew_at.map(|time| time.to_string())),
             ],
         };
+        // The mark is written with the kubeconfig, so that a kill cannot lose the restart.
+        let stored = self.read(&credential.secret).await?.data;
+        if restarts::is_needed(&stored, &patch.data_after(&stored)) {
+            patch.annotations.push((CHANGED_ANNOTATION, Some(Timestamp::now().to_string())));
+        }
         patch.write(&self.cache, &credential.secret).await
+    }
+
+    /// The change of the Secret's kubeconfig for which its pods have yet to be restarted.
+    pub(super) fn pending_restart(&self, key: &Key) -> Option<String> {
+        self.cache.get(key)?.annotations.get(CHANGED_ANNOTATION).cloned()
+    }
+
+    pub(super) async fn restart_pods(&self, key: &Key, change: &str) -> Result<(), Failure> {
+        restarts::restart(self.client, key, change).await?;
+        let done =
+            SecretPatch { annotations: vec![(CHANGED_ANNOTATION, None)], ..SecretPatch::default() };
+        done.write(&self.cache, key).await
     }
 
     pub(super) async fn delete_all_but(&self, addon: &str, keep: &[Key]) -> Result<(), Failure> {

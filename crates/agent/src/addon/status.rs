@@ -1,10 +1,12 @@
 //! The conditions that the agent sets on a ManagedClusterAddOn.
 
 use jiff::Timestamp;
-use towline_api::{Condition, ConditionStatus, addon::AVAILABLE, cluster::CERTIFICATE_ROTATED};
+use towline_api::{
+    Condition, ConditionStatus,
+    addon::{AVAILABLE, TOKEN_REFRESHED},
+    cluster::CERTIFICATE_ROTATED,
+};
 use towline_control::{Failure, Key};
-
-const TOKEN_REFRESHED: &str = "TokenRefreshed";
 
 pub(super) fn certificate_valid(expiry: Timestamp) -> Condition {
     let message = format!("The certificate lasts until {expiry}.");

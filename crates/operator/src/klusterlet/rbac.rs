@@ -99,9 +99,19 @@ pub(super) fn pod_rbac(plan: &Plan<'_>) -> Vec<Manifest> {
     let mut all = Vec::new();
     if layout.is_hosted {
         all.push(pod::account(&account));
+        all.push(Manifest::of(&hosted_addons_role(&layout.name)));
     }
     all.extend(rbac::grant(&role, rules, rbac::account(&account)));
     all
+}
+
+/// What the agent needs in the namespace of a hosted add-on. Nothing binds it, since only the hosting
+/// cluster's administrator can say which Secrets the agent may read.
+fn hosted_addons_role(klusterlet: &str) -> ClusterRole {
+    let mut rules = addon_rules();
+    rules.push(rule("apps", "deployments daemonsets statefulsets", &["list", "patch"]));
+    let key = Key::global(&format!("open-cluster-management:{klusterlet}:hosted-addons"));
+    ClusterRole { metadata: key.metadata(), rules: Some(rules), aggregation_rule: None }
 }
 
 fn reporting_rules() -> Vec<PolicyRule> {
