@@ -1,0 +1,282 @@
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::Value;
+use tokio::time::Instant;
+use towline_api::{addon::ConfigReference, cluster::ManagedCluster};
+use towline_control::{
+    Controller, Failure, Key, Next, ObjectRef, Outcome, Queue, Step, Watches, lock,
+};
+
+use super::{
+    install::{self, Change, Member},
+    plan::{self, Plan, Snapshot},
+    problems::Problems,
+    status,
+};
+use crate::addon::{
+    caches::Caches,
+    definition::Definition,
+    revisions,
+    wanted::{Choice, Wanted},
+};
+
+const CONCURRENT_WRITES: usize = 32;
+/// Every cluster's report brings a reconcile of all of them, so an add-on pauses this long for each.
+const PAUSE_PER_CLUSTER: Duration = Duration::from_micros(400);
+/// How long Placements get to select a cluster again that was dropped for being away.
+const RETURN_GRACE: Duration = Duration::from_secs(15);
+
+pub(in crate::addon) struct AddOnRolloutController<'a> {
+    caches: &'a Caches<'a>,
+    /// By add-on.
+    problems: RefCell<HashMap<String, Rc<Problems>>>,
+    /// When each cluster's grace after its return ends.
+    returned: Arc<Mutex<HashMap<String, Instant>>>,
+}
+
+impl Controller for AddOnRolloutController<'_> {
+    /// An add-on's name.
+    type Key = String;
+    const NAME: &'static str = "add-on rollout";
+
+    fn watches(&self) -> Watches<String> {
+        let Caches { fleet, definitions, addons, live, revisions, works, .. } = self.caches;
+        let all = || {
+            let definitions = definitions.clone();
+            move |queue: &Queue<String>| definitions.each(|key, _| queue.add(key.name.clone()))
+        };
+        let [templates, deployments, placements, decisions, bindings, clusters] =
+            [(); 6].map(|()| all());
+        let returned = self.returned.clone();
+        Watches::new()
+            .map(definitions, |key, _| [key.name.clone()])
+            .map(&addons.cache, |key, _| [key.name.clone()])
+            .map(&works.cache, |_, work| [work.addon.name.clone()])
+            .map(&revisions.index.cache, |key, _| [revisions::addon_of(key)])
+            .on_change(&live.templates, move |queue, _, _, _| templates(queue))
+            .on_change(&live.deployments, move |queue, _, _, _| deployments(queue))
+            .on_change(fleet.placements(), move |queue, _, _, _| placements(queue))
+            .on_change(&fleet.decisions().cache, move |queue, _, _, _| decisions(queue))
+            .on_change(fleet.bindings(), move |queue, _, _, _| bindings(queue))
+            .reads(fleet.sets())
+            .on_change(fleet.clusters(), move |queue, key, old, new| {
+                if old.is_some_and(install::is_away) && !new.is_some_and(install::is_away) {
+                    lock(&returned).insert(key.name.clone(), Instant::now() + RETURN_GRACE);
+                }
+                if old.map(cluster_facts) != new.map(cluster_facts) {
+                    clusters(queue);
+                }
+            })
+    }
+
+    async fn reconcile(&self, name: &String) -> Outcome {
+        let Some(definition) = self.caches.definitions.get(&Key::global(name)) else {
+            self.problems.borrow_mut().remove(name);
+            if self.caches.definitions.is_absent(&Key::global(name)) {
+                self.delete_unused_revisions(name, None).await?;
+            }
+            return Ok(Next::Idle);
+        };
+        // The garbage collector is deleting its add-ons, which must not be made again.
+        if definition.metadata.deletion_timestamp.is_some() {
+            return Ok(Next::Idle);
+        }
+        let mut wanted = self.wanted(&definition);
+        if !definition.is_managed() {
+            self.write_status(&definition, &status::with_defaults(&definition, &wanted)).await?;
+            return Ok(Next::Idle);
+        }
+        let (mut failures, has_written) = self.install(&definition, &wanted).await;
+        if has_written {
+            wanted = self.wanted(&definition);
+        }
+        let now = Timestamp::now();
+        let problems = self.problems.borrow_mut().entry(name.clone()).or_default().clone();
+        let live = |kind: &_, version: &_| self.caches.live.get(kind, version);
+        let is_template = definition.is_template();
+        let snapshot = Snapshot {
+            definition: &definition,
+            wanted: &wanted,
+            live: &live,
+            cluster: &|name| self.caches.fleet.clusters().get(&Key::global(name)),
+            works: &|addon| {
+                self.caches.deployed_works(addon).into_iter().map(|(_, work)| work).collect()
+            },
+            problem: &|configs| is_template.then(|| problems.of(name, configs, &live))?,
+            now,
+        };
+        let plan = wanted
+            .targets
+            .as_ref()
+            .map(|targets| plan::plan(&snapshot, targets))
+            .unwrap_or_default();
+        failures.extend(self.give_configs(&definition, &wanted, &plan).await);
+        self.write_status(&definition, &status::of(&definition, &wanted, &plan, &failures, now))
+            .await?;
+        self.delete_unused_revisions(name, Some(&wanted)).await?;
+        match failures.into_iter().min_by_key(|failure| failure.cause.is_conflict()) {
+            Some(failure) => Err(failure.into()),
+            None => Ok(Next::at(plan.wake).min(self.end_of_graces())),
+        }
+    }
+
+    fn object(&self, name: &String) -> Option<ObjectRef> {
+        Some(self.caches.definitions.object_ref(&Key::global(name)))
+    }
+
+    fn pause_after(&self, name: &String) -> Duration {
+        PAUSE_PER_CLUSTER * self.caches.addons.count(name).try_into().unwrap_or(0)
+    }
+}
+
+/// All of a cluster that a rollout depends on.
+fn cluster_facts(cluster: &ManagedCluster) -> impl PartialEq {
+    let states = [install::is_active(cluster), install::is_away(cluster), cluster.is_cordoned()];
+    let annotations: Vec<_> = install::followed_annotations(cluster).collect();
+    (states, cluster.pause().is_some(), cluster.unreachable_since(), annotations)
+}
+
+impl<'a> AddOnRolloutController<'a> {
+    pub(in crate::addon) fn new(caches: &'a Caches<'a>) -> Self {
+        Self { caches, problems: RefCell::default(), returned: Arc::default() }
+    }
+
+    fn wanted(&self, definition: &Definition) -> Wanted {
+        let Caches { fleet, addons, live, .. } = self.caches;
+        let addons = addons.of(&definition.name_any());
+        Wanted::new(definition, addons, &|kind, version| live.get(kind, version), |key| {
+            fleet.decided(key)
+        })
+    }
+
+    /// Returns the requests that failed, and whether any was made.
+    async fn install(&self, definition: &Definition, wanted: &Wanted) -> (Vec<Failure>, bool) {
+        let fleet = self.caches.fleet;
+        let sets: Vec<_> =
+            definition.placements().iter().map(|it| fleet.sets_of(&it.namespace)).collect();
+        let mut changes = Vec::new();
+        for (name, entry) in &wanted.clusters {
+            let cluster = fleet.clusters().get(&Key::global(name));
+            let bound =
+                entry.placement.and_then(|index| sets.get(index)).filter(|_| entry.addon.is_none());
+            let mut bound = bound.into_iter().flatten().filter_map(|set| set.to_members().ok());
+            let member = cluster.as_deref().map(|cluster| Member {
+                cluster,
+                is_allowed: bound.any(|set| set.include(cluster.labels())),
+                has_just_returned: lock(&self.returned)
+                    .get(name)
+                    .is_some_and(|end| Instant::now() < *end),
+            });
+            changes.extend(
+                install::change(definition, wanted, entry, member).map(|it| (name, entry, it)),
+            );
+        }
+        let has_changes = !changes.is_empty();
+        let addons = fleet.addons();
+        let write = async |(cluster, entry, change): (
+            &String,
+            &crate::addon::wanted::ForCluster,
+            Change,
+        )| {
+            let (verb, written) = match (change, &entry.addon) {
+                (Change::Create(new), _) => ("create", addons.create(&new).await.map(drop)),
+                (Change::Patch(patch), Some(addon)) => {
+                    ("update", addons.patch(addon, patch).await.map(drop))
+                }
+                (Change::Delete, Some(addon)) => ("delete", addons.delete(addon).await.map(drop)),
+                (_, None) => return None,
+            };
+            written.step(format_args!("{verb} the add-on of cluster {cluster}")).err()
+        };
+        let failures: Vec<_> =
+            stream::iter(changes).map(write).buffer_unordered(CONCURRENT_WRITES).collect().await;
+        (failures.into_iter().flatten().collect(), has_changes)
+    }
+
+    /// A config's contents are stored before any cluster is given its hash.
+    async fn give_configs(
+        &self,
+        definition: &Definition,
+        wanted: &Wanted,
+        plan: &Plan<'_>,
+    ) -> Vec<Failure> {
+        let mut stored = HashSet::new();
+        let configs = wanted.clusters.values().flat_map(|entry| &*entry.configs);
+        for Choice { kind, version, .. } in configs.filter(|_| definition.is_template()) {
+            if !stored.insert(&version.spec_hash) {
+                continue;
+            }
+            match self.caches.live.get(kind, version) {
+                Some(config) if config.hash == version.spec_hash => {
+                    if let Err(failure) =
+                        self.caches.revisions.store(&definition.name_any(), &config).await
+                    {
+                        return vec![failure];
+                    }
+                }
+                // It has been edited during this reconcile, which has queued the next.
+                Some(_) => return Vec::new(),
+                None => {}
+            }
+        }
+        let addons = self.caches.fleet.addons();
+        let writes =
+            stream::iter(&plan.writes).map(|(addon, status)| addon.write_status(addons, status));
+        let results: Vec<_> = writes
+            .map(async |write| write.await.err())
+            .buffer_unordered(CONCURRENT_WRITES)
+            .collect()
+            .await;
+        results.into_iter().flatten().collect()
+    }
+
+    async fn write_status(
+        &self,
+        definition: &Arc<Definition>,
+        status: &Value,
+    ) -> Result<(), Failure> {
+        let written = self.caches.definitions.patch_status(
+            definition,
+            Some(&definition.stored_status),
+            status,
+        );
+        written.await.map(drop).step("update its status")
+    }
+
+    async fn delete_unused_revisions(
+        &self,
+        name: &String,
+        wanted: Option<&Wanted>,
+    ) -> Result<(), Failure> {
+        let addons = self.caches.addons.of(name);
+        let references = addons.iter().flat_map(|(_, addon)| addon.config_references());
+        let given = references.filter_map(|it: &ConfigReference| it.desired_config.as_ref());
+        let entries = wanted.into_iter().flat_map(|wanted| wanted.clusters.values());
+        let next = entries.flat_map(|entry| &*entry.configs).map(|choice| &choice.version);
+        let in_use: HashSet<_> =
+            given.chain(next).map(|version| version.spec_hash.as_str()).collect();
+        if let Some(problems) = self.problems.borrow().get(name) {
+            problems.keep(|hash| in_use.contains(hash));
+        }
+        self.caches.revisions.delete_all_but(name, &in_use).await
+    }
+
+    fn end_of_graces(&self) -> Next {
+        let now = Instant::now();
+        let mut returned = lock(&self.returned);
+        // An entry outlasts its grace, so that a reconcile which saw that still comes back.
+        returned.retain(|_, end| now < *end + RETURN_GRACE);
+        let waits =
+            returned.values().map(|end| end.duration_since(now).max(Duration::from_secs(1)));
+        waits.min().map_or(Next::Idle, Next::After)
+    }
+}

@@ -1,0 +1,220 @@
+//! A ClusterManagementAddOn's status: OCM's references and progressions, and the rollout in words.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use towline_api::{
+    Condition,
+    addon::{COMPLETED_REASON, ConfigKind, ConfigVersion, PROGRESSING},
+    addon_management::{
+        DefaultConfigReference, InstallConfigReference, InstallProgression, InstallType,
+        PlacementStrategy,
+    },
+    replica_set::{CAUSES, Phase, ROLLOUT},
+};
+use towline_control::{Failure, json};
+use towline_schedule::rollout::{Stage, State};
+
+use super::plan::{Part, Plan};
+use crate::{
+    addon::{
+        definition::{self, Definition, OBSERVED},
+        progress::set_by_reason,
+        wanted::{Choice, Wanted},
+    },
+    cluster_list,
+    rollout::tally,
+};
+
+const MAX_CAUSE_LINES: usize = 3;
+const MAX_GROUP_LINES: usize = 12;
+
+/// For an add-on that its own manager installs. That manager still states its hashes in this list.
+pub(super) fn with_defaults(definition: &Definition, wanted: &Wanted) -> Value {
+    let mut status = definition.stored_status.clone();
+    let defaults: Vec<_> = wanted.defaults.iter().map(desired).collect();
+    definition::set_defaults(&mut status, &json!(Some(defaults).filter(|all| !all.is_empty())));
+    json::map_at(&mut status, &[])
+        .retain(|field, _| !["conditions", OBSERVED].contains(&field.as_str()));
+    status
+}
+
+/// `plan` is empty while the rollout is blocked. `failures` are the requests that failed in this reconcile.
+pub(super) fn of(
+    definition: &Definition,
+    wanted: &Wanted,
+    plan: &Plan<'_>,
+    failures: &[Failure],
+    now: Timestamp,
+) -> Value {
+    let mut status = with_defaults(definition, wanted);
+    let placements = definition.placements().iter().zip(&wanted.placements).enumerate();
+    let progressions = placements.map(|(index, (placement, configs))| {
+        let mut progression = progression(definition, placement, configs);
+        if let Some(part) = plan.parts.get(index) {
+            note_progress(&mut progression, plan, part, now);
+        }
+        progression
+    });
+    let progressions: Vec<_> = progressions.collect();
+    match &progressions[..] {
+        [] => drop(json::map_at(&mut status, &[]).remove("installProgressions")),
+        all => status["installProgressions"] = json!(all),
+    }
+
+    let (phase, causes, lines) = match &wanted.targets {
+        Ok(_) => {
+            let phase = plan.parts.iter().map(|part| part.phase).max().unwrap_or(Phase::Complete);
+            let causes = causes(definition, plan, failures);
+            let headline =
+                format!("Clusters: {}.", count(plan, plan.parts.iter().flat_map(|it| &it.stages)));
+            let lines = [vec![headline], causes.clone(), group_lines(plan)].concat();
+            (phase, causes, lines)
+        }
+        Err(blocked) => {
+            let lines = vec![format!("{blocked} No cluster is changed meanwhile.")];
+            (blocked.phase(), lines.clone(), lines)
+        }
+    };
+    let mut conditions = definition.conditions.clone();
+    let rollout =
+        Condition::new(ROLLOUT, phase == Phase::Complete, &format!("{phase:?}"), lines.join("\n"));
+    set_by_reason(&mut conditions, rollout.at_generation(definition.metadata.generation), now);
+    conditions.flag(CAUSES, "Reported", Some(causes.join("\n")).filter(|it| !it.is_empty()), now);
+    status["conditions"] = json!(conditions);
+    status[OBSERVED] = wanted.digest().into();
+    status
+}
+
+/// Whether the Placement at this index has once had these configs on all its clusters.
+pub(super) fn is_proven(definition: &Definition, index: usize, configs: &[Choice]) -> bool {
+    let stored =
+        definition.placements().get(index).and_then(|it| stored_progression(definition, it));
+    let references = stored.map_or(&[][..], |stored| &stored.config_references);
+    let is_known_good = |choice: &Choice| {
+        references.iter().any(|it| it.last_known_good_config.as_ref() == Some(&choice.version))
+    };
+    configs.iter().all(is_known_good)
+}
+
+/// The entry that a config takes the place of: that of its name, or else the first of its kind.
+pub(super) fn earlier<'a, T>(
+    entries: &'a [T],
+    choice: &Choice,
+    parts: impl Fn(&T) -> (&ConfigKind, &Option<ConfigVersion>),
+) -> Option<&'a T> {
+    let of_kind = || entries.iter().filter(|entry| *parts(entry).0 == choice.kind);
+    let is_same = |it: &ConfigVersion| {
+        it.name == choice.version.name && it.namespace == choice.version.namespace
+    };
+    of_kind().find(|entry| parts(entry).1.as_ref().is_some_and(is_same)).or(of_kind().next())
+}
+
+fn desired(choice: &Choice) -> DefaultConfigReference {
+    DefaultConfigReference {
+        kind: choice.kind.clone(),
+        desired_config: Some(choice.version.clone()),
+    }
+}
+
+fn stored_progression<'a>(
+    definition: &'a Definition,
+    of: &PlacementStrategy,
+) -> Option<&'a InstallProgression> {
+    let mut all = definition.status.install_progressions.iter();
+    all.find(|it| it.namespace == of.namespace && it.name == of.name)
+}
+
+fn progression(
+    definition: &Definition,
+    placement: &PlacementStrategy,
+    configs: &[Choice],
+) -> InstallProgression {
+    let stored = stored_progression(definition, placement);
+    let references = stored.map_or(&[][..], |stored| &stored.config_references);
+    let reference = |choice: &Choice| {
+        let before =
+            earlier(references, choice, |it| (&it.desired.kind, &it.desired.desired_config));
+        InstallConfigReference {
+            desired: desired(choice),
+            last_applied_config: before.and_then(|it| it.last_applied_config.clone()),
+            last_known_good_config: before.and_then(|it| it.last_known_good_config.clone()),
+        }
+    };
+    InstallProgression {
+        namespace: placement.namespace.clone(),
+        name: placement.name.clone(),
+        conditions: stored.map(|stored| stored.conditions.clone()).unwrap_or_default(),
+        config_references: configs.iter().map(reference).collect(),
+    }
+}
+
+fn note_progress(
+    progression: &mut InstallProgression,
+    plan: &Plan<'_>,
+    part: &Part<'_>,
+    now: Timestamp,
+) {
+    let has_clusters = part.stages.iter().any(|stage| !stage.clusters.is_empty());
+    let is_complete = part.phase == Phase::Complete && has_clusters;
+    if is_complete {
+        for reference in &mut progression.config_references {
+            reference.last_applied_config.clone_from(&reference.desired.desired_config);
+            reference.last_known_good_config.clone_from(&reference.desired.desired_config);
+        }
+    }
+    let reason = if is_complete { COMPLETED_REASON } else { "Progressing" };
+    let message = format!("Clusters: {}.", count(plan, part.stages.iter()));
+    progression.conditions.set(Condition::new(PROGRESSING, !is_complete, reason, message), now);
+}
+
+fn count<'a, 'b: 'a>(plan: &Plan<'_>, stages: impl Iterator<Item = &'a Stage<'b>>) -> String {
+    let clusters =
+        stages.flat_map(|stage| &stage.clusters).filter_map(|(name, _)| plan.clusters.get(name));
+    tally::in_words(clusters.map(|cluster| (cluster.state, cluster.word)))
+}
+
+/// Clusters with the same cause share a line, and failures come first.
+fn causes(definition: &Definition, plan: &Plan<'_>, failures: &[Failure]) -> Vec<String> {
+    let halted = plan.parts.iter().filter(|part| !part.reason.is_empty());
+    let mut lines: Vec<_> =
+        halted.map(|part| format!("{:?}: {}.", part.phase, part.reason)).collect();
+    lines.dedup();
+    let failures = failures.iter().filter(|failure| !failure.cause.is_conflict());
+    lines.extend(failures.take(1).map(|failure| format!("The hub {failure}")));
+
+    let mut by_cause = BTreeMap::<_, Vec<String>>::new();
+    for (name, cluster) in plan.clusters.iter().filter(|(_, cluster)| !cluster.cause.is_empty()) {
+        let is_under_way = matches!(cluster.state, State::Progressing | State::Waiting);
+        let rank = (!cluster.state.is_failure(), is_under_way);
+        by_cause.entry((rank, cluster.word, &cluster.cause)).or_default().push((*name).into());
+    }
+    by_cause.retain(|(.., cause), _| !lines.iter().any(|line| line.ends_with(cause.as_str())));
+    for ((_, word, cause), names) in by_cause.into_iter().take(MAX_CAUSE_LINES) {
+        let names = cluster_list::describe(&names).unwrap_or_default();
+        lines.push(format!("{names} ({word}): {cause}").replace('\n', " "));
+    }
+    if definition.strategy.type_ == InstallType::Manual
+        && !definition.strategy.placements.is_empty()
+    {
+        lines.push(
+            "Warning: its placements have no effect, since installStrategy.type is Manual.".into(),
+        );
+    }
+    lines
+}
+
+/// A line for each group of a Placement that is not finished.
+fn group_lines(plan: &Plan<'_>) -> Vec<String> {
+    let placed = plan.parts.iter().filter(|part| !part.placement.is_empty());
+    let groups =
+        placed.flat_map(|part| part.stages.iter().map(move |stage| (part.placement, stage)));
+    let unfinished =
+        groups.filter(|(_, stage)| stage.clusters.iter().any(|(_, it)| *it != State::Succeeded));
+    let line = |(placement, stage): (&str, &Stage<'_>)| {
+        let name = if stage.name.is_empty() { String::new() } else { format!(" ({})", stage.name) };
+        format!("  {placement} group {}{name}: {}", stage.index, count(plan, [stage].into_iter()))
+    };
+    unfinished.take(MAX_GROUP_LINES).map(line).collect()
+}
