@@ -13,7 +13,11 @@ use towline_api::{
 };
 use towline_control::{Cache, Indexed, Key, Objects, Scope, metrics};
 
-use crate::placement::decision::{self, Decision};
+use crate::{
+    placement::decision::{self, Decision},
+    registration::holder::{self, Holder},
+    stored_addon::AddOn,
+};
 
 pub(crate) struct Fleet {
     pub(crate) client: Client,
@@ -24,6 +28,8 @@ pub(crate) struct Fleet {
     bindings: OnceCell<Cache<ManagedClusterSetBinding>>,
     placements: OnceCell<Cache<Placement>>,
     decisions: OnceCell<Indexed<Key, Decision>>,
+    addons: OnceCell<Cache<AddOn>>,
+    holders: OnceCell<Cache<Holder>>,
 }
 
 impl Fleet {
@@ -36,6 +42,8 @@ impl Fleet {
             bindings: OnceCell::new(),
             placements: OnceCell::new(),
             decisions: OnceCell::new(),
+            addons: OnceCell::new(),
+            holders: OnceCell::new(),
         }
     }
 
@@ -69,6 +77,21 @@ impl Fleet {
     /// By their Placement.
     pub(crate) fn decisions(&self) -> &Indexed<Key, Decision> {
         self.decisions.get_or_init(|| decision::watch(&self.client))
+    }
+
+    /// A Placement, with its decisions.
+    pub(crate) fn decided(&self, key: &Key) -> Option<(Arc<Placement>, Vec<Arc<Decision>>)> {
+        let decisions = self.decisions().of(key).into_iter().map(|(_, decision)| decision);
+        Some((self.placements().get(key)?, decisions.collect()))
+    }
+
+    pub(crate) fn addons(&self) -> &Cache<AddOn> {
+        let objects = || Objects::of::<AddOn>(&self.client);
+        self.addons.get_or_init(|| Cache::start(objects(), Scope::default(), AddOn::read))
+    }
+
+    pub(crate) fn holders(&self) -> &Cache<Holder> {
+        self.holders.get_or_init(|| holder::watch(&self.client))
     }
 
     /// The sets that are bound to a namespace.

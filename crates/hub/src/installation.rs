@@ -20,7 +20,7 @@ use towline_control::{
 };
 
 use crate::{
-    NAMESPACE, Options, propagation,
+    NAMESPACE, Options, addon, propagation,
     registration::{
         admission,
         roles::{self, AgentRole},
@@ -45,12 +45,21 @@ pub async fn run(client: &Client, options: &Options) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Fails until the API server enforces the policies. It loads them in the order of their creation, and
+/// those for clusters come before that for works.
+pub async fn check_policies(client: &Client) -> Result<(), Failure> {
+    work::admission::check_in_force(client).await
+}
+
 pub fn crds(options: &Options) -> Vec<CustomResourceDefinition> {
     let mut crds = towline_api::hub_crds();
     if options.controllers.propagates() {
         crds.extend(towline_api::propagation_crds());
     } else {
         crds.push(towline_api::override_policy_crd());
+    }
+    if options.controllers.publishes_profiles() {
+        crds.push(towline_api::cluster_profile_crd());
     }
     crds
 }
@@ -61,6 +70,7 @@ pub fn policies(options: &Options) -> Vec<Manifest> {
     policies.extend(work::admission::policies(options.guard_default_executor));
     policies.extend(work::application_admission::policies());
     policies.extend(work::team_admission::policies());
+    policies.extend(addon::admission::policies());
     if options.controllers.propagates() {
         policies.extend(propagation::admission::policies());
     }
@@ -72,8 +82,8 @@ pub fn policies(options: &Options) -> Vec<Manifest> {
     manifests
 }
 
-/// The account that asks to join, the roles of applicants and agents, and the one through which a
-/// namespace lets the hub use its Secrets.
+/// The account that asks to join, the roles of applicants, agents and the add-on manager, and the one
+/// through which a namespace lets the hub use its Secrets.
 pub fn joining() -> Vec<Manifest> {
     let metadata = Key::new(OPERATOR_NAMESPACE, BOOTSTRAP_ACCOUNT).metadata();
     let account = ServiceAccount { metadata, ..ServiceAccount::default() };
@@ -89,6 +99,7 @@ pub fn joining() -> Vec<Manifest> {
         .into_iter()
         .chain(bindings)
         .chain([Manifest::of(&secrets), Manifest::of(&account)])
+        .chain(addon::account::rights())
         .collect()
 }
 
@@ -99,6 +110,13 @@ pub fn cluster_rules(options: &Options) -> Vec<PolicyRule> {
         // Any kind can be a template, which the hub annotates and gives a status.
         rules.push(rule("*", "*", &[READ, &["patch"]].concat()));
         rules.push(rule("work.karmada.io", "*", READ_WRITE));
+    }
+    if options.controllers.manages_addons() {
+        rules.extend(addon_rules());
+    }
+    if options.controllers.publishes_profiles() {
+        rules.push(rule("multicluster.x-k8s.io", "clusterprofiles", READ_WRITE));
+        rules.push(rule("multicluster.x-k8s.io", "clusterprofiles/status", &["patch"]));
     }
     rules
 }
@@ -157,11 +175,31 @@ fn base_rules() -> Vec<PolicyRule> {
     ]
 }
 
+/// It grants rights to add-ons as another account, which has rules of its own.
+fn addon_rules() -> [PolicyRule; 4] {
+    let addon = towline_api::addon::GROUP;
+    [
+        rule(addon, "clustermanagementaddons addontemplates addondeploymentconfigs", READ),
+        rule(addon, "clustermanagementaddons/status", &["patch"]),
+        rule(addon, "managedclusteraddons", &["create"]),
+        rule(
+            addon,
+            "clustermanagementaddons/finalizers managedclusteraddons/finalizers",
+            &["update"],
+        ),
+    ]
+}
+
 /// The hub's rights in [`NAMESPACE`].
 pub fn namespace_rules() -> Vec<PolicyRule> {
     let holders = rule("", "configmaps", &["get", "list", "watch", "create", "update"]);
     // These are the accounts of join tokens, and the Secrets that hold new routes.
     let accounts = rule("", "serviceaccounts secrets", &["get"]);
     let tokens = rule("", "serviceaccounts/token", &["create"]);
-    rbac::election(LEASE).into_iter().chain([holders, accounts, tokens]).collect()
+    let addon_configs =
+        rule("apps", "controllerrevisions", &[READ, &["create", "delete"]].concat());
+    let addon_manager =
+        named(rule("", "serviceaccounts", &["impersonate"]), &[addon::account::NAME]);
+    let own = [holders, accounts, tokens, addon_configs, addon_manager];
+    rbac::election(LEASE).into_iter().chain(own).collect()
 }

@@ -2,9 +2,11 @@
 //! how a cluster applies its work.
 
 pub mod access;
+pub mod addon;
 pub mod admin;
 mod bound_sets;
 mod cluster_list;
+mod cluster_profile;
 mod compat;
 mod fleet;
 pub mod installation;
@@ -20,6 +22,7 @@ mod registration;
 mod rollout;
 mod run;
 mod selection;
+mod stored_addon;
 mod work;
 
 pub use bound_sets::bound_sets;

@@ -92,7 +92,14 @@ impl<'a, K: Resource<DynamicType = ()> + Serialize> RbacApplier<'a, K> {
                 created => return created,
             }
         }
-        objects.apply(object, FIELD_MANAGER, true).await
+        match objects.apply(object, FIELD_MANAGER, true).await {
+            // A binding cannot be given another role.
+            Err(error) if error.code() == Some(422) && error.to_string().contains("roleRef") => {
+                objects.delete(key, Value::Null).await?;
+                objects.create(object).await
+            }
+            applied => applied,
+        }
     }
 
     /// Deletes the object at once, whatever finalizers it has.

@@ -19,28 +19,49 @@ const ALL: [(&str, Controller); 5] = [
     ("propagation", Controller::Propagation),
 ];
 
+const ADDONS: &str = "addon";
+
 /// Parsed from a list such as `*,-name`. The default is all.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Controllers(Vec<Controller>);
+pub struct Controllers {
+    listed: Vec<Controller>,
+    /// Users may match on every [`Controller`], so later ones are no variants of it.
+    manages_addons: bool,
+    publishes_profiles: bool,
+}
 
 impl Controllers {
     /// Every name that a list may hold.
     pub fn names() -> Vec<&'static str> {
-        ALL.map(|(name, _)| name).into()
+        ALL.into_iter().map(|(name, _)| name).chain([ADDONS]).collect()
     }
 
     pub fn propagates(&self) -> bool {
-        self.0.contains(&Controller::Propagation)
+        self.listed.contains(&Controller::Propagation)
+    }
+
+    pub fn manages_addons(&self) -> bool {
+        self.manages_addons
+    }
+
+    /// ClusterProfiles are behind a feature gate, so no list includes them.
+    pub fn with_cluster_profiles(self, publishes_profiles: bool) -> Self {
+        Self { publishes_profiles, ..self }
+    }
+
+    pub fn publishes_profiles(&self) -> bool {
+        self.publishes_profiles
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Controller> {
-        self.0.iter().copied()
+        self.listed.iter().copied()
     }
 }
 
 impl Default for Controllers {
     fn default() -> Self {
-        Self(ALL.map(|(_, controller)| controller).into())
+        let listed = ALL.map(|(_, controller)| controller).into();
+        Self { listed, manages_addons: true, publishes_profiles: false }
     }
 }
 
@@ -60,7 +81,8 @@ impl FromStr for Controllers {
                 Some(word) => !word.starts_with('-'),
                 None => words.contains(&"*"),
             };
-        Ok(Self(ALL.into_iter().filter(|(name, _)| is_on(name)).map(|(_, c)| c).collect()))
+        let listed = ALL.into_iter().filter(|(name, _)| is_on(name)).map(|(_, c)| c).collect();
+        Ok(Self { listed, manages_addons: is_on(ADDONS), publishes_profiles: false })
     }
 }
 
@@ -70,8 +92,10 @@ mod tests {
 
     #[test]
     fn a_name_turns_a_controller_on_or_off_and_a_star_covers_the_rest() {
-        let has_registration =
-            |list: &str| list.parse().map(|Controllers(on)| on.contains(&Controller::Registration));
+        let has_registration = |list: &str| {
+            list.parse()
+                .map(|Controllers { listed: on, .. }| on.contains(&Controller::Registration))
+        };
         assert_eq!(has_registration("*"), Ok(true));
         assert_eq!(has_registration("registration"), Ok(true));
         assert_eq!(has_registration("*,-registration"), Ok(false));

@@ -2,6 +2,7 @@
 //! them to the hub's API server, and the controllers in `registration` carry them out.
 
 mod accept;
+pub mod addon;
 mod applicant;
 pub mod application;
 mod deny;
@@ -12,6 +13,7 @@ mod member;
 pub mod operation;
 mod remove;
 mod shrink;
+pub mod takeover;
 mod team;
 mod uninstall;
 

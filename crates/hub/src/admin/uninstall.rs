@@ -1,6 +1,7 @@
 //! Deletes what a hub has made for itself, once it has no clusters and has stopped.
 
 use k8s_openapi::api::{
+    apps::v1::ControllerRevision,
     certificates::v1::CertificateSigningRequest,
     coordination::v1::Lease,
     core::v1::{ConfigMap, Namespace, ServiceAccount},
@@ -11,7 +12,7 @@ use serde_json::Value;
 use towline_api::{
     cluster_set::{DEFAULT_SET, GLOBAL_SET, ManagedClusterSet},
     credentials::JOIN_TOKEN_LABEL,
-    names::CLUSTER_NAME_LABEL,
+    names::{ADDON_NAME_LABEL, CLUSTER_NAME_LABEL},
 };
 use towline_control::{Failure, Key, Objects, Scope, Step};
 
@@ -36,6 +37,7 @@ pub async fn clear_records(client: &Client) -> Result<Vec<String>, Failure> {
     delete_labelled(&Objects::of::<ServiceAccount>(client), JOIN_TOKEN_LABEL).await?;
     delete_labelled(&Objects::of::<ClusterRoleBinding>(client), JOIN_TOKEN_LABEL).await?;
     delete_agent_accounts(client).await?;
+    delete_addon_revisions(client).await?;
     leases.delete(&Key::new(NAMESPACE, LEASE), Value::Null).await.step("delete the hub's lease")?;
 
     let of_clusters = list_labelled(&Objects::of::<Namespace>(client), CLUSTER_NAME_LABEL).await?;
@@ -69,6 +71,18 @@ async fn delete_holders(client: &Client) -> Result<(), Failure> {
     let prefix = Holder::key("").name;
     for key in keys.iter().filter(|key| key.name.starts_with(&prefix)) {
         config_maps.delete(key, Value::Null).await.step(format_args!("delete ConfigMap {key}"))?;
+    }
+    Ok(())
+}
+
+async fn delete_addon_revisions(client: &Client) -> Result<(), Failure> {
+    let revisions = Objects::of::<ControllerRevision>(client);
+    let labelled = list_labelled(&revisions, ADDON_NAME_LABEL).await?;
+    for key in labelled.iter().filter(|key| key.namespace == NAMESPACE) {
+        revisions
+            .delete(key, Value::Null)
+            .await
+            .step(format_args!("delete ControllerRevision {key}"))?;
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ use towline_control::policy::{Policy, forbidden, policy, variable};
 const USER: &str = "request.userInfo.?username.orValue('')";
 
 /// An add-on's user name has more parts than an agent's.
-fn is_agent() -> String {
+pub(crate) fn is_agent() -> String {
     let with_token = hub_account_user(AGENT_ACCOUNT_PREFIX);
     format!(
         "({USER}.matches('^system:open-cluster-management:[^:]+:[^:]+$') || {USER}.startsWith('{with_token}'))"
@@ -135,13 +135,17 @@ fn finalizers() -> Policy {
     )
 }
 
-fn only_if(expression: &str, (mut policy, binding): Policy) -> Policy {
+pub(crate) fn only_if(expression: &str, (mut policy, binding): Policy) -> Policy {
     let condition = MatchCondition { name: "from-a-cluster".into(), expression: expression.into() };
     policy.spec.get_or_insert_default().match_conditions = Some(vec![condition]);
     (policy, binding)
 }
 
-fn on_resources(groups: &[&str], resources: &[&str], (mut policy, binding): Policy) -> Policy {
+pub(crate) fn on_resources(
+    groups: &[&str],
+    resources: &[&str],
+    (mut policy, binding): Policy,
+) -> Policy {
     let list = |words: &[&str]| Some(words.iter().map(|&word| word.to_owned()).collect());
     let rule = NamedRuleWithOperations {
         api_groups: list(groups),

@@ -18,7 +18,7 @@ mod access;
 pub(crate) mod addon_access;
 mod addon_health;
 pub(crate) mod admission;
-mod agent_admission;
+pub(crate) mod agent_admission;
 mod approval;
 pub(crate) mod certificate_request;
 mod cluster_conditions;

@@ -166,7 +166,7 @@ pub(super) fn role_binding(cluster: &str, role: AgentRole, holder: &Holder) -> R
 
 /// Certificates cannot be revoked, and every one issued for a name is in its group. So once a
 /// name has changed hands, rights go to its present agent alone.
-fn subjects(cluster: &str, holder: &Holder) -> Vec<Subject> {
+pub(crate) fn subjects(cluster: &str, holder: &Holder) -> Vec<Subject> {
     let mut subjects = match holder.sole_user() {
         Some("") => Vec::new(),
         Some(user) => vec![subject("User", user)],

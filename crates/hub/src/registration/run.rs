@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use towline_control::{Cache, Manager, Scope, retry_forever};
+use towline_control::{Manager, retry_forever};
 
 use super::{
     access::AccessController, addon_health::AddOnHealthController, admission,
@@ -19,15 +19,15 @@ pub(crate) async fn run(fleet: &Fleet, options: &Options, offers_access: bool) -
     retry_forever(|| admission::check_in_force(client)).await;
 
     let clusters = fleet.clusters();
-    let addons = Cache::of(client, Scope::default());
-    let holders = HolderCache::start(client);
+    let addons = fleet.addons();
+    let holders = HolderCache::start(client, fleet.holders().clone());
 
     let approval =
         ApprovalController::new(client, clusters, &holders, &options.auto_approved_users);
     let access = AccessController::new(client, clusters, &holders, &options.labels, offers_access);
     let liveness = LivenessController::new(client, clusters);
-    let taints_and_labels = TaintsAndLabelsController::new(clusters, &addons, &holders);
-    let addon_health = AddOnHealthController::new(clusters, &addons);
+    let taints_and_labels = TaintsAndLabelsController::new(clusters, addons, &holders);
+    let addon_health = AddOnHealthController::new(clusters, addons);
     let sets = ClusterSetController::new(fleet.sets(), clusters);
     let bindings = SetBindingController::new(fleet.bindings(), fleet.sets());
     let membership = SetMembershipController::new(clusters, fleet.sets());

@@ -14,7 +14,7 @@ const RECHECK_RIGHTS: Duration = Duration::from_secs(3);
 
 /// Why a rollout may write and delete nothing.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Blocked {
+pub(crate) enum Blocked {
     #[error("Its namespace, a dot and its name must fit into the 63 characters of a label.")]
     NameTooLong,
     #[error("Its template cannot be read: {0}.")]
@@ -67,7 +67,7 @@ pub(super) enum Blocked {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Undecided {
+pub(crate) enum Undecided {
     #[error("is misconfigured")]
     Misconfigured,
     #[error("has not decided")]
@@ -79,7 +79,7 @@ pub(super) enum Undecided {
 }
 
 impl Blocked {
-    pub(super) fn phase(&self) -> Phase {
+    pub(crate) fn phase(&self) -> Phase {
         match self {
             Self::ContentUnavailable(DownloadError::Content(_)) => Phase::Invalid,
             Self::PlacementMissing(_)

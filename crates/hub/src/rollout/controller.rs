@@ -217,12 +217,8 @@ impl RolloutController<'_> {
         let recorded = self.history.record(replica_set, &template).await;
         let revision = recorded.map_err(Blocked::Request)?;
         placement::keep_in_step(self.fleet.placements(), replica_set).await?;
-        let targets = targets::of(replica_set, |name| {
-            let placement = Key::new(&key.namespace, name);
-            let decisions = self.fleet.decisions().of(&placement).into_iter();
-            let decisions = decisions.map(|(_, decision)| decision).collect();
-            Some((self.fleet.placements().get(&placement)?, decisions))
-        })?;
+        let targets =
+            targets::of(replica_set, |name| self.fleet.decided(&Key::new(&key.namespace, name)))?;
         let clusters = targets.iter().flat_map(|target| target.groups.values().flatten());
         let has_parts = self
             .works

@@ -10,7 +10,7 @@
 
 mod access;
 pub(crate) mod application;
-mod blocked;
+pub(crate) mod blocked;
 mod cleanup;
 mod controller;
 mod history;
@@ -18,9 +18,10 @@ mod parts;
 mod plan;
 mod progress;
 mod run;
-mod set_aside;
+pub(crate) mod set_aside;
 mod status;
-mod targets;
+pub(crate) mod tally;
+pub(crate) mod targets;
 mod template;
 mod unwritable;
 mod work;

@@ -4,7 +4,7 @@ use towline_api::{cluster::ManagedCluster, maintenance::Pause};
 use towline_schedule::rollout::{Attempt, Pace, Report, State};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum SetAside {
+pub(crate) enum SetAside {
     Paused,
     Cordoned,
 }
@@ -12,7 +12,7 @@ pub(super) enum SetAside {
 impl SetAside {
     /// For a cluster that lacks the present template. It takes its turn once it is let go, so a
     /// rollout that has stopped meanwhile never reaches it.
-    pub(super) fn without_work(cluster: &ManagedCluster, has_earlier_work: bool) -> Option<Self> {
+    pub(crate) fn without_work(cluster: &ManagedCluster, has_earlier_work: bool) -> Option<Self> {
         if cluster.pause().is_some() {
             Some(Self::Paused)
         } else {
@@ -22,7 +22,7 @@ impl SetAside {
 
     /// For a cluster that has the template. A failure from before the pause still counts, or pausing
     /// a broken canary to repair it would send the template to the others.
-    pub(super) fn with_work(
+    pub(crate) fn with_work(
         state: State,
         attempt: &Attempt<'_>,
         pace: &Pace,
@@ -43,7 +43,7 @@ impl SetAside {
         (!had_failed).then_some(Self::Paused)
     }
 
-    pub(super) fn word(self) -> &'static str {
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Paused => "paused",
             Self::Cordoned => "cordoned",
@@ -51,7 +51,7 @@ impl SetAside {
     }
 
     /// The words that follow the cluster's name.
-    pub(super) fn cause(self) -> &'static str {
+    pub(crate) fn cause(self) -> &'static str {
         match self {
             Self::Paused => "is paused: it gets the update after `towline resume`.",
             Self::Cordoned => "is cordoned: it gets its first revision after `towline uncordon`.",

@@ -17,7 +17,7 @@ use towline_schedule::rollout::{Report, Stage, State};
 use super::{
     blocked::Blocked,
     plan::{Hindrance, Progress},
-    progress,
+    progress, tally,
     work::Work,
 };
 
@@ -242,19 +242,9 @@ fn summarise(progress: &[Progress<'_>]) -> Summary {
 }
 
 fn tally<'a, 'b: 'a>(stages: impl Iterator<Item = (&'a Progress<'b>, &'a Stage<'b>)>) -> String {
-    let mut counts = BTreeMap::<(State, &str), usize>::new();
-    for (part, stage) in stages {
-        for (cluster, state) in &stage.clusters {
-            let alike = match state {
-                State::Failed { .. } => State::Failed { is_overdue: true },
-                State::Offline { .. } => State::Offline { was_known: true },
-                other => *other,
-            };
-            *counts.entry((alike, part.word(cluster, *state))).or_default() += 1;
-        }
-    }
-    let parts: Vec<_> = counts.iter().map(|((_, word), count)| format!("{count} {word}")).collect();
-    if parts.is_empty() { "none is selected".into() } else { parts.join(", ") }
+    tally::in_words(stages.flat_map(|(part, stage)| {
+        stage.clusters.iter().map(|(cluster, state)| (*state, part.word(cluster, *state)))
+    }))
 }
 
 fn causes<'a>(progress: &[Progress<'a>], failures: &[Failure]) -> Causes<'a> {

@@ -10,6 +10,7 @@ use towline_api::{
     application::PLACEMENT_ANNOTATION,
     placement::{MISCONFIGURED, Placement, PlacementStatus, SATISFIED},
     replica_set::ManifestWorkReplicaSet,
+    rollout::RolloutStrategy,
 };
 use towline_schedule::{placement::group_size, rollout::Pace};
 
@@ -20,19 +21,19 @@ use crate::{
 };
 
 /// One Placement's part of a rollout.
-pub(super) struct Target {
-    pub(super) placement: String,
-    pub(super) pace: Pace,
-    pub(super) group_size: usize,
+pub(crate) struct Target {
+    pub(crate) placement: String,
+    pub(crate) pace: Pace,
+    pub(crate) group_size: usize,
     /// They leave out the clusters that an earlier Placement has.
-    pub(super) groups: Groups,
+    pub(crate) groups: Groups,
 }
 
 /// Clusters, by the index and the name of their decision group.
-type Groups = BTreeMap<(i32, String), Vec<String>>;
+pub(crate) type Groups = BTreeMap<(i32, String), Vec<String>>;
 
 /// `look_up` gives the Placement of a name, with its decisions.
-pub(super) fn of(
+pub(crate) fn of(
     replica_set: &ManifestWorkReplicaSet,
     look_up: impl Fn(&str) -> Option<(Arc<Placement>, Vec<Arc<Decision>>)>,
 ) -> Result<Vec<Target>, Blocked> {
@@ -40,34 +41,48 @@ pub(super) fn of(
     let mut taken = HashSet::new();
     for reference in &replica_set.spec.placement_refs {
         let name = &reference.name;
+        let mut target = Target::new(name, &reference.rollout_strategy, look_up(name))?;
+        target.leave_out(&mut taken);
+        targets.push(target);
+    }
+    Ok(targets)
+}
+
+impl Target {
+    /// `found` is the Placement of that name, with its decisions.
+    pub(crate) fn new(
+        name: &str,
+        strategy: &RolloutStrategy,
+        found: Option<(Arc<Placement>, Vec<Arc<Decision>>)>,
+    ) -> Result<Self, Blocked> {
+        let name = name.to_owned();
         let invalid = |problem| Blocked::InvalidStrategy { placement: name.clone(), problem };
-        let pace = Pace::read(&reference.rollout_strategy).map_err(invalid)?;
-        let found = look_up(name).filter(|(it, _)| it.metadata.deletion_timestamp.is_none());
+        let pace = Pace::read(strategy).map_err(invalid)?;
+        let found = found.filter(|(it, _)| it.metadata.deletion_timestamp.is_none());
         let (placement, decisions) =
             found.ok_or_else(|| Blocked::PlacementMissing(name.clone()))?;
         let mut groups = settled_groups(&placement, &decisions)
             .map_err(|why| Blocked::PlacementUndecided(name.clone(), why))?;
-
         let strategy = &placement.spec.decision_strategy.group_strategy;
         let is_known = |name: &&str| {
             strategy.decision_groups.iter().any(|group| group.group_name == *name)
                 || groups.keys().any(|(_, group_name)| group_name == name)
         };
         // A mistyped canary would otherwise be skipped.
-        if let Some(name) = pace.mandatory_names().find(|name| !is_known(name)) {
-            return Err(Blocked::UnknownGroup {
-                placement: reference.name.clone(),
-                group: name.to_owned(),
-            });
+        if let Some(group) = pace.mandatory_names().find(|name| !is_known(name)) {
+            return Err(Blocked::UnknownGroup { placement: name, group: group.to_owned() });
         }
         groups.retain(|_, clusters| !clusters.is_empty());
         let group_size = group_size(strategy, groups.values().map(Vec::len).sum());
-        for clusters in groups.values_mut() {
+        Ok(Self { placement: name, pace, group_size, groups })
+    }
+
+    /// Drops the clusters that another Placement has taken, and adds the others to `taken`.
+    pub(crate) fn leave_out(&mut self, taken: &mut HashSet<String>) {
+        for clusters in self.groups.values_mut() {
             clusters.retain(|cluster| taken.insert(cluster.clone()));
         }
-        targets.push(Target { placement: name.clone(), pace, group_size, groups });
     }
-    Ok(targets)
 }
 
 /// The decisions' groups, if they agree with the Placement's status. They don't while they are
@@ -84,7 +99,7 @@ fn settled_groups(placement: &Placement, decisions: &[Arc<Decision>]) -> Result<
     }
     let status = placement.status.clone().unwrap_or_default();
     if placement.annotations().contains_key(PLACEMENT_ANNOTATION) {
-        check_own_placement(placement, &status)?;
+        check_is_current(placement, &status)?;
     }
     if groups.is_empty() {
         let is_misconfigured = status.conditions.is_true(MISCONFIGURED);
@@ -110,7 +125,10 @@ fn settled_groups(placement: &Placement, decisions: &[Arc<Decision>]) -> Result<
 
 /// An application's Placement may have changed in the same write as its template, and a set's binding
 /// may still be on its way.
-fn check_own_placement(placement: &Placement, status: &PlacementStatus) -> Result<(), Undecided> {
+pub(crate) fn check_is_current(
+    placement: &Placement,
+    status: &PlacementStatus,
+) -> Result<(), Undecided> {
     let observed = status.conditions.get(MISCONFIGURED).and_then(|it| it.observed_generation);
     if observed.is_some()
         && observed != placement.metadata.generation

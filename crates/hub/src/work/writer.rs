@@ -27,6 +27,9 @@ pub(crate) trait Note: Serialize + DeserializeOwned + Default {
         false
     }
 
+    /// Adds what else the owner keeps in a work's metadata.
+    fn extend_metadata(&self, _metadata: &mut Value) {}
+
     fn of(work: &Value) -> Self {
         let text = json::annotation(work, Self::ANNOTATION);
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -281,6 +284,7 @@ fn body<N: Note>(key: &Key, update: &WorkUpdate<'_, N>, note: &N) -> Value {
             "annotations": annotations(note),
         },
     });
+    note.extend_metadata(&mut work["metadata"]);
     if let Some(spec) = update.spec {
         work["spec"] = spec.0.clone();
     }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use kube::ResourceExt;
-use towline_api::access::ACCESS_ANNOTATION;
+use towline_api::{access::ACCESS_ANNOTATION, names::ADDON_NAMESPACE};
 use towline_connect::StoredUser;
 use towline_control::install;
 use towline_operator::klusterlet::{self, Layout};
@@ -23,7 +23,9 @@ pub(super) async fn install(member: &ControlPlane, folder: &Path) -> Result<Path
     let mut klusterlet = klusterlet::for_new_cluster(&member.name);
     klusterlet.annotations_mut().insert(ACCESS_ANNOTATION.into(), "true".into());
     let account = Layout::of(&klusterlet).managed_account();
-    install::namespace(&client, &account.namespace).await?;
+    for namespace in [&account.namespace, ADDON_NAMESPACE] {
+        install::namespace(&client, namespace).await?;
+    }
     for manifest in klusterlet::agent_rbac(&klusterlet)? {
         install::object(&client, &manifest).await?;
     }

@@ -1,19 +1,17 @@
 use jiff::Timestamp;
-use towline_api::{addon::ManagedClusterAddOn, cluster::ManagedCluster};
-use towline_control::{Cache, Controller, Key, Next, ObjectRef, Outcome, Step, Watches};
+use towline_api::cluster::ManagedCluster;
+use towline_control::{Cache, Controller, Key, Next, ObjectRef, Outcome, Watches};
 
 use super::plan;
+use crate::stored_addon::AddOn;
 
 pub(crate) struct AddOnHealthController<'a> {
     clusters: &'a Cache<ManagedCluster>,
-    addons: &'a Cache<ManagedClusterAddOn>,
+    addons: &'a Cache<AddOn>,
 }
 
 impl<'a> AddOnHealthController<'a> {
-    pub(crate) fn new(
-        clusters: &'a Cache<ManagedCluster>,
-        addons: &'a Cache<ManagedClusterAddOn>,
-    ) -> Self {
+    pub(crate) fn new(clusters: &'a Cache<ManagedCluster>, addons: &'a Cache<AddOn>) -> Self {
         Self { clusters, addons }
     }
 }
@@ -36,11 +34,10 @@ impl Controller for AddOnHealthController<'_> {
     async fn reconcile(&self, name: &String) -> Outcome {
         let Some(cluster) = self.clusters.get(&Key::global(name)) else { return Ok(Next::Idle) };
         let Some(condition) = plan::addon_condition(&cluster) else { return Ok(Next::Idle) };
-        for (key, addon) in self.addons.in_namespace(name) {
+        for (_, addon) in self.addons.in_namespace(name) {
             let mut status = addon.status_or_default();
             status.conditions.set(condition.clone(), Timestamp::now());
-            let written = self.addons.patch_status(&addon, addon.status.as_ref(), &status).await;
-            written.step(format_args!("update add-on {key}"))?;
+            addon.write_status(self.addons, &status).await?;
         }
         Ok(Next::Idle)
     }

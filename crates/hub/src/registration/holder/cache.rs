@@ -17,10 +17,13 @@ pub(crate) struct HolderCache {
     pub(crate) requests: Indexed<String, CertificateRequest>,
 }
 
+pub(crate) fn watch(client: &Client) -> Cache<Holder> {
+    let scope = Scope { namespace: NAMESPACE.into(), ..Scope::labels(CLUSTER_NAME_LABEL) };
+    Cache::start(Objects::of::<ConfigMap>(client), scope, Holder::from_config_map)
+}
+
 impl HolderCache {
-    pub(crate) fn start(client: &Client) -> Self {
-        let scope = Scope { namespace: NAMESPACE.into(), ..Scope::labels(CLUSTER_NAME_LABEL) };
-        let stored = Cache::start(Objects::of::<ConfigMap>(client), scope, Holder::from_config_map);
+    pub(crate) fn start(client: &Client, stored: Cache<Holder>) -> Self {
         let requests = Cache::start(
             Objects::of::<CertificateSigningRequest>(client),
             CertificateRequest::scope(None),

@@ -6,4 +6,4 @@ mod state;
 pub(crate) mod store;
 
 pub(super) use self::cache::HolderCache;
-pub(crate) use self::state::Holder;
+pub(crate) use self::{cache::watch, state::Holder};

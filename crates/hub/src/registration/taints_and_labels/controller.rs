@@ -1,21 +1,24 @@
 use jiff::Timestamp;
 use serde_json::json;
-use towline_api::{addon::ManagedClusterAddOn, cluster::ManagedCluster, names};
+use towline_api::{cluster::ManagedCluster, names};
 use towline_control::{Cache, Controller, Key, Next, ObjectRef, Outcome, Step, Watches, json};
 
 use super::plan;
-use crate::registration::holder::{Holder, HolderCache};
+use crate::{
+    registration::holder::{Holder, HolderCache},
+    stored_addon::AddOn,
+};
 
 pub(crate) struct TaintsAndLabelsController<'a> {
     clusters: &'a Cache<ManagedCluster>,
-    addons: &'a Cache<ManagedClusterAddOn>,
+    addons: &'a Cache<AddOn>,
     holders: &'a Cache<Holder>,
 }
 
 impl<'a> TaintsAndLabelsController<'a> {
     pub(crate) fn new(
         clusters: &'a Cache<ManagedCluster>,
-        addons: &'a Cache<ManagedClusterAddOn>,
+        addons: &'a Cache<AddOn>,
         holders: &'a HolderCache,
     ) -> Self {
         Self { clusters, addons, holders: &holders.stored }

@@ -16,14 +16,17 @@ use towline_api::{
 };
 use towline_control::events::Event;
 
-use crate::registration::{
-    finalizers::{ACCESS_FINALIZER, CONTENTS_FINALIZER, has_finalizer},
-    holder::Holder,
+use crate::{
+    registration::{
+        finalizers::{ACCESS_FINALIZER, CONTENTS_FINALIZER, has_finalizer},
+        holder::Holder,
+    },
+    stored_addon::AddOn,
 };
 
 pub(super) fn desired_cluster(
     cluster: &ManagedCluster,
-    addons: &[Arc<ManagedClusterAddOn>],
+    addons: &[Arc<AddOn>],
     holder: &Holder,
     now: Timestamp,
 ) -> ManagedCluster {
@@ -174,7 +177,7 @@ mod tests {
     #[test]
     fn metadata_is_filled_in_with_one_write() {
         let addon = json!({"metadata": {"name": "a"}, "spec": {}, "status": conditions(addon::AVAILABLE, "False")});
-        let addons = [Arc::new(from_value(addon).unwrap())];
+        let addons = [Arc::new(AddOn::read(addon).unwrap())];
         let label_a = format!("{}a", addon::LABEL_PREFIX);
         let label_gone = format!("{}gone", addon::LABEL_PREFIX);
         let deleted = json!({"deletionTimestamp": "2020-01-01T00:00:00Z"});
