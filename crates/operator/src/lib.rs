@@ -25,6 +25,7 @@ mod run;
 pub mod secrets;
 pub mod setup;
 mod status;
+pub mod takeover;
 pub mod upgrade;
 
 pub use self::{context::Options, run::run};

@@ -10,7 +10,11 @@ use serde_json::Value;
 use towline_api::names::OPERATOR_NAMESPACE;
 use towline_control::{Failure, Key, Objects, Scope, Step};
 
-const HUB_WEBHOOK: &str = "managedclustervalidators.admission.cluster.open-cluster-management.io";
+/// On a ClusterManager that has been handed back to OCM. Towline then runs no hub for it.
+pub const RETURNED_ANNOTATION: &str = "towline.dev/returned-to-ocm";
+
+pub(crate) const HUB_WEBHOOK: &str =
+    "managedclustervalidators.admission.cluster.open-cluster-management.io";
 
 /// What shows that OCM's hub is installed, if anything does.
 pub async fn hub(client: &Client) -> Result<Option<String>, Failure> {
@@ -20,11 +24,11 @@ pub async fn hub(client: &Client) -> Result<Option<String>, Failure> {
         return Ok(Some(format!("its webhook {HUB_WEBHOOK} is installed")));
     }
     let deployments = Objects::of::<Deployment>(client);
-    let all: Vec<Value> = deployments
-        .list_as(&Scope::namespace(towline_hub::NAMESPACE).metadata_only())
-        .await
-        .step(step)?;
-    match all.iter().map(Key::of_json).find(|key| key.name.ends_with("-registration-controller")) {
+    let all: Vec<Value> =
+        deployments.list_as(&Scope::namespace(towline_hub::NAMESPACE)).await.step(step)?;
+    // A takeover leaves OCM's Deployments in place, with no pods.
+    let running = all.iter().filter(|deployment| deployment["spec"]["replicas"] != 0);
+    match running.map(Key::of_json).find(|key| key.name.ends_with("-registration-controller")) {
         Some(key) => Ok(Some(format!("its Deployment {key} exists"))),
         None => operator(client, "cluster-manager").await,
     }
@@ -35,25 +39,32 @@ pub async fn agent_operator(client: &Client) -> Result<Option<String>, Failure> 
     operator(client, "klusterlet").await
 }
 
-/// Anyone can give a Deployment that name, so outside the usual namespace it must have OCM's role too.
 async fn operator(client: &Client, name: &str) -> Result<Option<String>, Failure> {
+    let all = operator_deployments(client, name).await?;
+    let running = all.iter().find(|deployment| deployment["spec"]["replicas"] != 0);
+    Ok(running
+        .map(|deployment| format!("its operator, Deployment {}, runs", Key::of_json(deployment))))
+}
+
+/// Anyone can give a Deployment that name, so outside the usual namespace it must have OCM's role too.
+pub(crate) async fn operator_deployments(
+    client: &Client,
+    name: &str,
+) -> Result<Vec<Value>, Failure> {
     let step = "look for Open Cluster Management's operator";
-    let named: Vec<Value> = Objects::of::<Deployment>(client)
-        .list_as(&Scope::named(&Key::global(name)))
-        .await
-        .step(step)?;
-    for deployment in &named {
-        if deployment["spec"]["replicas"] == 0 {
-            continue;
-        }
-        let key = Key::of_json(deployment);
-        let binding =
-            Objects::of::<ClusterRoleBinding>(client).get(&Key::global(name)).await.step(step)?;
-        if key.namespace == OPERATOR_NAMESPACE
-            || binding.is_some_and(|binding| binding["subjects"][0]["namespace"] == *key.namespace)
-        {
-            return Ok(Some(format!("its operator, Deployment {key}, runs")));
-        }
+    let key = Key::global(name);
+    let mut named: Vec<Value> =
+        Objects::of::<Deployment>(client).list_as(&Scope::named(&key)).await.step(step)?;
+    if !named.is_empty() {
+        let binding = Objects::of::<ClusterRoleBinding>(client)
+            .get(&key)
+            .await
+            .step(step)?
+            .unwrap_or_default();
+        named.retain(|deployment| {
+            let namespace = Key::of_json(deployment).namespace;
+            namespace == OPERATOR_NAMESPACE || binding["subjects"][0]["namespace"] == *namespace
+        });
     }
-    Ok(None)
+    Ok(named)
 }

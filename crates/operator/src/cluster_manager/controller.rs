@@ -33,6 +33,7 @@ use crate::{
     context::{self, Context, RESYNC},
     health::Health,
     ocm,
+    ocm::RETURNED_ANNOTATION,
     owner::{Owner, OwnerKind, SHARED_HUB_LABEL},
     pod::{self, Setting},
     status::{StatusBuilder, invalid, yield_to_ocm},
@@ -88,6 +89,11 @@ impl<'a> ClusterManagerController<'a> {
         status: &mut StatusBuilder,
     ) -> Outcome {
         let owned = OwnedObjects::new(&self.context.local, owner.label());
+        if manager.annotations().contains_key(RETURNED_ANNOTATION) {
+            api_services::remove(&owned).await.because(RESOURCES_FAILED)?;
+            owned.prune(&owned_kinds(), &[]).await.because(RESOURCES_FAILED)?;
+            return Err(yield_to_ocm(&format!("it has the annotation {RETURNED_ANNOTATION}")));
+        }
         if let Some(evidence) = self.find_ocm(&owned).await.because(RUNTIME_FAILED)? {
             return Err(yield_to_ocm(&evidence));
         }

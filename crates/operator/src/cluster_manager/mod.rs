@@ -6,5 +6,8 @@ mod plan;
 mod replicas;
 mod status;
 
-pub(crate) use self::controller::ClusterManagerController;
+pub(crate) use self::{
+    controller::ClusterManagerController,
+    plan::{HUB_POD_LABEL, Plan},
+};
 pub use self::{controller::remove_if_unused, plan::deployment_key};

@@ -11,7 +11,7 @@ use towline_api::{
         AGENT_LABEL_KEYS_ANNOTATION, ClusterManager, ClusterManagerSpec, HOLD_ANNOTATION, HubMode,
         PROPAGATION_ANNOTATION, WorkDriver,
     },
-    names,
+    cluster_profile, names,
     operator::AuthType,
 };
 use towline_control::{Key, Manifest, json, rbac};
@@ -25,20 +25,16 @@ use crate::{
 };
 
 const CREATED_BY_LABEL: &str = "open-cluster-management.io/created-by-clustermanager";
+pub(crate) const HUB_POD_LABEL: [&str; 2] = ["app", "clustermanager-hub"];
 const CERTIFICATE_MOUNT: &str = "/access";
 const PEERS_SERVICE: &str = "towline-access-peers";
-const WITHOUT_PROPAGATION: &str = "*,-propagation";
+const ADDON_GATE: &str = "AddonManagement";
 
 const REGISTRATION_GATES: KnownGates = KnownGates {
     field: "registrationConfiguration",
-    switchable: &["ManagedClusterAutoApproval"],
+    switchable: &["ManagedClusterAutoApproval", cluster_profile::GATE],
     always_on: &["DefaultClusterSet", "ResourceCleanup"],
-    never_on: &[
-        "V1beta1CSRAPICompatibility",
-        "ClusterProfile",
-        "ClusterImporter",
-        "NetworkPolicies",
-    ],
+    never_on: &["V1beta1CSRAPICompatibility", "ClusterImporter", "NetworkPolicies"],
 };
 const WORK_GATES: KnownGates = KnownGates {
     field: "workConfiguration",
@@ -54,24 +50,24 @@ const PLACEMENT_GATES: KnownGates = KnownGates {
 };
 const ADDON_GATES: KnownGates = KnownGates {
     field: "addOnManagerConfiguration",
-    switchable: &[],
+    switchable: &[ADDON_GATE],
     always_on: &[],
-    never_on: &["AddonManagement"],
+    never_on: &[],
 };
 
-pub(super) struct Plan<'a> {
+pub(crate) struct Plan<'a> {
     name: String,
     spec: &'a ClusterManagerSpec,
     hold_percent: Option<u8>,
     pub(super) offers_access: bool,
     pub(super) gates: FeatureGates,
-    pub(super) hub: towline_hub::Options,
+    pub(crate) hub: towline_hub::Options,
     /// The fields that are set and do nothing.
-    pub(super) ignored: Vec<String>,
+    pub(crate) ignored: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum InvalidClusterManager {
+pub(crate) enum InvalidClusterManager {
     #[error("a cluster has one hub, and ClusterManager {oldest} is this one's")]
     NotTheOldest { oldest: Key },
     #[error("deployOption.mode Hosted is not supported")]
@@ -98,7 +94,7 @@ pub fn deployment_key(manager: &str) -> Key {
 
 impl<'a> Plan<'a> {
     /// `all` are the cluster's ClusterManagers, of which only the oldest gets a hub.
-    pub(super) fn new<'b>(
+    pub(crate) fn new<'b>(
         manager: &'a ClusterManager,
         all: impl IntoIterator<Item = &'b ClusterManager>,
     ) -> Result<Self, InvalidClusterManager> {
@@ -123,7 +119,7 @@ impl<'a> Plan<'a> {
         let hub = towline_hub::Options {
             agent_label_keys: agent_label_keys(manager)?,
             auto_approved_users: auto_approved_users(spec, &gates, &mut ignored)?,
-            controllers: controllers(manager)?,
+            controllers: controllers(manager, &gates)?,
             guard_default_executor: gates.get("NilExecutorValidating") == Some(true),
             ..Default::default()
         };
@@ -214,8 +210,13 @@ impl<'a> Plan<'a> {
 
     fn args(&self) -> Vec<String> {
         let mut args = vec!["hub".into(), "--no-install".into()];
-        if !self.hub.controllers.propagates() {
-            args.push(format!("--controllers={WITHOUT_PROPAGATION}"));
+        let controllers = &self.hub.controllers;
+        let list = controller_list(controllers.propagates(), controllers.manages_addons());
+        if list != "*" {
+            args.push(format!("--controllers={list}"));
+        }
+        if controllers.publishes_profiles() {
+            args.push(format!("--feature-gates={}=true", cluster_profile::GATE));
         }
         for user in &self.hub.auto_approved_users {
             args.push(format!("--auto-approved-csr-users={user}"));
@@ -228,7 +229,7 @@ impl<'a> Plan<'a> {
 }
 
 fn selector() -> BTreeMap<String, String> {
-    BTreeMap::from([("app".into(), "clustermanager-hub".into())])
+    BTreeMap::from([HUB_POD_LABEL.map(String::from).into()])
 }
 
 fn agent_label_keys(manager: &ClusterManager) -> Result<Vec<String>, InvalidClusterManager> {
@@ -270,14 +271,23 @@ fn auto_approved_users(
     Ok(users.clone())
 }
 
-fn controllers(manager: &ClusterManager) -> Result<Controllers, InvalidClusterManager> {
-    let list = match manager.annotations().get(PROPAGATION_ANNOTATION).map(String::as_str) {
-        Some("true") => "*",
-        Some("false") | None => WITHOUT_PROPAGATION,
+fn controllers(
+    manager: &ClusterManager,
+    gates: &FeatureGates,
+) -> Result<Controllers, InvalidClusterManager> {
+    let propagates = match manager.annotations().get(PROPAGATION_ANNOTATION).map(String::as_str) {
+        Some("true") => true,
+        Some("false") | None => false,
         Some(_) => return Err(InvalidClusterManager::Propagation),
     };
-    list.parse::<Controllers>()
-        .map_err(|error| InvalidClusterManager::Controllers(error.to_string()))
+    let list = controller_list(propagates, gates.get(ADDON_GATE) != Some(false));
+    let controllers = list.parse::<Controllers>().map_err(InvalidClusterManager::Controllers)?;
+    Ok(controllers.with_cluster_profiles(gates.get(cluster_profile::GATE) == Some(true)))
+}
+
+fn controller_list(propagates: bool, manages_addons: bool) -> String {
+    let parts = [(true, "*"), (!propagates, ",-propagation"), (!manages_addons, ",-addon")];
+    parts.into_iter().filter_map(|(is_needed, part)| is_needed.then_some(part)).collect()
 }
 
 fn hold_percent(manager: &ClusterManager) -> Result<Option<u8>, InvalidClusterManager> {
