@@ -1,6 +1,7 @@
 //! What people look at to find what is wrong. This crate stores nothing on any server, and knows
 //! nothing of terminals.
 
+pub mod addons;
 pub mod diff;
 pub mod doctor;
 pub mod member;

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
+    addon_troubles,
     cluster::Cluster,
     cluster_troubles, placement, rollout, route, scheduling_troubles,
     snapshot::Snapshot,
@@ -36,7 +37,8 @@ fn troubles(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     let halted = scheduling_troubles::halted_rollouts(overview, snapshot);
     let mut all = cluster_troubles::find(overview, snapshot);
     all.extend(upkeep_troubles::find(overview, snapshot));
-    all.extend(work_troubles::unhealthy(overview, &halted));
+    all.extend(addon_troubles::find(overview, snapshot));
+    all.extend(work_troubles::unhealthy(overview, snapshot, &halted));
     all.extend(work_troubles::without_cluster(overview, snapshot));
     all.extend(scheduling_troubles::find(overview, snapshot, &halted));
     // Both APIServices lead to the same pods, so they fail for the same reason.

@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use towline_access::installation::{leads_to_hub, why_unavailable};
 use towline_api::{
     Condition,
+    addon::ManagedClusterAddOn,
     binding::{NOT_SENT, ResourceBinding, SCHEDULED},
     cluster::ManagedCluster,
     cluster_set::ManagedClusterSet,
@@ -33,7 +34,7 @@ use towline_api::{
 };
 use towline_connect::{RequestError, certificates_by_fingerprint};
 use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step, json, lock};
-use towline_hub::Decision;
+use towline_hub::{Decision, addon::Definition};
 
 use super::{
     build,
@@ -42,6 +43,7 @@ use super::{
     summary::Overview,
     work::ReportedWork,
 };
+use crate::addons::{self, Installed, Summary};
 
 pub struct Fleet {
     clusters: Cache<ManagedCluster>,
@@ -56,6 +58,8 @@ pub struct Fleet {
     cluster_bindings: Cache<Option<Condition>>,
     certificate_requests: Cache<Option<OpenRequest>>,
     operations: Cache<FleetOperation>,
+    addon_definitions: Cache<Definition>,
+    addons: Cache<Installed>,
     /// The fingerprints of the authorities that the hub publishes.
     authorities: Cache<Vec<String>>,
     /// It is set for a view of one namespace, which has only the clusters of these sets.
@@ -126,6 +130,16 @@ impl Fleet {
                 Some(why_unavailable(&api_service).filter(|_| leads_to_hub(&api_service)))
             }),
             operations: Cache::of(client, all()),
+            addon_definitions: Cache::start(
+                Objects::of::<Definition>(client),
+                all(),
+                Definition::read,
+            ),
+            addons: Cache::start(
+                Objects::of::<ManagedClusterAddOn>(client),
+                all(),
+                Installed::read,
+            ),
             authorities: Cache::start(
                 Objects::of::<ConfigMap>(client),
                 Scope::named(&Key::new(HUB_NAMESPACE, ROOT_CA_CONFIG_MAP)),
@@ -181,6 +195,8 @@ impl Fleet {
             WatchStatus::after_first_list(&self.certificate_requests),
             WatchStatus::after_first_list(&self.api_services),
             WatchStatus::after_first_list(&self.operations),
+            WatchStatus::after_first_list(&self.addon_definitions),
+            WatchStatus::after_first_list(&self.addons),
             WatchStatus::after_first_list(&self.authorities),
         );
         <[_; 7]>::from(watches).into()
@@ -225,6 +241,14 @@ impl Fleet {
         .current_operations()
     }
 
+    /// A view of one namespace has none, since add-ons belong to the whole fleet.
+    pub fn addons(&self) -> Vec<Summary> {
+        match self.bound_sets {
+            None => addons::summaries(&self.addon_definitions.values(), &self.addons.values()),
+            Some(_) => Vec::new(),
+        }
+    }
+
     /// A team may read no work.
     pub fn lacks_works(&self) -> bool {
         self.works.live_since().is_none() && self.works.values().is_empty()
@@ -257,6 +281,9 @@ impl Fleet {
             snapshot
                 .clusters
                 .retain(|cluster| sets.iter().any(|set| set.include(cluster.labels())));
+        } else {
+            snapshot.addon_definitions = self.addon_definitions.values();
+            snapshot.addons = self.addons.values();
         }
         // If only the Leases' watch is down, its old heartbeats would make healthy clusters look silent.
         if self.heartbeats.live_since().is_some() || is_hub_lost {

@@ -4,6 +4,7 @@
 //! Fleet (watches) ─► Snapshot ─► build::overview ─► Overview
 //! ```
 
+mod addon_troubles;
 mod build;
 mod cluster;
 mod cluster_troubles;

@@ -14,9 +14,10 @@ use towline_api::{
     signing,
 };
 use towline_control::Key;
-use towline_hub::Decision;
+use towline_hub::{Decision, addon::Definition};
 
 use super::work::ReportedWork;
+use crate::addons::Installed;
 
 /// Everything that an overview is built from.
 #[derive(Default)]
@@ -31,6 +32,9 @@ pub(super) struct Snapshot {
     /// The fingerprints of the authorities that the hub publishes.
     pub(super) published_authorities: Vec<String>,
     pub(super) operations: Vec<Arc<FleetOperation>>,
+    pub(super) addon_definitions: Vec<Arc<Definition>>,
+    /// In the order of their clusters, and then of their names.
+    pub(super) addons: Vec<Arc<Installed>>,
     /// The user may not read the works, so only the rollouts' own counts are known.
     pub(super) lacks_works: bool,
     /// The works in each namespace, which is named after their cluster.

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use towline_kinds::health::mentions_pod;
 
 use super::{
+    addon_troubles,
     cluster::Cluster,
     scheduling_troubles::HaltedRollout,
     snapshot::Snapshot,
@@ -33,7 +34,11 @@ struct Finding<'a> {
     message: &'a str,
 }
 
-pub(super) fn unhealthy(overview: &Overview, halted: &[HaltedRollout<'_>]) -> Vec<Trouble> {
+pub(super) fn unhealthy(
+    overview: &Overview,
+    snapshot: &Snapshot,
+    halted: &[HaltedRollout<'_>],
+) -> Vec<Trouble> {
     let failed_clusters: HashMap<_, _> =
         halted.iter().map(|halted| (halted.rollout.key(), &halted.failed_clusters)).collect();
     // A failure that a rollout's own trouble describes is not listed a second time.
@@ -51,6 +56,7 @@ pub(super) fn unhealthy(overview: &Overview, halted: &[HaltedRollout<'_>]) -> Ve
             };
             if let Some(problem) = problem_of_state(work, overview.time)
                 && !is_reported_by_rollout(cluster, work)
+                && !addon_troubles::covers_work(overview, snapshot, &cluster.name, &reported.name)
             {
                 add(problem, &reported.note);
             }
