@@ -7,9 +7,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use towline_connect::Selection;
 
 use crate::{
-    accept, access, agent, apply, cordon, delete, deny, diff, doctor, explain, get, help, hub,
-    install, label, logs, operation, operator, output::print_yaml, pause, remove, rollout, status,
-    team, ui,
+    accept, access, addon, agent, apply, cordon, delete, deny, diff, doctor, explain, get, help,
+    hub, install, label, logs, operation, operator, output::print_yaml, pause, remove, rollout,
+    status, team, ui,
 };
 
 /// Manage a fleet of Kubernetes clusters from one hub, also through proxies.
@@ -37,6 +37,8 @@ enum Command {
     Apply(Box<apply::Args>),
     /// Remove an application from its clusters and from the hub
     Delete(delete::Args),
+    /// List, create, enable or disable add-ons
+    Addon(addon::Args),
     /// Make this cluster a hub, or upgrade it
     Init(install::init::Args),
     /// Print the command that joins a cluster to this hub
@@ -85,9 +87,9 @@ enum Command {
     Ui(ui::Args),
     /// List or watch apps, clusters, works, rollouts, or any other of Towline's kinds
     Get(get::Args),
-    /// Say how a cluster or a rollout stands, or why something is placed or propagated where it is
+    /// Say how a cluster, a rollout or an add-on stands, or why something is placed or propagated where it is
     Explain(explain::Args),
-    /// Follow, pause, resume or undo the rollout of an application or a ManifestWorkReplicaSet
+    /// Follow, pause, resume or undo the rollout of an application, an add-on or a ManifestWorkReplicaSet
     Rollout(rollout::Args),
     /// Print the logs of an application's pods on one cluster or several
     Logs(access::logs::Args),
@@ -148,6 +150,7 @@ impl Cli {
             Command::Operator(args) => args.run(selection.load()?).await,
             Command::Apply(args) => return args.run(&selection).await,
             Command::Delete(args) => return args.run(&selection.load()?).await,
+            Command::Addon(args) => args.run(&selection).await,
             Command::Init(args) => args.run(&selection).await,
             Command::Token(args) => args.run(&selection.load()?).await,
             Command::Join(args) => args.run(&selection).await,

@@ -15,7 +15,14 @@ apply ingress -f deploy.yaml --clusters env=prod --canary ring=canary --wait
 apply ingress --helm ingress-nginx --repo https://charts.example.com --all-clusters
 apply ingress -f deploy-next.yaml --diff
 delete ingress --wait
+addon list
+addon list --clusters edge1,edge2
+addon create hello -f manifests/ --placement-ref default/all-shops
+addon create hello -f manifests/ --version 0.0.2 --overwrite
+addon enable --names hello --clusters edge1,edge2 --wait
+addon disable --names hello --clusters edge1
 init --image registry.example.com/towline:0.1.0 --wait
+init --replace-ocm --image registry.example.com/towline:0.1.0 --dry-run
 init --image registry.example.com/towline:0.1.0 --dry-run
 init --access --wait
 token --cluster-name edge1
@@ -25,6 +32,7 @@ join --access
 join --mode push --cluster-name edge2 --managed-cluster-kubeconfig edge2.kubeconfig
 unjoin --wait
 uninstall --wait
+uninstall --restore-ocm
 accept edge1 edge2 --wait
 accept --clusters region=eu --dry-run
 deny edge1
@@ -55,10 +63,12 @@ get works -n edge1 -w
 get placements -A -o name
 explain cluster edge1
 explain rollout web -n apps
+explain addon hello
 explain placement web -n apps
 explain deployment/nginx
 explain -f placement.yaml
 rollout status web -n apps
+rollout status addon/hello
 rollout undo mwrs/web
 logs web --cluster edge1 -f
 logs web --clusters ring=canary --tail 20

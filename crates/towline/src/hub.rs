@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use towline_agent::Pairs;
-use towline_api::names;
+use towline_api::{cluster_profile, names};
 use towline_connect::Access;
 use towline_control::{Election, Key};
 use towline_hub::{Controllers, NAMESPACE, Options, installation::LEASE};
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     /// When over this share of the available clusters turn unreachable at once, Placements keep them. 100 is never
     #[arg(long, value_name = "PERCENT", default_value = "50", value_parser = towline_hub::percent)]
     hold_decisions_above: u8,
-    /// NilExecutorValidating (default false)
+    /// NilExecutorValidating and ClusterProfile (both default false)
     #[arg(long, value_name = "NAME=BOOL,...")]
     feature_gates: Vec<Pairs>,
     #[command(flatten)]
@@ -60,16 +60,16 @@ impl Args {
         for value in labels.values() {
             ensure!(names::is_label_value(value), "{value:?} is not a valid label value");
         }
-        let [guard_default_executor] = flags::feature_gates(
+        let [guard_default_executor, publishes_profiles] = flags::feature_gates(
             self.feature_gates,
-            [("NilExecutorValidating", false)],
+            [("NilExecutorValidating", false), (cluster_profile::GATE, false)],
             &ALWAYS_ON,
         )?;
         let options = Options {
             guard_default_executor,
             install: !self.no_install,
             hold_percent: self.hold_decisions_above,
-            controllers: self.controllers,
+            controllers: self.controllers.with_cluster_profiles(publishes_profiles),
             auto_approved_users: self.auto_approved_csr_users,
             agent_label_keys: self.agent_label_keys,
             labels,

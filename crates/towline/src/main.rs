@@ -2,6 +2,7 @@
 
 mod accept;
 mod access;
+mod addon;
 mod agent;
 mod apply;
 mod chosen;

@@ -8,12 +8,13 @@ use kube::ResourceExt;
 use towline_api::{cluster::ManagedCluster, operation::FleetOperation};
 use towline_connect::Access;
 use towline_inspect::{
+    addons::Summary,
     overview::{Cluster, Fleet, Overview, Tone, in_words},
     words::{age, count, relative},
 };
 
 use crate::{
-    flags,
+    addon, flags,
     flags::Report,
     output::{one_line, paint, say, table},
 };
@@ -70,6 +71,7 @@ struct Status {
     #[serde(flatten)]
     overview: Overview,
     operations: Vec<Arc<FleetOperation>>,
+    addons: Vec<Summary>,
     paused: Vec<String>,
     cordoned: Vec<String>,
     #[serde(skip)]
@@ -92,6 +94,7 @@ impl Status {
             cordoned: names(ManagedCluster::is_cordoned),
             overview,
             operations: fleet.operations(),
+            addons: fleet.addons(),
             lacks_works: fleet.lacks_works(),
         }
     }
@@ -203,5 +206,6 @@ fn describe(status: &Status, hub: &str, max_rows: usize) -> String {
         overview.rollouts.len(),
         "rollout",
     );
+    list(addon::summary_table(status.addons.iter().take(max_rows)), status.addons.len(), "add-on");
     parts.join("\n\n")
 }

@@ -4,12 +4,12 @@ use anyhow::{Result, bail, ensure};
 use towline_connect::Access;
 use towline_control::Key;
 
-use super::{cluster, format::Format, placement, rollout, template};
+use super::{addon, cluster, format::Format, placement, rollout, template};
 use crate::{flags, get::Kind};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// An app, a cluster, a rollout, a Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
+    /// An app, an add-on, a cluster, a rollout, a Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
     #[arg(value_name = "KIND NAME", num_args = 0..=2, required_unless_present = "filename")]
     what: Vec<String>,
     /// Preview the Placements in a file, and change nothing. `-` is standard input
@@ -32,6 +32,9 @@ impl Args {
             return placement::run(client, &key, self.filename.as_deref(), self.output).await;
         }
         ensure!(self.filename.is_none(), "-f previews only Placements");
+        if crate::addon::is_kind(kind) {
+            return addon::run(client, name, self.output).await;
+        }
         // Argo's Rollouts and Cluster API's Clusters can be propagated, and are named like our own kinds.
         if let Ok(own) = Kind::named(kind)
             && !template::exists(client, kind, &key).await

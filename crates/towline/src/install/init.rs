@@ -1,6 +1,6 @@
 //! `init`, which makes a cluster a hub.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::{
     api::apps::v1::Deployment,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -15,23 +15,25 @@ use towline_api::{
 };
 use towline_connect::Selection;
 use towline_control::{Key, Objects, Step, install, json};
-use towline_operator::{cluster_manager::deployment_key, ocm, setup::MANAGED_BY};
+use towline_operator::{
+    cluster_manager::deployment_key,
+    ocm,
+    setup::MANAGED_BY,
+    takeover::{ForwardStep, Takeover},
+};
 
 use super::{
     objects::{create_or_patch, list, without_server_fields},
     operator,
     run_flags::RunFlags,
-    waiting,
+    takeover, waiting,
 };
 use crate::output::{print_yaml, say};
 
 const NAME: &str = "cluster-manager";
 const AUTO_APPROVAL: &str = "ManagedClusterAutoApproval";
-const HOW_TO_MOVE: &str = "Towline does not replace a running hub. Move in two steps, and the workloads keep running:
-  1. Agent by agent: on each managed cluster, scale OCM's operator to zero and run `towline join --image IMAGE`.
-     The agent keeps its identity, and stays with this hub.
-  2. Then to a new hub: run `towline init` on another cluster, copy your works there, and give each
-     cluster the command that `towline token` prints.
+const HOW_TO_MOVE: &str = "Towline can take it over in place, and the workloads keep running. To see what would change, run:
+  towline init --replace-ocm --dry-run
 docs/moving-from-ocm.md has the details.";
 
 #[derive(clap::Args)]
@@ -54,6 +56,13 @@ pub(crate) struct Args {
     /// also consent, with `join --access`
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     access: Option<bool>,
+    /// Take over the hub that Open Cluster Management runs here. With --dry-run, list what would behave
+    /// differently. It always waits, and can be run again after any interruption
+    #[arg(long, conflicts_with = "operator_only")]
+    replace_ocm: bool,
+    /// With --replace-ocm, go on even if that changes what some clusters get
+    #[arg(long, short, requires = "replace_ocm")]
+    yes: bool,
     #[command(flatten)]
     run_flags: RunFlags,
 }
@@ -61,7 +70,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self, selection: &Selection) -> Result<()> {
         let fresh = self.apply_flags(ClusterManager::new(NAME, Default::default()))?;
-        if self.run_flags.dry_run && self.operator.names_an_image() {
+        if self.run_flags.dry_run && self.operator.names_an_image() && !self.replace_ocm {
             return self.preview(None, &fresh).await;
         }
         let client = &selection.load()?.link().client();
@@ -72,6 +81,11 @@ impl Args {
             Some(old) => self.apply_flags(old.clone())?,
             None => fresh,
         };
+        if self.replace_ocm {
+            let old =
+                old.ok_or(towline_operator::takeover::Error::NoOcm("it has no ClusterManager"))?;
+            return self.replace_ocm(client, old, &manager).await;
+        }
         if self.run_flags.dry_run {
             return self.preview(Some(client), &manager).await;
         }
@@ -93,17 +107,34 @@ impl Args {
                 "The hub is starting. To get the command that joins a cluster, run: towline token"
             );
         }
-        let name = manager.name_any();
-        let workload = deployment_key(&name);
-        let offers_access = access::is_on(&manager, false) == Some(true);
-        let pods = async || {
-            waiting::for_pods::<ClusterManager>(client, &name, &workload, offers_access).await
-        };
-        waiting::until(deadline, pods).await?;
-        if offers_access {
-            waiting::until(deadline, async || waiting::for_access_api(client, &name).await).await?;
-        }
+        wait_for_hub(client, &manager, deadline).await?;
         say!("The hub is running. To get the command that joins a cluster, run: towline token")
+    }
+
+    async fn replace_ocm(
+        &self,
+        client: &Client,
+        old: &ClusterManager,
+        manager: &ClusterManager,
+    ) -> Result<()> {
+        check_version(client).await?;
+        let takeover = Takeover::prepare(client, manager).await?;
+        let differences = takeover.differences().await?;
+        if self.run_flags.dry_run {
+            return takeover::print_preview(&differences);
+        }
+        takeover::confirm(&differences, self.yes)?;
+        let deadline = Instant::now() + self.run_flags.timeout;
+        // OCM runs on until the operator has shown that our image works here.
+        self.operator.install(client).await?;
+        let operator = waiting::until(deadline, async || waiting::for_operator(client).await).await;
+        operator.context("Towline's operator does not run, so nothing more has been changed")?;
+        create_or_patch(client, Some(old), manager).await?;
+        takeover::take(&takeover, &ForwardStep::BEFORE_THE_HUB, deadline).await?;
+        let hub = wait_for_hub(client, manager, deadline).await;
+        hub.context("Towline's hub does not run. Run the same command again, or `towline uninstall --restore-ocm`")?;
+        takeover::take(&takeover, &[ForwardStep::StopWebhooks], deadline).await?;
+        say!("Towline runs this hub. To see the fleet, run: towline status")
     }
 
     async fn preview(&self, client: Option<&Client>, manager: &ClusterManager) -> Result<()> {
@@ -148,6 +179,19 @@ impl Args {
     }
 }
 
+async fn wait_for_hub(client: &Client, manager: &ClusterManager, deadline: Instant) -> Result<()> {
+    let name = manager.name_any();
+    let workload = deployment_key(&name);
+    let offers_access = access::is_on(manager, false) == Some(true);
+    let pods =
+        async || waiting::for_pods::<ClusterManager>(client, &name, &workload, offers_access).await;
+    waiting::until(deadline, pods).await?;
+    if offers_access {
+        waiting::until(deadline, async || waiting::for_access_api(client, &name).await).await?;
+    }
+    Ok(())
+}
+
 async fn check_cluster(client: &Client, manager: Option<&ClusterManager>) -> Result<()> {
     let mut evidence = ocm::hub(client).await?;
     if evidence.is_none()
@@ -163,6 +207,10 @@ async fn check_cluster(client: &Client, manager: Option<&ClusterManager>) -> Res
         manager.is_none_or(|manager| manager.metadata.deletion_timestamp.is_none()),
         "the hub is being removed; wait until its ClusterManager is gone. The operator in {OPERATOR_NAMESPACE} sees to that"
     );
+    check_version(client).await
+}
+
+async fn check_version(client: &Client) -> Result<()> {
     let served = Objects::discover(client, "admissionregistration.k8s.io", "v1")
         .await
         .step("list the cluster's APIs")?;

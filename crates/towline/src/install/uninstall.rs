@@ -17,7 +17,7 @@ use super::{
     objects::{delete_unused_namespaces, identity_only, list},
     operator::Purge,
     run_flags::RunFlags,
-    waiting,
+    takeover, waiting,
 };
 use crate::output::{note, print_yaml, say};
 
@@ -28,6 +28,12 @@ pub(crate) struct Args {
     /// First remove the clusters that the hub still has, with their works. What was delivered stays on them
     #[arg(long)]
     force: bool,
+    /// Hand the hub back to Open Cluster Management, after `init --replace-ocm`. No cluster is removed
+    #[arg(long, conflicts_with = "force")]
+    restore_ocm: bool,
+    /// With --restore-ocm, go on even if something that is in use would stop working
+    #[arg(long, short, requires = "restore_ocm")]
+    yes: bool,
     #[command(flatten)]
     purge: Purge,
     #[command(flatten)]
@@ -36,6 +42,12 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, client: &Client) -> Result<()> {
+        if self.restore_ocm {
+            let managers: Vec<ClusterManager> = list::<ClusterManager, _>(client).await?;
+            let manager = managers.iter().min_by_key(|manager| manager.creation_timestamp());
+            let manager = manager.context("this cluster has no ClusterManager")?;
+            return takeover::hand_back(client, manager, &self.run_flags, self.yes).await;
+        }
         let deadline = Instant::now() + self.run_flags.timeout;
         if let Some(evidence) = ocm::hub(client).await? {
             bail!(

@@ -24,9 +24,9 @@ use crate::output::note;
 const POLL: Duration = Duration::from_millis(250);
 
 /// What is still awaited, if anything is.
-pub(super) type Pending = Option<String>;
+pub(crate) type Pending = Option<String>;
 
-pub(super) async fn until(
+pub(crate) async fn until(
     deadline: Instant,
     check: impl AsyncFn() -> Result<Pending>,
 ) -> Result<()> {

@@ -17,7 +17,10 @@ use towline_connect::Access;
 use towline_control::{Key, Objects, Scope, Step};
 use towline_hub::admin::application;
 
-use super::follow::{Ending, Follower, within};
+use super::{
+    addon,
+    follow::{Ending, Follower, within},
+};
 use crate::{
     confirm, flags,
     output::{say, table},
@@ -63,11 +66,42 @@ enum Verb {
 
 #[derive(clap::Args)]
 struct Subject {
-    /// The application or ManifestWorkReplicaSet: `NAME`, `mwrs/NAME` or `mwrs NAME`
+    /// The application or ManifestWorkReplicaSet: `NAME`, `mwrs/NAME` or `mwrs NAME`. An add-on is `addon/NAME`
     #[arg(value_name = "NAME", num_args = 1..=2, required = true)]
     words: Vec<String>,
     #[command(flatten)]
     namespace: flags::Namespace,
+}
+
+impl Verb {
+    /// The name of the add-on that it is about, if it is about one.
+    fn addon(&self) -> Option<String> {
+        let (Self::Status { subject, .. }
+        | Self::Pause(subject)
+        | Self::Resume(subject)
+        | Self::History(subject)
+        | Self::Undo { subject, .. }) = self;
+        let words = subject.words.join("/");
+        let (kind, name) = words.split_once('/')?;
+        crate::addon::is_kind(kind).then(|| name.to_owned())
+    }
+
+    async fn run_for_addon(self, client: &Client, name: &str) -> Result<()> {
+        match self {
+            Self::Status { watch, timeout, .. } => {
+                within(timeout, addon::status(client, name, watch))
+                    .await
+                    .context("timed out waiting for the rollout")?
+            }
+            Self::Pause(_) => addon::set_paused(client, name, true).await,
+            Self::Resume(_) => addon::set_paused(client, name, false).await,
+            Self::History(_) | Self::Undo { .. } => {
+                bail!(
+                    "an add-on has no history. To go back, name its earlier template or config again"
+                )
+            }
+        }
+    }
 }
 
 impl Subject {
@@ -78,7 +112,7 @@ impl Subject {
         ensure!(
             ["mwrs", "manifestworkreplicaset", "manifestworkreplicasets", "app", "apps"]
                 .contains(&&*short),
-            "only a ManifestWorkReplicaSet has a rollout, and not {kind:?}"
+            "only a ManifestWorkReplicaSet has a rollout, or an add-on, and not {kind:?}"
         );
         let key = Key::new(self.namespace.or_that_of(access), name);
         match Objects::of::<ManifestWorkReplicaSet>(client).get_as(&key).await {
@@ -100,6 +134,9 @@ impl Subject {
 impl Args {
     pub(crate) async fn run(self, access: &Access) -> Result<()> {
         let client = &access.link().client();
+        if let Some(name) = self.verb.addon() {
+            return self.verb.run_for_addon(client, &name).await;
+        }
         match self.verb {
             Verb::Status { subject, watch, timeout } => {
                 let mut follower = Follower::new(client, subject.read(access, client).await?);

@@ -1,5 +1,6 @@
 //! `towline rollout`, and following a rollout for any command.
 
+mod addon;
 mod command;
 mod follow;
 mod live;
