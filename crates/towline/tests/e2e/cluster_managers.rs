@@ -144,7 +144,7 @@ async fn what_ocm_runs_is_left_to_it() {
     }
     let refusal =
         plane.towline(&["init", IMAGE]).await.fails_with("hub of Open Cluster Management");
-    assert!(refusal.contains("Agent by agent") && refusal.contains("new hub"), "{refusal}");
+    assert_says(refusal, "towline init --replace-ocm --dry-run");
     plane.towline(&["join", IMAGE]).await.fails_with("scale deployment klusterlet --replicas 0");
     plane.towline(&["uninstall"]).await.fails_with("clusteradm clean");
     plane.towline(&["unjoin"]).await.fails_with("clusteradm unjoin");

@@ -6,6 +6,7 @@ use super::machine::*;
 use crate::support::*;
 
 const AGENT: &str = "open-cluster-management-agent";
+const ADDONS: &str = "open-cluster-management-agent-addon";
 const HUB: &str = "open-cluster-management-hub";
 const NOTE: &str = "a, \"b\" $(HOSTNAME) $$ 東京\nc=d";
 
@@ -17,7 +18,9 @@ async fn a_fleet_lives_its_whole_life_in_pods() {
             (node.start_proxy("first").await, node.start_proxy("second").await);
         install_and_deliver(node, &first_proxy).await;
         let workload = node.pods("app").await;
+        let addon_pod = install_addon(node).await;
         change_proxy(node, &second_proxy).await;
+        follow_with_the_addon(node, &addon_pod).await;
         replace_the_leader(node).await;
         host_an_agent(node, &second_proxy).await;
         upgrade(node).await;
@@ -63,6 +66,47 @@ async fn install_and_deliver(node: &Node, proxy: &str) {
         node.kubectl(&["get", "--raw", &metrics]).await,
         r#"towline_reconciles_total{controller="work""#,
     );
+}
+
+/// The add-on is Towline's own `get --watch`. Only the proxy can resolve the address in its kubeconfig.
+async fn install_addon(node: &Node) -> String {
+    let mut watcher = deployment("watcher", "localhost/towline:1");
+    let pod = &mut watcher["spec"]["template"]["spec"];
+    pod["containers"][0]["args"] =
+        json!(["get", "works", "-n={{CLUSTER_NAME}}", "-w", "--kubeconfig={{HUB_KUBECONFIG}}"]);
+    pod["terminationGracePeriodSeconds"] = 0.into();
+    let file = write(world().folder.join("watcher.json"), watcher.to_string());
+    let reading = rule(&[WORK.group()], &[WORK.2], &["get", "list", "watch"]);
+    node.api.create(CLUSTER_ROLE, "watcher", json!({"rules": [reading]})).await;
+    node.towline(&[
+        "addon",
+        "create",
+        "watcher",
+        "-f",
+        file.to_str().unwrap(),
+        "--cluster-role-bind=watcher",
+    ])
+    .await
+    .ok();
+    node.towline(&["addon", "enable", "watcher", "--clusters=edge", "--wait"]).await.ok();
+    until_addon_sees(node, "addon-watcher-deploy-0").await
+}
+
+/// Returns the name of its pod.
+async fn until_addon_sees(node: &Node, work: &str) -> String {
+    let logs = async || {
+        kubectl(&node.kubeconfig, &["logs", "--prefix", "-l", "app=watcher", "-n", ADDONS])
+            .await
+            .out
+    };
+    let logs = until("the add-on's log", logs, |logs| logs.contains(work)).await;
+    logs.lines().find(|line| line.contains(work)).unwrap().split('/').nth(1).unwrap().to_owned()
+}
+
+async fn follow_with_the_addon(node: &Node, first_pod: &str) {
+    assert_ne!(until_addon_sees(node, "moved").await, first_pod);
+    node.api.delete(DEFINITION, "watcher").await;
+    node.api.until_gone(DEPLOYMENT, &format!("{ADDONS}/watcher")).await;
 }
 
 async fn change_proxy(node: &Node, proxy: &str) {

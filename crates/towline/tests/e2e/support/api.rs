@@ -16,6 +16,14 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub(crate) const ACCOUNT: Kind = Kind("v1", "ServiceAccount", "serviceaccounts");
 pub(crate) const ADDON: Kind =
     Kind("addon.open-cluster-management.io/v1beta1", "ManagedClusterAddOn", "managedclusteraddons");
+const ADDON_ALPHA_GROUP: &str = "addon.open-cluster-management.io/v1alpha1";
+pub(crate) const ADDON_ALPHA: Kind = Kind(ADDON_ALPHA_GROUP, ADDON.1, ADDON.2);
+pub(crate) const DEFINITION: Kind =
+    Kind(ADDON.0, "ClusterManagementAddOn", "clustermanagementaddons");
+pub(crate) const DEFINITION_ALPHA: Kind = Kind(ADDON_ALPHA_GROUP, DEFINITION.1, DEFINITION.2);
+pub(crate) const ADDON_TEMPLATE: Kind = Kind(ADDON_ALPHA_GROUP, "AddOnTemplate", "addontemplates");
+pub(crate) const ADDON_CONFIG: Kind =
+    Kind(ADDON_ALPHA_GROUP, "AddOnDeploymentConfig", "addondeploymentconfigs");
 pub(crate) const BUNDLE: Kind = Kind("towline.dev/v1", "Bundle", "bundles");
 pub(crate) const CLAIM: Kind =
     Kind("cluster.open-cluster-management.io/v1alpha1", "ClusterClaim", "clusterclaims");

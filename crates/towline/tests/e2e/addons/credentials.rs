@@ -33,7 +33,7 @@ async fn pending(cluster: &Cluster<'_>) -> Vec<Value> {
     all
 }
 
-async fn approve_next(cluster: &Cluster<'_>) {
+pub(super) async fn approve_next(cluster: &Cluster<'_>) {
     cluster
         .hub
         .approve(
@@ -42,7 +42,7 @@ async fn approve_next(cluster: &Cluster<'_>) {
         .await;
 }
 
-async fn until_user(cluster: &Cluster<'_>, path: &str, user: &str) -> Secret {
+pub(super) async fn until_user(cluster: &Cluster<'_>, path: &str, user: &str) -> Secret {
     let read = async || {
         let secret = Secret::of(&cluster.local.until_present(SECRET, path).await);
         (Api::new(&secret.access()).whoami().await.unwrap_or_default(), secret)
@@ -123,24 +123,11 @@ async fn a_certificate_is_renewed_and_a_token_takes_its_place_under_the_other_dr
             addon["status"]["registrations"][0]["kubeClient"]["subject"]["user"] == user
         })
         .await;
-    let agents = json!({"kind": "Group", "name": "system:open-cluster-management:rotated"});
-    cluster
-        .hub
-        .grant(
-            "rotated-tokens",
-            agents,
-            json!([rule(&[""], &["serviceaccounts/token"], &["create"])]),
-        )
-        .await;
     let mut tokens = Vec::new();
-    for _ in 0..2 {
-        cluster.hub.delete(ACCOUNT, "rotated/probe-agent").await;
-        let message = format!(
-            "Ready (UID: {})",
-            uid(&cluster.hub.create(ACCOUNT, "rotated/probe-agent", json!({})).await)
-        );
-        let ready = json!({"type": "TokenInfrastructureReady", "status": "True", "reason": "Ready", "message": message, "lastTransitionTime": "2020-01-01T00:00:00Z"});
-        cluster.hub.patch_status(ADDON, "rotated/probe", json!({"conditions": [ready]})).await;
+    for is_replaced in [false, true] {
+        if is_replaced {
+            cluster.hub.delete(ACCOUNT, "rotated/probe-agent").await;
+        }
         cluster
             .local
             .until(SECRET, &path, |s| {
@@ -150,6 +137,13 @@ async fn a_certificate_is_renewed_and_a_token_takes_its_place_under_the_other_dr
         tokens.push(until_user(&cluster, &path, user).await);
     }
     assert_eq!(tokens[1].0.keys().collect::<Vec<_>>(), ["cluster-name", "kubeconfig", "token"]);
+
+    cluster.start(&[]);
+    for (kind, name) in
+        [(ACCOUNT, "probe-agent"), (ROLE, "probe-token-role"), (ROLE_BINDING, "probe-token-role")]
+    {
+        cluster.hub.until_gone(kind, &cluster.there(name)).await;
+    }
 }
 
 #[tokio::test]
@@ -217,4 +211,31 @@ async fn a_custom_signers_certificate_gets_a_secret_of_its_own() {
         towline_pki::Certificate::from_pem(secret.text("tls.crt").as_bytes()).unwrap().subject,
         expected
     );
+}
+
+#[tokio::test]
+async fn a_hosted_addon_has_its_secret_and_its_lease_on_the_hosting_cluster() {
+    let planes = members(2);
+    let mut cluster = Cluster::on(hub(), planes[1], "lodger").await;
+    let (hosting, managed) = (cluster.local.clone(), planes[0].api());
+    managed.create(NAMESPACE, "lodger", json!({})).await;
+    cluster.join(&[&format!("--spoke-kubeconfig={}", planes[0].kubeconfig.display())]).await;
+    let annotation = "addon.open-cluster-management.io/hosting-cluster-name";
+    cluster
+        .hub
+        .create(ADDON, "lodger/probe", json!({"metadata": {"annotations": {annotation: "host"}}}))
+        .await;
+    register(&cluster, "lodger", json!({"type": "kubeClient"})).await;
+    approve_next(&cluster).await;
+    let path = "lodger/probe-hub-kubeconfig";
+    hosting.until_present(SECRET, path).await;
+    assert!(managed.get(SECRET, path).await.is_null());
+    let renewed = json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
+    hosting.create(LEASE, "lodger/probe", renewed).await;
+    cluster.hub.until_condition(ADDON, "lodger/probe", "Available", "True").await;
+
+    cluster.agent = None;
+    cluster.hub.delete(ADDON, "lodger/probe").await;
+    cluster.start(&[&format!("--spoke-kubeconfig={}", planes[0].kubeconfig.display())]);
+    hosting.until_gone(SECRET, path).await;
 }
