@@ -4,6 +4,7 @@
 #![expect(clippy::unwrap_used, clippy::print_stdout, reason = "it is run by hand")]
 
 mod access;
+mod addons;
 mod agent;
 mod applications;
 mod events;
@@ -23,8 +24,9 @@ use std::{process::Command, time::Duration};
 
 /// The program that the image holds.
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
-const PARTS: [&str; 16] = [
+const PARTS: [&str; 17] = [
     "access",
+    "addons",
     "agent",
     "app-agent",
     "app-hub",
@@ -59,6 +61,7 @@ async fn main() {
         println!("\n== {name}, size {size}");
         match name {
             "access" => access::on_one_cluster().await,
+            "addons" => addons::run(size).await,
             "agent" => agent::run(size).await,
             "app-agent" => applications::on_one_cluster().await,
             "app-hub" => applications::on_the_hub(size).await,
