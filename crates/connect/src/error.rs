@@ -153,6 +153,11 @@ impl RequestError {
         status.code == 413 || (status.code == 500 && is_from_etcd)
     }
 
+    /// The server refuses the write for what the object holds, so repeating it would not help.
+    pub fn is_refused_for_contents(&self) -> bool {
+        self.is_too_large() || self.code() == Some(422)
+    }
+
     /// The server refused a request that reached it with no credentials at all.
     pub fn is_anonymous(&self) -> bool {
         self.status().is_some_and(is_anonymous)

@@ -77,6 +77,14 @@ pub fn merge_patch(old: &Value, new: &Value) -> Value {
     removed.chain(changed).collect()
 }
 
+/// What it takes to create a cluster-scoped object again.
+pub fn without_server_fields(mut object: Value) -> Value {
+    map_at(&mut object, &["metadata"])
+        .retain(|field, _| ["name", "labels", "annotations"].contains(&&**field));
+    map_at(&mut object, &[]).remove("status");
+    object
+}
+
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }

@@ -1,8 +1,11 @@
 //! Signs that Open Cluster Management runs in a cluster. Two hubs, or two operators of one
 //! resource, would undo each other's work.
 
+use jiff::Timestamp;
 use k8s_openapi::api::{
-    admissionregistration::v1::ValidatingWebhookConfiguration, apps::v1::Deployment,
+    admissionregistration::v1::ValidatingWebhookConfiguration,
+    apps::v1::Deployment,
+    coordination::v1::{Lease, LeaseSpec},
     rbac::v1::ClusterRoleBinding,
 };
 use kube::Client;
@@ -32,6 +35,21 @@ pub async fn hub(client: &Client) -> Result<Option<String>, Failure> {
         Some(key) => Ok(Some(format!("its Deployment {key} exists"))),
         None => operator(client, "cluster-manager").await,
     }
+}
+
+/// The Lease of a running operator of ClusterManagers, whatever its Deployment is called.
+pub(crate) async fn held_operator_lease(client: &Client) -> Result<Option<Key>, Failure> {
+    let scope = Scope::named(&Key::global("clustermanager-lock"));
+    let leases: Vec<Lease> = Objects::of::<Lease>(client)
+        .list_as(&scope)
+        .await
+        .step("look for Open Cluster Management's operator")?;
+    let is_held = |spec: &LeaseSpec| {
+        let age =
+            spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0).as_secs());
+        age.is_some_and(|age| age < spec.lease_duration_seconds.unwrap_or(0).into())
+    };
+    Ok(leases.iter().find(|lease| lease.spec.as_ref().is_some_and(is_held)).map(Key::of))
 }
 
 /// What shows that OCM's operator of Klusterlets runs, if anything does.

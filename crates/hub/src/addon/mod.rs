@@ -27,7 +27,10 @@ mod view;
 mod wanted;
 mod work;
 
-pub(crate) use self::{config::is_template, definition::default_configs, run::run};
+pub(crate) use self::{
+    config::is_template, definition::default_configs, run::run,
+    template::registration::TEMPLATE_LABEL,
+};
 pub use self::{
     definition::{Definition, in_v1alpha1, with_both_defaults},
     template::{RenderError, check as check_template},

@@ -1,6 +1,6 @@
 //! What `addon create`, `addon enable` and `addon disable` write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
@@ -13,9 +13,14 @@ use towline_api::{
     addon_template::{AddOnTemplate, TEMPLATES},
     addon_versions::NAMESPACE_ANNOTATION,
 };
-use towline_control::{Failure, Key, Objects, Step, json};
+use towline_control::{Failure, Key, Objects, Scope, Step, json};
 
-use crate::addon::{self, Definition};
+use super::takeover::list;
+use crate::{
+    PlacementFacts, Proposal,
+    addon::{self, Definition},
+    cluster_list,
+};
 
 /// A template add-on, as `addon create` is told it.
 #[derive(Default)]
@@ -50,8 +55,7 @@ impl NewAddOn {
         Ok(template)
     }
 
-    /// The ClusterManagementAddOn. One that is `stored` keeps its other configs, and its strategy
-    /// unless another Placement is named.
+    /// The ClusterManagementAddOn. One that is `stored` keeps its other configs and its Placements.
     pub fn definition(&self, stored: Option<&Value>) -> Value {
         let annotations = json!({ LIFECYCLE_ANNOTATION: "addon-manager" });
         let metadata = json!({ "name": self.name, "annotations": annotations });
@@ -68,16 +72,15 @@ impl NewAddOn {
         spec.remove("supportedConfigs");
         spec.insert("defaultConfigs".into(), json!(configs));
         if let Some(Key { namespace, name }) = &self.placement {
-            let strategy = json::map_at(&mut definition, &["spec", "installStrategy"]);
-            let listed = json::items(strategy.get("placements").unwrap_or(&Value::Null));
-            let same =
-                listed.iter().find(|it| it["namespace"] == *namespace && it["name"] == *name);
-            let placement =
-                same.cloned().unwrap_or(json!({ "namespace": namespace, "name": name }));
-            strategy.extend([
-                ("type".into(), "Placements".into()),
-                ("placements".into(), json!([placement])),
-            ]);
+            let strategy = &mut definition["spec"]["installStrategy"];
+            let is_in_force = strategy["type"] == "Placements";
+            let mut listed = json::items(&strategy["placements"]).to_vec();
+            let is_named = |it: &Value| it["namespace"] == *namespace && it["name"] == *name;
+            listed.retain(|it| is_in_force || is_named(it));
+            if !listed.iter().any(is_named) {
+                listed.push(json!({ "namespace": namespace, "name": name }));
+            }
+            *strategy = json!({ "type": "Placements", "placements": listed });
         }
         definition
     }
@@ -116,6 +119,21 @@ impl Settings {
     }
 }
 
+/// The clusters that would lose the add-on if only this Placement installed it, in words.
+pub async fn clusters_outside(
+    client: &Client,
+    name: &str,
+    placement: &Key,
+) -> Result<Option<String>, Failure> {
+    let facts = PlacementFacts::read(client, &placement.namespace, &Proposal::default()).await?;
+    let selected = facts.decided(placement);
+    let scope = Scope::named(&Key::global(name)).metadata_only();
+    let mut addons = list(Objects::of::<ManagedClusterAddOn>(client), scope).await?;
+    addons.retain(|addon| json::annotation(addon, MANUAL_ANNOTATION) != Some("true"));
+    let clusters: BTreeSet<_> = addons.iter().map(|addon| Key::of_json(addon).namespace).collect();
+    Ok(cluster_list::describe(clusters.difference(&selected)))
+}
+
 /// Says whether it has created the add-on.
 pub async fn enable(client: &Client, addon: &ManagedClusterAddOn) -> Result<bool, Failure> {
     let objects = Objects::of::<ManagedClusterAddOn>(client);
@@ -149,7 +167,7 @@ mod tests {
     fn a_new_version_keeps_the_other_configs_and_the_pace() {
         let placement =
             json!({ "namespace": "n", "name": "p", "rolloutStrategy": { "type": "Progressive" } });
-        let strategy = json!({ "type": "Placements", "placements": [placement] });
+        let strategy = json!({ "type": "Placements", "placements": [placement, { "namespace": "n", "name": "other" }] });
         let supported = json!([
             { "group": GROUP, "resource": TEMPLATES, "defaultConfig": { "name": "a-1" } },
             { "resource": "configmaps", "defaultConfig": { "name": "kept" } },

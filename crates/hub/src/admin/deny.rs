@@ -20,7 +20,6 @@ use crate::registration::{
     self,
     certificate_request::CertificateRequest,
     holder::store,
-    removal::is_refused_for_contents,
     roles::{self, AgentRole},
 };
 
@@ -122,7 +121,7 @@ impl Member {
         write: impl AsyncFn() -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         match write().await {
-            Err(failure) if is_refused_for_contents(&failure.cause) => {}
+            Err(failure) if failure.cause.is_refused_for_contents() => {}
             outcome => return outcome,
         }
         if may_deny && self.cluster.spec.hub_accepts_client {

@@ -7,6 +7,7 @@ mod applicant;
 pub mod application;
 mod deny;
 mod error;
+pub mod hand_back;
 mod join_account;
 mod maintenance;
 mod member;

@@ -20,7 +20,7 @@ use towline_schedule::rollout::Pace;
 
 use crate::{
     PlacementFacts, Proposal,
-    addon::{self, Definition},
+    addon::{self, Definition, TEMPLATE_LABEL},
     bound_sets, cluster_list,
 };
 
@@ -72,7 +72,7 @@ pub fn stored_addons<K: Resource<DynamicType = ()>>(client: &Client) -> Objects 
     Objects::new(client, &K::group(&()), "v1alpha1", &K::plural(&()))
 }
 
-async fn list(objects: Objects, scope: Scope) -> Result<Vec<Value>, Failure> {
+pub(super) async fn list(objects: Objects, scope: Scope) -> Result<Vec<Value>, Failure> {
     match objects.list_as(&scope).await {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
         listed => listed.step(format_args!("list {}", objects.plural())),
@@ -200,9 +200,8 @@ async fn of_addons(client: &Client) -> Result<Vec<Difference>, Failure> {
         ))
     }));
 
-    let of_templates = Scope::labels(format!(
-        "{ADDON_NAME_LABEL},open-cluster-management.io/addon-template-name,!{CLUSTER_LABEL}"
-    ));
+    let of_templates =
+        Scope::labels(format!("{ADDON_NAME_LABEL},{TEMPLATE_LABEL},!{CLUSTER_LABEL}"));
     for binding in list(Objects::of::<RoleBinding>(client), of_templates).await? {
         if json::items(&binding["metadata"]["ownerReferences"]).is_empty() {
             let Key { namespace, name } = Key::of_json(&binding);

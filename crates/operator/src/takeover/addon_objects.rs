@@ -161,7 +161,7 @@ async fn patch_all<K: Resource<DynamicType = ()>>(
         .list(&Scope::default(), collect)
         .await
         .step(format_args!("list {}", objects.plural()))?;
-    let count = due.len();
+
     let write = async |(key, mut version, [object, status]): (Key, Value, Patches)| {
         let writes = async {
             if let Some(mut patch) = object {
@@ -173,10 +173,18 @@ async fn patch_all<K: Resource<DynamicType = ()>>(
             objects.merge_subresource(&key, "status", &patch).await.map(drop)
         };
         match writes.await {
-            Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
-            written => written.step(format_args!("update {} {key}", K::kind(&()))),
+            Err(error) if error.is_conflict() || error.is_not_found() => Ok(1),
+            // A cluster can fill its add-on's status, which must not keep the whole hub stopped.
+            Err(error)
+                if error.is_refused_for_contents()
+                    && K::kind(&()) == ManagedClusterAddOn::kind(&()) =>
+            {
+                tracing::warn!("add-on {key} is left in the form of one version: {error}");
+                Ok(0)
+            }
+            written => written.map(|()| 1).step(format_args!("update {} {key}", K::kind(&()))),
         }
     };
-    stream::iter(due).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, write).await?;
-    Ok(count)
+    let counts = stream::iter(due).map(write).buffer_unordered(CONCURRENT_WRITES);
+    counts.try_fold(0, async |sum, count| Ok(sum + count)).await
 }

@@ -14,7 +14,7 @@ use towline_api::{
     replica_set::ManifestWorkReplicaSet,
 };
 use towline_control::{Failure, Key, Kind, Objects, Scope, Step};
-use towline_hub::installation;
+use towline_hub::{admin::hand_back, installation};
 
 use super::{
     Error, Pending, addon_objects,
@@ -100,6 +100,7 @@ impl<'a> HandBack<'a> {
         if self.manager.annotations().get(PROPAGATION_ANNOTATION).is_some_and(|it| it == "true") {
             losses.push("OCM follows no propagation policy. The copies stay as they are.".into());
         }
+        losses.extend(hand_back::addon_losses(self.client).await?);
         Ok(losses)
     }
 

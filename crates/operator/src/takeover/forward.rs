@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     cluster_manager::{Plan, deployment_key},
-    ocm::RETURNED_ANNOTATION,
+    ocm::{self, RETURNED_ANNOTATION},
 };
 
 pub struct Takeover<'a> {
@@ -29,6 +29,7 @@ pub struct Takeover<'a> {
     /// OCM's installation as it is now, which is only saved if no earlier run has done that.
     present: Record,
     has_our_hub: bool,
+    are_configs_marked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,8 +84,14 @@ impl<'a> Takeover<'a> {
             Plan::new(manager, [manager]).map_err(|error| Error::Unsupported(error.to_string()))?;
         let name = manager.name_any();
         let present = Record::survey(client, &name).await?;
-        if present.controllers.is_empty() && Record::load(client).await?.is_none() {
+        let saved = Record::load(client).await?;
+        if present.controllers.is_empty() && saved.is_none() {
             return Err(Error::NoOcm("it has none of OCM's controllers"));
+        }
+        if present.operators.is_empty()
+            && let Some(lease) = ocm::held_operator_lease(client).await?
+        {
+            return Err(Error::UnknownOperator(lease));
         }
         let hub = Objects::of::<Deployment>(client).get(&deployment_key(&name)).await;
         Ok(Self {
@@ -93,6 +100,7 @@ impl<'a> Takeover<'a> {
             plan,
             present,
             has_our_hub: hub.step("look for the hub")?.is_some(),
+            are_configs_marked: saved.is_some_and(|saved| saved.are_configs_marked),
         })
     }
 
@@ -132,10 +140,14 @@ impl<'a> Takeover<'a> {
                 addon_objects::convert_crds(client, step == ForwardStep::DropConversion).await?;
                 return addon_objects::fill_both_versions(client).await;
             }
-            // A config that was made for our hub means what it says there.
-            ForwardStep::MarkConfigs if self.has_our_hub => {}
+            // A config that is made after this step means what it says to our hub.
+            ForwardStep::MarkConfigs if self.are_configs_marked => {}
             ForwardStep::MarkConfigs => {
-                return addon_objects::mark_deployment_configs(client).await;
+                let pending = addon_objects::mark_deployment_configs(client).await?;
+                if pending.is_none() {
+                    Record::note_configs_marked(client).await?;
+                }
+                return Ok(pending);
             }
             ForwardStep::DeleteWebhookConfigurations => {
                 self.claim_manager().await?;

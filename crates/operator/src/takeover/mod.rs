@@ -31,6 +31,10 @@ pub enum Error {
         "OCM's Deployment {0} has been deleted. Install OCM's operator again, with no replicas, and repeat this"
     )]
     DeploymentGone(towline_control::Key),
+    #[error(
+        "OCM's operator holds Lease {0}, and has no Deployment called cluster-manager. Stop it, and repeat this in three minutes"
+    )]
+    UnknownOperator(towline_control::Key),
     #[error(transparent)]
     Request(#[from] towline_control::Failure),
 }

@@ -39,6 +39,7 @@ pub(super) struct Record {
     pub(super) webhooks: Vec<Workload>,
     pub(super) webhook_configurations: Vec<Value>,
     pub(super) crds: Vec<Value>,
+    pub(super) are_configs_marked: bool,
 }
 
 /// A Deployment of OCM's.
@@ -89,11 +90,13 @@ impl Record {
         for (objects, key) in webhook_configurations(client) {
             record
                 .webhook_configurations
-                .extend(objects.get(&key).await.step(step)?.map(without_server_fields));
+                .extend(objects.get(&key).await.step(step)?.map(json::without_server_fields));
         }
         for crd in addon_objects::crds() {
             record.crds.extend(
-                addon_objects::read_crd(client, &Key::of(&crd)).await?.map(without_server_fields),
+                addon_objects::read_crd(client, &Key::of(&crd))
+                    .await?
+                    .map(json::without_server_fields),
             );
         }
         Ok(record)
@@ -107,6 +110,14 @@ impl Record {
         serde_json::from_str(stored["data"][DATA_KEY].as_str().unwrap_or_default()).step(&step)
     }
 
+    pub(super) async fn note_configs_marked(client: &Client) -> Result<(), Failure> {
+        let Some(record) = Self::load(client).await? else { return Ok(()) };
+        let record = Self { are_configs_marked: true, ..record };
+        let patch = json!({ "data": { DATA_KEY: json!(record).to_string() } });
+        let written = Objects::of::<ConfigMap>(client).merge(&key(), &patch).await;
+        written.map(drop).step(format_args!("update ConfigMap {}", key()))
+    }
+
     /// An earlier record stays, since it is from before any change.
     pub(super) async fn save(&self, client: &Client) -> Result<(), Failure> {
         let config_map =
@@ -114,13 +125,6 @@ impl Record {
         let created = Objects::of::<ConfigMap>(client).create_if_absent(&config_map).await;
         created.map(drop).step(format_args!("create ConfigMap {}", key()))
     }
-}
-
-fn without_server_fields(mut object: Value) -> Value {
-    json::map_at(&mut object, &["metadata"])
-        .retain(|field, _| ["name", "labels", "annotations"].contains(&&**field));
-    json::map_at(&mut object, &[]).remove("status");
-    object
 }
 
 impl Workload {

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kube::Client;
 use serde_json::{Value, json};
 use towline_api::{addon_template::AddOnTemplate, names, placement::Placement};
 use towline_control::{Key, Objects, Step, json};
 use towline_hub::{
     addon::{Definition, check_template},
-    admin::addon::NewAddOn,
+    admin::addon::{NewAddOn, clusters_outside},
 };
 
 use crate::{
@@ -29,7 +29,7 @@ pub(super) struct Args {
     /// The AddOnTemplate is called NAME-VERSION
     #[arg(long, default_value = "0.0.1")]
     version: String,
-    /// Change an add-on that exists. It keeps its other configs, and its Placements unless you name another
+    /// Change an add-on that exists. It keeps its other configs, and its Placements
     #[arg(long)]
     overwrite: bool,
     /// Give its pods a kubeconfig for the hub
@@ -93,7 +93,7 @@ impl Args {
         let stored_template = read(&templates, &Key::global(&template_name)).await?;
         let definition = new.definition(stored.as_ref());
         if self.dry_run {
-            return print_yaml([json!(template), without_server_fields(definition)]);
+            return print_yaml([json!(template), json::without_server_fields(definition)]);
         }
         ensure!(
             self.overwrite || stored.is_none(),
@@ -107,6 +107,14 @@ impl Args {
         if let Some(key) = &new.placement {
             let found = read(&Objects::of::<Placement>(client), key).await?;
             ensure!(found.is_some(), "there is no Placement {key}, so nothing has been changed");
+            let is_manual = stored
+                .as_ref()
+                .is_some_and(|it| it["spec"]["installStrategy"]["type"] != "Placements");
+            if is_manual && let Some(names) = clusters_outside(client, name, key).await? {
+                bail!(
+                    "Placement {key} does not select {names}, which would lose the add-on. Disable it there first"
+                );
+            }
         }
 
         // The template comes first, so that the add-on never names one that is missing.
@@ -143,11 +151,4 @@ async fn write(objects: &Objects, object: &Value, stored: Option<&Value>) -> Res
     let written = objects.merge(&key, &json::merge_patch(stored, object)).await.step(step)?;
     let is_changed = written["metadata"]["generation"] != stored["metadata"]["generation"];
     say!("{title} is {}.", if is_changed { "updated" } else { "unchanged" })
-}
-
-fn without_server_fields(mut object: Value) -> Value {
-    json::map_at(&mut object, &["metadata"])
-        .retain(|field, _| ["name", "labels", "annotations"].contains(&&**field));
-    json::map_at(&mut object, &[]).remove("status");
-    object
 }

@@ -19,7 +19,7 @@ use towline_control::{Key, rbac};
 use super::RenderError;
 
 /// Every binding that a template gives has this label, with no value.
-pub(in crate::addon) const TEMPLATE_LABEL: &str = "open-cluster-management.io/addon-template-name";
+pub(crate) const TEMPLATE_LABEL: &str = "open-cluster-management.io/addon-template-name";
 
 pub(super) fn check(registrations: &[RegistrationSpec]) -> Result<(), RenderError> {
     let mut signers = HashSet::new();

@@ -49,12 +49,6 @@ pub(crate) async fn take_next_step(
     Ok(remaining)
 }
 
-/// Whether the API server refused a write for the size or the contents of the whole object, which
-/// its other writers decide.
-pub(crate) fn is_refused_for_contents(error: &RequestError) -> bool {
-    error.is_too_large() || error.code() == Some(422)
-}
-
 struct Cleanup<'a> {
     client: &'a Client,
     cluster: &'a str,
@@ -108,7 +102,7 @@ impl Cleanup<'_> {
         match objects.merge(key, patch).await {
             Ok(_) => Ok(()),
             // The cluster may have filled the object with its status, so that no patch fits.
-            Err(error) if self.force && is_refused_for_contents(&error) => {
+            Err(error) if self.force && error.is_refused_for_contents() => {
                 tracing::warn!("cannot change {} {key}: {error}", objects.plural());
                 Ok(())
             }

@@ -7,7 +7,4 @@ mod plan;
 
 pub(super) use self::cleanup::take_next_step;
 pub use self::options::Removal;
-pub(crate) use self::{
-    cleanup::{is_refused_for_contents, list_remaining},
-    plan::Remaining,
-};
+pub(crate) use self::{cleanup::list_remaining, plan::Remaining};

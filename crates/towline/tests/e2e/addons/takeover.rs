@@ -49,6 +49,17 @@ async fn a_takeover_and_the_way_back_survive_kills_and_restart_no_pod() {
     };
     let before = on_the_cluster().await;
 
+    let now = format!("{:.6}", jiff::Timestamp::now());
+    let held = json!({"spec": {"renewTime": now, "leaseDurationSeconds": 137}});
+    api.create(LEASE, "default/clustermanager-lock", held).await;
+    api.delete(DEPLOYMENT, OCM_DEPLOYMENTS[0]).await;
+    plane
+        .towline(&TAKE_OVER)
+        .await
+        .fails_with("OCM's operator holds Lease default/clustermanager-lock");
+    api.create(DEPLOYMENT, OCM_DEPLOYMENTS[0], deployment(OCM_DEPLOYMENTS[0], "ocm")).await;
+    plane.count_pods(OCM_DEPLOYMENTS[0], 1).await;
+
     let preview = plane.towline(&["init", "--replace-ocm", "--dry-run"]).await.ok();
     assert_says(&preview, "The template add-ons (legacy) keep their works");
     assert_says(
