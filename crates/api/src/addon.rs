@@ -26,6 +26,8 @@ pub const INVALID_CONFIGS_REASON: &str = "ConfigurationsInvalid";
 /// Three reasons of `Progressing`.
 pub const COMPLETED_REASON: &str = "Completed";
 pub const FAILED_REASON: &str = "Failed";
+/// The reason of `Available` until the add-on has made its lease.
+pub const NO_LEASE_REASON: &str = "ManagedClusterAddOnLeaseNotFound";
 pub const UNSUPPORTED_REASON: &str = "ConfigurationUnsupported";
 
 /// Names the managed cluster on which the add-on's pods run in place of its own.

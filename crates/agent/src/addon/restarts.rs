@@ -20,12 +20,17 @@ pub(super) fn is_needed(old: &Files, new: &Files) -> bool {
     let meaning = |files: &Files| {
         let route = Kubeconfig::from_secret("add-on", files.clone()).ok()?.access(None).ok()?.route;
         let authorities = certificates_by_fingerprint(&route.ca.unwrap_or_default());
-        let authorities: Vec<_> = authorities.into_keys().collect();
         let has_token = files.contains_key("token");
-        Some((route.server, route.proxy, route.tls_server_name, authorities, has_token))
+        Some(((route.server, route.proxy, route.tls_server_name, has_token), authorities))
     };
-    old.get("kubeconfig") != new.get("kubeconfig")
-        && meaning(old).is_some_and(|old| Some(old) != meaning(new))
+    if old.get("kubeconfig") == new.get("kubeconfig") {
+        return false;
+    }
+    let Some((old_route, known)) = meaning(old) else { return false };
+    // A client that also trusts a retired authority still works.
+    meaning(new).is_none_or(|(route, authorities)| {
+        route != old_route || authorities.keys().any(|it| !known.contains_key(it))
+    })
 }
 
 /// Rolls each workload that mounts the Secret. A second call with the same `change` does nothing.
@@ -63,6 +68,7 @@ fn mounts(workload: &Value, secret: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use towline_connect::{Route, StoredUser};
+    use towline_pki::Authority;
 
     use super::*;
 
@@ -71,6 +77,20 @@ mod tests {
         route.proxy = proxy.parse().ok();
         let kubeconfig = route.named_kubeconfig(context, &StoredUser::Token("t"));
         [("kubeconfig".to_owned(), kubeconfig.into_bytes())].into()
+    }
+
+    #[test]
+    fn a_new_authority_restarts_and_a_retired_one_does_not() {
+        let [old, new] =
+            ["old", "new"].map(|name| Authority::generate(name).unwrap().own().certificate.clone());
+        let trusting = |ca: &str| {
+            let route = Route::new("hub", "https://hub".parse().unwrap(), Some(ca.into()));
+            let kubeconfig = route.named_kubeconfig("hub", &StoredUser::Token("t"));
+            Files::from([("kubeconfig".to_owned(), kubeconfig.into_bytes())])
+        };
+        let both = trusting(&format!("{old}{new}"));
+        assert!(is_needed(&trusting(&old), &both));
+        assert!(!is_needed(&both, &trusting(&new)));
     }
 
     #[test]

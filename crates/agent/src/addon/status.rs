@@ -38,5 +38,10 @@ pub(super) fn lease_expired(lease: &Key) -> Condition {
 
 pub(super) fn lease_not_found(lease: &Key) -> Condition {
     let message = format!("The add-on has not created its lease {lease}.");
-    Condition::new(AVAILABLE, ConditionStatus::Unknown, "ManagedClusterAddOnLeaseNotFound", message)
+    Condition::new(
+        AVAILABLE,
+        ConditionStatus::Unknown,
+        towline_api::addon::NO_LEASE_REASON,
+        message,
+    )
 }

@@ -8,6 +8,11 @@ use towline_control::policy::{Policy, forbidden, invalid, policy};
 
 use crate::registration::agent_admission::{is_agent, on_resources, only_if};
 
+/// An add-on's certificate, or the account of one that gets tokens.
+const IS_ADDON: &str = "request.userInfo.username.startsWith('system:open-cluster-management:cluster:') || \
+    request.userInfo.username.startsWith('system:serviceaccount:' + request.namespace + ':') && \
+    request.userInfo.username.endsWith('-agent')";
+
 pub(crate) fn policies() -> [Policy; 2] {
     [agent_status(), default_configs()]
 }
@@ -40,7 +45,10 @@ fn agent_status() -> Policy {
     );
     let name = "agent-addon-status.towline.dev";
     let status = policy::<ManagedClusterAddOn>(name, Vec::new(), vec![validation]);
-    only_if(&is_agent(), on_resources(&[GROUP], &["managedclusteraddons/status"], status))
+    only_if(
+        &format!("{} || {IS_ADDON}", is_agent()),
+        on_resources(&[GROUP], &["managedclusteraddons/status"], status),
+    )
 }
 
 /// A typed client that reads and updates the object drops the list that its version lacks.

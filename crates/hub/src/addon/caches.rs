@@ -72,7 +72,9 @@ impl<'a> Caches<'a> {
             let version = reference.desired_config.as_ref()?;
             let live = self.live.get(&reference.kind, version);
             let same = live.clone().filter(|live| live.hash == version.spec_hash);
-            let exact = same.or_else(|| self.revisions.get(&name, &version.spec_hash));
+            // No hash shows that the annotation has been lost, so no rollout would pace the move back.
+            let stored = self.revisions.get(&name, &version.spec_hash);
+            let exact = stored.into_iter().chain(same).max_by_key(|it| it.moves_to_default());
             is_exact &= exact.is_some();
             exact.or(live)
         };

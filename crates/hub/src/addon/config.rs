@@ -65,6 +65,10 @@ impl Config {
         Some(Self { hash: hash::of(&config), generation, contents })
     }
 
+    pub(super) fn moves_to_default(&self) -> bool {
+        self.deployment().is_some_and(|config| config.moves_to_default)
+    }
+
     pub(super) fn template(&self) -> Option<&AddOnTemplateSpec> {
         match &self.contents {
             Contents::Template(template) => Some(template),

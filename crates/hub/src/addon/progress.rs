@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use towline_api::{
     Condition, ConditionStatus, Conditions,
     addon::{
-        AVAILABLE, COMPLETED_REASON, FAILED_REASON, MANIFEST_APPLIED, ManagedClusterAddOn,
-        ManagedClusterAddOnStatus, PROGRESSING, REGISTRATION_APPLIED, UNSUPPORTED_REASON,
+        AVAILABLE, COMPLETED_REASON, FAILED_REASON, HealthCheckMode, MANIFEST_APPLIED,
+        ManagedClusterAddOn, ManagedClusterAddOnStatus, NO_LEASE_REASON, PROGRESSING,
+        REGISTRATION_APPLIED, UNSUPPORTED_REASON,
     },
 };
 use towline_schedule::rollout::Report;
@@ -21,6 +22,8 @@ use crate::work::report::worst;
 
 /// The reason of `ManifestApplied` when a manager cannot render or write the works.
 pub(super) const WRITE_FAILED: &str = "ManifestWorkApplyFailed";
+/// The reason of `RegistrationApplied` when a manager cannot give the add-on its rights.
+pub(super) const PERMISSION_FAILED: &str = "SetPermissionFailed";
 const HOSTING_APPLIED: &str = "HostingManifestApplied";
 const NO_REPORT: &str = "The cluster has not yet reported on this configuration.";
 
@@ -46,31 +49,50 @@ pub(super) fn of(
         return Progress { report: Report::NotApplied { since: None, why }, condition };
     }
     let hosting = addon.hosting_cluster().filter(|_| !is_template).map(|_| HOSTING_APPLIED);
-    for type_ in [MANIFEST_APPLIED].into_iter().chain(hosting) {
-        match status.conditions.get(type_) {
-            Some(applied) if applied.reason == WRITE_FAILED => {
-                let since = applied.last_transition_time.timestamp();
-                return judged(Report::NotApplied { since, why: applied.message.clone() }, "");
-            }
-            Some(_) => {}
-            None => return waiting_for(type_, works),
-        }
+    let awaited = [MANIFEST_APPLIED].into_iter().chain(hosting);
+    let mut stated = awaited
+        .clone()
+        .chain([REGISTRATION_APPLIED])
+        .filter_map(|type_| status.conditions.get(type_));
+    if let Some(failed) = stated.find(|it| [WRITE_FAILED, PERMISSION_FAILED].contains(&&*it.reason))
+    {
+        let since = failed.last_transition_time.timestamp();
+        return judged(Report::NotApplied { since, why: failed.message.clone() }, "");
+    }
+    if let Some(type_) = awaited.clone().find(|type_| status.conditions.get(type_).is_none()) {
+        return waiting_for(type_, works);
     }
     if let Some(why) = why_not_current(status, works, is_template) {
         return judged(Report::Silent, &why);
     }
-    let unavailable =
-        status.conditions.get(AVAILABLE).filter(|it| it.status == ConditionStatus::False);
+    let unavailable = why_unavailable(status, works, is_template);
     match (worst(works.iter().map(|work| work.report.clone())), unavailable) {
         // A lease or a probe can lag behind the pods, so this waits where it could have failed.
         (Report::Healthy { .. }, Some(unavailable)) => {
-            judged(Report::Progressing { since: None }, &unavailable.message)
+            judged(Report::Progressing { since: None }, unavailable)
         }
         (Report::Silent, _) => judged(Report::Silent, NO_REPORT),
         (report, _) => {
             let why = works.iter().find_map(|work| work.waits_for.as_deref());
             judged(report, why.unwrap_or("Its objects are not all ready."))
         }
+    }
+}
+
+/// Where an agent reports no health for the pods, the add-on's lease is the only sign that they run.
+fn why_unavailable<'a>(
+    status: &'a ManagedClusterAddOnStatus,
+    works: &[Arc<Work>],
+    is_template: bool,
+) -> Option<&'a str> {
+    let has_lease =
+        status.health_check.as_ref().is_none_or(|check| check.mode == HealthCheckMode::Lease);
+    let needs_lease = !is_template && has_lease && works.iter().any(|work| work.has_unjudged_pods);
+    match status.conditions.get(AVAILABLE) {
+        Some(it) if it.status == ConditionStatus::False => Some(&it.message),
+        Some(it) if needs_lease && it.reason == NO_LEASE_REASON => Some(&it.message),
+        None if needs_lease => Some("The add-on has not renewed its lease yet."),
+        _ => None,
     }
 }
 

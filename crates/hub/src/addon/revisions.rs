@@ -51,7 +51,11 @@ impl Revisions {
 
     pub(super) async fn store(&self, addon: &str, config: &Config) -> Result<(), Failure> {
         let key = key_of(addon, &config.hash);
-        if !self.index.cache.is_absent(&key) {
+        let stored = self.index.cache.get(&key);
+        if stored.is_some_and(|stored| config.moves_to_default() && !stored.moves_to_default()) {
+            // A revision's data cannot be changed.
+            self.delete(&key).await?;
+        } else if !self.index.cache.is_absent(&key) {
             return Ok(());
         }
         let mut metadata = key.metadata();
@@ -71,10 +75,14 @@ impl Revisions {
     ) -> Result<(), Failure> {
         for (key, config) in self.index.of(&addon.to_owned()) {
             if !hashes.contains(config.hash.as_str()) {
-                let deleted = self.index.cache.objects().delete(&key, Value::Null).await;
-                deleted.step(format_args!("delete ControllerRevision {key}"))?;
+                self.delete(&key).await?;
             }
         }
         Ok(())
+    }
+
+    async fn delete(&self, key: &Key) -> Result<(), Failure> {
+        let deleted = self.index.cache.objects().delete(key, Value::Null).await;
+        deleted.map(drop).step(format_args!("delete ControllerRevision {key}"))
     }
 }

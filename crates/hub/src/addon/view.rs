@@ -15,6 +15,7 @@ use super::{
     config::{self, LiveConfigs},
     definition::{Definition, OBSERVED},
     rollout::{
+        install,
         plan::{self, Snapshot},
         problems::Problems,
     },
@@ -161,20 +162,21 @@ impl AddOnView {
             problem: &|configs| {
                 definition.is_template().then(|| problems.of(name, configs, &live))?
             },
+            refusal: &|_| None,
             now: Timestamp::now(),
         };
         let targets = wanted.targets.as_ref().ok().filter(|_| definition.is_managed());
         let plan = targets.map(|targets| plan::plan(&snapshot, targets)).unwrap_or_default();
+        let why_kept = install::why_none_is_removed(&definition, &wanted).unwrap_or(
+            "No Placement selects it. The add-on is removed once the cluster is reachable.".into(),
+        );
         let explain = |(cluster, entry): (&String, &ForCluster)| {
             let placement = entry.placement.and_then(|index| definition.placements().get(index));
             let placement = placement.map(|it| Key::new(&it.namespace, &it.name).to_string());
             let (state, cause) = match plan.clusters.get(cluster.as_str()) {
                 Some(judged) => (judged.word, judged.cause.as_str()),
                 None if targets.is_none() => ("unchanged", ""),
-                None => (
-                    "unselected",
-                    "No Placement selects it. The add-on is removed once the cluster is reachable.",
-                ),
+                None => ("unselected", why_kept.as_str()),
             };
             let addon = entry.addon.as_deref().map(|addon| &**addon);
             let failure = addon

@@ -22,7 +22,7 @@ use towline_schedule::rollout::Report;
 
 use crate::work::{
     feedback,
-    report::{is_held, manifest_entry, work_report, work_waits_for},
+    report::{is_held, manifest_entry, object_health, work_report, work_waits_for},
     writer::{Note, WorkMeta},
 };
 
@@ -123,6 +123,8 @@ pub(super) struct Work {
     pub(super) report: Report,
     pub(super) waits_for: Option<String>,
     pub(super) is_held: bool,
+    /// It has a workload on whose health the agent has no verdict, as with OCM's agent.
+    pub(super) has_unjudged_pods: bool,
     /// Its `Applied` and `Available` conditions, whichever generation they are about.
     pub(super) is_applied: Option<bool>,
     pub(super) is_available: Option<bool>,
@@ -171,6 +173,10 @@ impl Work {
             report: work_report(&work),
             waits_for: work_waits_for(&work).map(|health| health.reason),
             is_held: is_held(&work),
+            has_unjudged_pods: manifests.iter().enumerate().any(|(ordinal, manifest)| {
+                ["Deployment", "DaemonSet", "StatefulSet"].contains(&built_in(manifest))
+                    && object_health(&work, manifest_entry(&work, ordinal)).is_none()
+            }),
             is_applied: holds(APPLIED),
             is_available: holds(AVAILABLE),
             probe: probe(&work, is_hook),

@@ -73,8 +73,12 @@ impl Controller for ProfileController<'_> {
         if let Some(cluster) = cluster.as_deref().filter(is_bound) {
             return self.write(key, stored, cluster).await;
         }
-        // A set with a mistyped selector may be meant to have the cluster.
-        let is_in_doubt = cluster.is_some() && members.iter().any(Result::is_err);
+        // A set that has a mistyped selector, or cannot be read, may be meant to have the cluster.
+        let bindings = self.fleet.bindings().in_namespace(&key.namespace);
+        let has_unreadable_set =
+            bindings.iter().any(|(binding, _)| is_unreadable(self.fleet.sets(), &binding.name));
+        let is_in_doubt = is_unreadable(clusters, &key.name)
+            || cluster.is_some() && (has_unreadable_set || members.iter().any(Result::is_err));
         if let Some(stored) =
             stored.filter(|it| it.metadata.deletion_timestamp.is_none() && !is_in_doubt)
         {
@@ -86,6 +90,11 @@ impl Controller for ProfileController<'_> {
     fn object(&self, key: &Key) -> Option<ObjectRef> {
         Some(self.profiles.object_ref(key))
     }
+}
+
+fn is_unreadable<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>, name: &str) -> bool {
+    let key = Key::global(name);
+    cache.get(&key).is_none() && !cache.is_absent(&key)
 }
 
 impl ProfileController<'_> {

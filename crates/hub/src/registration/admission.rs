@@ -7,6 +7,7 @@ use k8s_openapi::{
 use kube::Client;
 use serde_json::json;
 use towline_api::{
+    addon::GROUP as ADDON_GROUP,
     cluster::ManagedCluster,
     cluster_set::{DEFAULT_SET, ManagedClusterSetBinding, SET_LABEL},
     credentials::{
@@ -138,6 +139,15 @@ fn clusters(agent_label_keys: &[String]) -> Policy {
                  !('{REMOVAL_ANNOTATION}' in variables.annotations) || variables.mayAccept"
             ),
             "only someone who may accept a cluster may create it with finalizers, owners or a mark for removal",
+        ),
+        // The cluster's add-ons get these annotations, and one of them names a cluster to run pods on.
+        forbidden(
+            &format!(
+                "oldObject != null || variables.annotations.all(key, !key.startsWith('{ADDON_GROUP}')) || variables.mayAccept"
+            ),
+            &format!(
+                "only someone who may accept a cluster may create it with annotations under {ADDON_GROUP}"
+            ),
         ),
         forbidden(
             &format!(

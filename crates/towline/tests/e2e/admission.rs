@@ -49,6 +49,13 @@ async fn a_bootstrap_token_can_ask_and_no_more() {
             "finalizers, owners",
         );
     }
+    let hosted =
+        json!({"annotations": {"addon.open-cluster-management.io/hosting-cluster-name": "other"}});
+    assert_refused(
+        asker.try_create(CLUSTER, "asking", json!({"metadata": hosted})).await,
+        403,
+        "annotations under addon.",
+    );
     asker.create(CLUSTER, "asking", json!({})).await;
 }
 

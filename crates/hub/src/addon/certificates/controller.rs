@@ -72,11 +72,13 @@ impl Controller for CertificateController<'_> {
             return Ok(Next::Idle);
         };
         let holder = fleet.holders().get(&Holder::key(&key.namespace)).unwrap_or_default();
+        let is_exact = configs.as_ref().is_some_and(|configs| configs.is_exact);
         let mut signed = None;
         for (name, request) in self.requests.of(key) {
             let Some(request) = request.as_deref() else { continue };
             match plan::verdict(request, &template.registration, holder.sole_user()) {
-                Verdict::Deny(why) if !request.is_approved => {
+                // A template that only stands in for the cluster's own is no ground for a denial.
+                Verdict::Deny(why) if !request.is_approved && is_exact => {
                     self.answer(&name, request, ["Denied", "NotTheAddOnsRequest", why]).await?;
                 }
                 Verdict::Approve(None) => self.approve(&name, request).await?,

@@ -6,18 +6,18 @@ use kube::{Client, Resource, ResourceExt};
 use towline_api::{
     ConditionStatus,
     addon::{
-        CONFIGURED, Driver, HOOK_FAILED, HealthCheck, HealthCheckMode, INVALID_CONFIGS_REASON,
-        MANIFEST_APPLIED, ManagedClusterAddOnStatus, TOKEN_READY,
+        CONFIGURED, HealthCheck, HealthCheckMode, INVALID_CONFIGS_REASON, MANIFEST_APPLIED,
+        TOKEN_READY,
     },
     addon_template::REGISTRIES_ANNOTATION,
     cluster::{AVAILABLE, ManagedCluster},
 };
-use towline_control::{
-    Controller, Failure, Key, Next, ObjectRef, Outcome, Step, Watches, events::Event,
-};
+use towline_control::{Controller, Failure, Key, Next, ObjectRef, Outcome, Step, Watches};
 
 use super::{
-    plan::{self, HOOK_FINALIZERS, HookStep},
+    hooks,
+    plan::{self, HOOK_FINALIZERS},
+    reconcile::Reconcile,
     rights::{self, Rights},
     status,
     works::{WorkError, Works},
@@ -39,19 +39,6 @@ use crate::{
 pub(in crate::addon) struct ClusterAddOnController<'a> {
     caches: &'a Caches<'a>,
     rights: Rights<'a>,
-}
-
-/// One reconcile's add-on, and what it has come to so far.
-struct Reconcile<'a> {
-    key: &'a Key,
-    addon: Arc<AddOn>,
-    cluster: Option<Arc<ManagedCluster>>,
-    holder: Arc<Holder>,
-    status: ManagedClusterAddOnStatus,
-    /// One step that fails holds back neither the others nor the status.
-    failures: Vec<Failure>,
-    next: Next,
-    now: Timestamp,
 }
 
 impl Controller for ClusterAddOnController<'_> {
@@ -124,9 +111,9 @@ impl Controller for ClusterAddOnController<'_> {
         };
         self.keep_token_account(&mut this).await;
         let is_template = self.caches.runs_template(&this.addon);
-        let mut may_go = false;
+        let mut may_go = this.addon.is_terminating() && plan::skips_hooks(&this.addon);
         if is_template {
-            may_go = self.run_template(&mut this).await?;
+            may_go |= self.run_template(&mut this).await?;
         }
         self.judge_progress(&mut this, is_template);
         let mut addon = this.addon.write_status(fleet.addons(), &this.status).await?;
@@ -149,7 +136,7 @@ impl Controller for ClusterAddOnController<'_> {
 fn cluster_facts(cluster: &ManagedCluster) -> impl PartialEq {
     let states =
         [cluster.spec.hub_accepts_client, install::is_active(cluster), is_unreachable(cluster)];
-    (states, registries(cluster), crate::admin::Removal::of(cluster))
+    (states, cluster.pause().is_some(), registries(cluster), crate::admin::Removal::of(cluster))
 }
 
 fn is_unreachable(cluster: &ManagedCluster) -> bool {
@@ -159,31 +146,6 @@ fn is_unreachable(cluster: &ManagedCluster) -> bool {
 
 fn registries(cluster: &ManagedCluster) -> &str {
     cluster.annotations().get(REGISTRIES_ANNOTATION).map_or("", String::as_str)
-}
-
-impl Reconcile<'_> {
-    /// A denial withdraws the add-ons' rights, and a removal decides what becomes of their works.
-    fn may_write(&self) -> bool {
-        self.cluster.as_deref().is_some_and(install::is_active) && !self.holder.denial_pending
-    }
-
-    fn has_token(&self) -> bool {
-        let mut clients =
-            self.status.registrations.iter().filter_map(|entry| entry.kube_client.as_ref());
-        clients.any(|client| client.driver == Some(Driver::Token))
-    }
-
-    fn owner(&self) -> Option<OwnerReference> {
-        self.addon.owner_ref(&())
-    }
-
-    /// A conflict only means that a cache was behind, so it is not stated.
-    fn fail(&mut self, failure: Failure, condition: towline_api::Condition) {
-        if !failure.cause.is_conflict() {
-            self.status.conditions.set(condition, self.now);
-        }
-        self.failures.push(failure);
-    }
 }
 
 impl<'a> ClusterAddOnController<'a> {
@@ -230,7 +192,8 @@ impl<'a> ClusterAddOnController<'a> {
             self.note_works(this, None);
             return Ok(this.addon.is_terminating());
         };
-        if this.may_write() {
+        // A config that only stands in for the cluster's own gives it no rights, and moves no Secret.
+        if this.may_write() && configs.is_exact {
             self.register(this, &template).await;
         }
         let cluster = this.cluster.clone();
@@ -243,7 +206,7 @@ impl<'a> ClusterAddOnController<'a> {
             owner: OwnerReference { block_owner_deletion: Some(true), ..owner },
         };
         if this.addon.is_terminating() {
-            return Ok(self.run_hooks(this, &works).await);
+            return Ok(hooks::run(self.caches, this, &works).await);
         }
         let has_hooks = template.has_hooks();
         if has_hooks {
@@ -270,7 +233,7 @@ impl<'a> ClusterAddOnController<'a> {
         let wanted = &template.spec.registration;
         let status = &mut this.status;
         status.supported_configs = status::supported_configs();
-        status.health_check = Some(HealthCheck { mode: HealthCheckMode::Customized });
+
         status.namespace = template.install_namespace();
         status.registrations = registration::entries(this.key, wanted, &status.registrations);
 
@@ -285,6 +248,8 @@ impl<'a> ClusterAddOnController<'a> {
     fn note_works(&self, this: &mut Reconcile<'_>, error: Option<WorkError>) {
         let Some(configured) = this.addon.condition(CONFIGURED).cloned() else { return };
         let works = self.works_of(&this.addon);
+        // The agent would otherwise write `Available` too, even on a cluster that waits for its first turn.
+        this.status.health_check = Some(HealthCheck { mode: HealthCheckMode::Customized });
         let conditions = &mut this.status.conditions;
         if !this.cluster.as_deref().is_some_and(is_unreachable) {
             conditions.set(status::available(&works), this.now);
@@ -304,69 +269,6 @@ impl<'a> ClusterAddOnController<'a> {
                     .retain(|it| it.type_ != MANIFEST_APPLIED || it.reason != WRITE_FAILED),
             },
         }
-    }
-
-    /// Says whether the add-on may go.
-    async fn run_hooks(&self, this: &mut Reconcile<'_>, works: &Works<'_>) -> bool {
-        if !this.addon.finalizers().iter().any(|it| HOOK_FINALIZERS.contains(&it.as_str())) {
-            return true;
-        }
-        let key = Key::new(&this.key.namespace, &work::hook_name(&this.key.name));
-        let hook = self.caches.works.cache.get(&key);
-        let is_installed = self.works_of(&this.addon).iter().any(|work| !work.meta.is_terminating);
-        let starting = || HookStep::Wait("Its hooks are starting.".into());
-        let step = match (
-            plan::hook_step(&this.addon, this.cluster.as_deref(), is_installed, hook.as_deref()),
-            hook,
-        ) {
-            (HookStep::DeleteStale, Some(stale)) => {
-                this.failures.extend(self.caches.writer.delete(&key, &stale.meta).await.err());
-                starting()
-            }
-            (HookStep::Start, _) => match works.start_hooks().await {
-                Ok(true) => starting(),
-                Ok(false) => HookStep::Skip,
-                Err(error) => {
-                    let step = HookStep::Failed(error.to_string());
-                    if let WorkError::Request(failure) = error {
-                        this.failures.push(failure);
-                    }
-                    step
-                }
-            },
-            (step, _) => step,
-        };
-        self.note_hooks(this, step)
-    }
-
-    fn note_hooks(&self, this: &mut Reconcile<'_>, step: HookStep) -> bool {
-        let conditions = &mut this.status.conditions;
-        let HookStep::Failed(why) = step else {
-            conditions.retain(|condition| condition.type_ != HOOK_FAILED);
-            match &step {
-                HookStep::Wait(why) => conditions.set(status::hooks_pending(why), this.now),
-                HookStep::Done => conditions.set(status::hooks_completed(), this.now),
-                _ => {}
-            }
-            return matches!(step, HookStep::Skip | HookStep::Done);
-        };
-        let end = plan::end_of_grace(&this.addon, this.now);
-        let message = format!(
-            "A pre-delete hook has failed. The add-on is removed anyway at {end:.0}. {why}"
-        );
-        conditions.set(status::hooks_pending(&why), this.now);
-        conditions.flag(HOOK_FAILED, "HookFailed", Some(message), this.now);
-        this.next = Next::at(Some(end));
-        if end <= this.now {
-            let note = format!(
-                "Add-on {} is removed though a pre-delete hook failed: {why}",
-                this.key.name
-            );
-            let cluster =
-                self.caches.fleet.clusters().object_ref(&Key::global(&this.key.namespace));
-            Event::warning("AddOnHookFailed", note).record_on(&cluster);
-        }
-        end <= this.now
     }
 
     fn judge_progress(&self, this: &mut Reconcile<'_>, is_template: bool) {

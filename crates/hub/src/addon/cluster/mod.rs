@@ -2,7 +2,9 @@
 //! `Progressing` condition. For a template it also writes the works and the role bindings, and runs the hooks.
 
 mod controller;
+mod hooks;
 mod plan;
+mod reconcile;
 mod rights;
 mod status;
 mod works;

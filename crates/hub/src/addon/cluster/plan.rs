@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use towline_api::{
     addon::{HOOK_FAILED, ManagedClusterAddOn, SKIP_HOOKS_ANNOTATION},
-    cluster::ManagedCluster,
+    cluster::{AVAILABLE, ManagedCluster},
 };
 use towline_control::Key;
 use towline_schedule::rollout::Report;
@@ -21,6 +21,7 @@ pub(super) const HOOK_FINALIZERS: [&str; 2] = [
     "addon.open-cluster-management.io/addon-pre-delete",
     "cluster.open-cluster-management.io/addon-pre-delete",
 ];
+const HOOK_TIMEOUT: SignedDuration = SignedDuration::from_hours(1);
 /// How long a failed hook holds up the removal, so that someone can read its logs or mend it.
 const FAILED_HOOK_GRACE: SignedDuration = SignedDuration::from_mins(10);
 
@@ -71,18 +72,21 @@ pub(super) enum HookStep {
     Done,
 }
 
+pub(super) fn skips_hooks(addon: &ManagedClusterAddOn) -> bool {
+    addon.annotations().get(SKIP_HOOKS_ANNOTATION).is_some_and(|it| it == "true")
+}
+
 pub(super) fn hook_step(
     addon: &ManagedClusterAddOn,
     cluster: Option<&ManagedCluster>,
     is_installed: bool,
     hook: Option<&Work>,
 ) -> HookStep {
-    let is_waived = addon.annotations().get(SKIP_HOOKS_ANNOTATION).is_some_and(|it| it == "true");
     let runs_hooks = |cluster: &ManagedCluster| {
         let removal = Removal::of(cluster).unwrap_or_default().for_cluster(cluster);
         cluster.metadata.deletion_timestamp.is_none() || removal == Removal::default()
     };
-    if is_waived || !cluster.is_some_and(runs_hooks) {
+    if skips_hooks(addon) || !cluster.is_some_and(runs_hooks) {
         return HookStep::Skip;
     }
     let Some(hook) = hook else {
@@ -100,6 +104,18 @@ pub(super) fn hook_step(
         (Probe::Unready(why), _) => HookStep::Wait(why.clone()),
         (Probe::NoResult, _) => HookStep::Wait("The cluster has not reported on its hooks.".into()),
     }
+}
+
+/// When hooks that have not finished count as failed. The time starts again when the cluster returns.
+pub(super) fn hook_deadline(
+    addon: &ManagedClusterAddOn,
+    cluster: &ManagedCluster,
+) -> Option<Timestamp> {
+    let deleted = addon.metadata.deletion_timestamp.as_ref()?.0;
+    let available = cluster.status.as_ref()?.conditions.get(AVAILABLE)?;
+    let since =
+        available.last_transition_time.timestamp().filter(|_| available.status == true.into())?;
+    deleted.max(since).checked_add(HOOK_TIMEOUT).ok().filter(|_| cluster.pause().is_none())
 }
 
 /// When the add-on is removed though a hook has failed.
@@ -177,6 +193,23 @@ mod tests {
             hook_step(&addon, Some(&cluster(None, true)), true, Some(&stale)),
             HookStep::DeleteStale
         );
+    }
+
+    #[test]
+    fn hooks_time_out_only_while_the_cluster_can_run_them() {
+        let addon = from_value(
+            json!({ "metadata": { "deletionTimestamp": "2020-01-01T05:00:00Z" }, "spec": {} }),
+        )
+        .unwrap();
+        let deadline = |status: &str, since: &str| {
+            let available = json!({ "type": AVAILABLE, "status": status, "reason": "R", "message": "", "lastTransitionTime": since });
+            let cluster =
+                json!({ "metadata": {}, "spec": {}, "status": { "conditions": [available] } });
+            json!(hook_deadline(&addon, &from_value(cluster).unwrap()))
+        };
+        assert_eq!(deadline("True", "2020-01-01T00:00:00Z"), "2020-01-01T06:00:00Z");
+        assert_eq!(deadline("True", "2020-01-02T00:00:00Z"), "2020-01-02T01:00:00Z");
+        assert_eq!(deadline("Unknown", "2020-01-01T00:00:00Z"), Value::Null);
     }
 
     #[test]

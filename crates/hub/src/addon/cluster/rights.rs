@@ -105,12 +105,14 @@ impl<'a> Rights<'a> {
             outcome = outcome
                 .and(self.bindings.apply(binding).await.map_err(|it| with_advice(it, &role)));
         }
+        // The running pods keep their old rights until the new ones are all there.
+        outcome?;
         for (key, _) in self.binding_index.of(addon) {
             if !wanted.contains(&key) {
                 self.bindings.delete(&key).await?;
             }
         }
-        outcome
+        Ok(())
     }
 
     /// Lets the `agents` get tokens of the add-on's account, and returns that account's UID.

@@ -14,7 +14,7 @@ use towline_control::{Failure, Key};
 use towline_schedule::rollout::Report;
 
 use crate::addon::{
-    progress::WRITE_FAILED,
+    progress::{PERMISSION_FAILED, WRITE_FAILED},
     work::{Probe, Work},
 };
 
@@ -33,7 +33,7 @@ pub(super) fn registered(has_registrations: bool) -> Condition {
 }
 
 pub(super) fn not_registered(failure: &Failure) -> Condition {
-    Condition::new(REGISTRATION_APPLIED, false, "SetPermissionFailed", format!("The hub {failure}"))
+    Condition::new(REGISTRATION_APPLIED, false, PERMISSION_FAILED, format!("The hub {failure}"))
 }
 
 /// Agents read the UID from this message.

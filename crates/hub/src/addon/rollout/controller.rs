@@ -1,5 +1,5 @@
 use std::{
-    cell::RefCell,
+    cell::{OnceCell, RefCell},
     collections::{HashMap, HashSet},
     rc::Rc,
     sync::{Arc, Mutex},
@@ -11,7 +11,10 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_api::{addon::ConfigReference, cluster::ManagedCluster};
+use towline_api::{
+    addon::{ConfigReference, ManagedClusterAddOnStatus},
+    cluster::ManagedCluster,
+};
 use towline_control::{
     Controller, Failure, Key, Next, ObjectRef, Outcome, Queue, Step, Watches, lock,
 };
@@ -22,11 +25,14 @@ use super::{
     problems::Problems,
     status,
 };
-use crate::addon::{
-    caches::Caches,
-    definition::Definition,
-    revisions,
-    wanted::{Choice, Wanted},
+use crate::{
+    addon::{
+        caches::Caches,
+        definition::Definition,
+        revisions,
+        wanted::{Choice, ForCluster, Wanted},
+    },
+    stored_addon::AddOn,
 };
 
 const CONCURRENT_WRITES: usize = 32;
@@ -39,8 +45,12 @@ pub(in crate::addon) struct AddOnRolloutController<'a> {
     caches: &'a Caches<'a>,
     /// By add-on.
     problems: RefCell<HashMap<String, Rc<Problems>>>,
+    /// The cause of each refused write, by its add-on and the version of that which it was for.
+    refusals: RefCell<HashMap<Key, (Option<String>, String)>>,
     /// When each cluster's grace after its return ends.
     returned: Arc<Mutex<HashMap<String, Instant>>>,
+    /// Any cluster may have returned just before the hub started.
+    end_of_first_grace: OnceCell<Instant>,
 }
 
 impl Controller for AddOnRolloutController<'_> {
@@ -95,10 +105,12 @@ impl Controller for AddOnRolloutController<'_> {
             self.write_status(&definition, &status::with_defaults(&definition, &wanted)).await?;
             return Ok(Next::Idle);
         }
-        let (mut failures, has_written) = self.install(&definition, &wanted).await;
+        let graces = self.graces(&wanted);
+        let (mut failures, has_written) = self.install(&definition, &wanted, &graces).await;
         if has_written {
             wanted = self.wanted(&definition);
         }
+        self.refusals.borrow_mut().retain(|key, _| !self.caches.addons.cache.is_absent(key));
         let now = Timestamp::now();
         let problems = self.problems.borrow_mut().entry(name.clone()).or_default().clone();
         let live = |kind: &_, version: &_| self.caches.live.get(kind, version);
@@ -112,6 +124,7 @@ impl Controller for AddOnRolloutController<'_> {
                 self.caches.deployed_works(addon).into_iter().map(|(_, work)| work).collect()
             },
             problem: &|configs| is_template.then(|| problems.of(name, configs, &live))?,
+            refusal: &|addon| self.refusal(addon),
             now,
         };
         let plan = wanted
@@ -125,7 +138,11 @@ impl Controller for AddOnRolloutController<'_> {
         self.delete_unused_revisions(name, Some(&wanted)).await?;
         match failures.into_iter().min_by_key(|failure| failure.cause.is_conflict()) {
             Some(failure) => Err(failure.into()),
-            None => Ok(Next::at(plan.wake).min(self.end_of_graces())),
+            None => {
+                let waits =
+                    graces.values().map(|end| Next::After(end.duration_since(Instant::now())));
+                Ok(waits.fold(Next::at(plan.wake), Next::min))
+            }
         }
     }
 
@@ -147,7 +164,13 @@ fn cluster_facts(cluster: &ManagedCluster) -> impl PartialEq {
 
 impl<'a> AddOnRolloutController<'a> {
     pub(in crate::addon) fn new(caches: &'a Caches<'a>) -> Self {
-        Self { caches, problems: RefCell::default(), returned: Arc::default() }
+        Self {
+            caches,
+            problems: RefCell::default(),
+            refusals: RefCell::default(),
+            returned: Arc::default(),
+            end_of_first_grace: OnceCell::new(),
+        }
     }
 
     fn wanted(&self, definition: &Definition) -> Wanted {
@@ -159,7 +182,12 @@ impl<'a> AddOnRolloutController<'a> {
     }
 
     /// Returns the requests that failed, and whether any was made.
-    async fn install(&self, definition: &Definition, wanted: &Wanted) -> (Vec<Failure>, bool) {
+    async fn install(
+        &self,
+        definition: &Definition,
+        wanted: &Wanted,
+        graces: &HashMap<String, Instant>,
+    ) -> (Vec<Failure>, bool) {
         let fleet = self.caches.fleet;
         let sets: Vec<_> =
             definition.placements().iter().map(|it| fleet.sets_of(&it.namespace)).collect();
@@ -172,9 +200,7 @@ impl<'a> AddOnRolloutController<'a> {
             let member = cluster.as_deref().map(|cluster| Member {
                 cluster,
                 is_allowed: bound.any(|set| set.include(cluster.labels())),
-                has_just_returned: lock(&self.returned)
-                    .get(name)
-                    .is_some_and(|end| Instant::now() < *end),
+                has_just_returned: graces.contains_key(name),
             });
             changes.extend(
                 install::change(definition, wanted, entry, member).map(|it| (name, entry, it)),
@@ -182,11 +208,7 @@ impl<'a> AddOnRolloutController<'a> {
         }
         let has_changes = !changes.is_empty();
         let addons = fleet.addons();
-        let write = async |(cluster, entry, change): (
-            &String,
-            &crate::addon::wanted::ForCluster,
-            Change,
-        )| {
+        let write = async |(cluster, entry, change): (&String, &ForCluster, Change)| {
             let (verb, written) = match (change, &entry.addon) {
                 (Change::Create(new), _) => ("create", addons.create(&new).await.map(drop)),
                 (Change::Patch(patch), Some(addon)) => {
@@ -228,14 +250,8 @@ impl<'a> AddOnRolloutController<'a> {
                 None => {}
             }
         }
-        let addons = self.caches.fleet.addons();
-        let writes =
-            stream::iter(&plan.writes).map(|(addon, status)| addon.write_status(addons, status));
-        let results: Vec<_> = writes
-            .map(async |write| write.await.err())
-            .buffer_unordered(CONCURRENT_WRITES)
-            .collect()
-            .await;
+        let writes = stream::iter(&plan.writes).map(|(addon, status)| self.give(addon, status));
+        let results: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
         results.into_iter().flatten().collect()
     }
 
@@ -270,13 +286,35 @@ impl<'a> AddOnRolloutController<'a> {
         self.caches.revisions.delete_all_but(name, &in_use).await
     }
 
-    fn end_of_graces(&self) -> Next {
+    /// The clusters that Placements may be about to select again, with the time until which they may.
+    fn graces(&self, wanted: &Wanted) -> HashMap<String, Instant> {
         let now = Instant::now();
+        let first = *self.end_of_first_grace.get_or_init(|| now + RETURN_GRACE);
         let mut returned = lock(&self.returned);
-        // An entry outlasts its grace, so that a reconcile which saw that still comes back.
-        returned.retain(|_, end| now < *end + RETURN_GRACE);
-        let waits =
-            returned.values().map(|end| end.duration_since(now).max(Duration::from_secs(1)));
-        waits.min().map_or(Next::Idle, Next::After)
+        returned.retain(|_, end| now < *end);
+        let unplaced = wanted.clusters.iter().filter(|(_, entry)| entry.placement.is_none());
+        let ends = unplaced
+            .map(|(name, _)| (name, returned.get(name).map_or(first, |end| first.max(*end))));
+        ends.filter(|(_, end)| now < *end).map(|(name, end)| (name.clone(), end)).collect()
+    }
+
+    /// A refusal holds until the add-on changes.
+    fn refusal(&self, addon: &AddOn) -> Option<String> {
+        let refusals = self.refusals.borrow();
+        let (version, cause) = refusals.get(&Key::of(addon))?;
+        (*version == addon.resource_version()).then(|| cause.clone())
+    }
+
+    async fn give(
+        &self,
+        addon: &Arc<AddOn>,
+        status: &ManagedClusterAddOnStatus,
+    ) -> Option<Failure> {
+        let failure = addon.write_status(self.caches.fleet.addons(), status).await.err()?;
+        if failure.cause.is_refused_for_contents() {
+            let refusal = (addon.resource_version(), format!("The hub {failure}"));
+            self.refusals.borrow_mut().insert(Key::of(&**addon), refusal);
+        }
+        Some(failure)
     }
 }

@@ -64,6 +64,7 @@ pub(super) fn change(
         annotations[MANUAL_ANNOTATION] = "true".into();
     } else if is_unselected(definition, entry)
         && wanted.targets.is_ok()
+        && why_none_is_removed(definition, wanted).is_none()
         && member.is_some_and(may_lose_it)
     {
         return Some(Change::Delete);
@@ -87,12 +88,28 @@ pub(super) fn change(
 }
 
 /// It is on a cluster that no Placement selects, and nobody has asked to keep it there.
-pub(super) fn is_unselected(definition: &Definition, entry: &ForCluster) -> bool {
+pub(in crate::addon) fn is_unselected(definition: &Definition, entry: &ForCluster) -> bool {
     let is_manual =
         |addon: &AddOn| addon.annotations().get(MANUAL_ANNOTATION).is_some_and(|it| it == "true");
     !definition.placements().is_empty()
         && entry.placement.is_none()
         && !entry.addon.as_deref().is_some_and(is_manual)
+}
+
+/// A Placement that selects nothing may have a mistyped selector.
+pub(in crate::addon) fn why_none_is_removed(
+    definition: &Definition,
+    wanted: &Wanted,
+) -> Option<String> {
+    match wanted.targets.iter().flatten().find(|target| target.groups.is_empty()) {
+        Some(empty) => Some(format!(
+            "The add-on stays while Placement {} selects no cluster. To remove it, use: towline addon disable",
+            empty.placement
+        )),
+        None => {
+            definition.is_paused().then(|| "The add-on stays while its rollout is paused.".into())
+        }
+    }
 }
 
 /// A Placement drops such a cluster for its silence alone.

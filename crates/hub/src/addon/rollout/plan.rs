@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use towline_api::{
     Condition,
     addon::{
@@ -27,6 +27,9 @@ use crate::{
     stored_addon::AddOn,
 };
 
+/// How long a rollout waits for a selected cluster's add-on to go, so that it can be made again.
+const REMOVAL_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
+
 pub(in crate::addon) struct Snapshot<'a> {
     pub(in crate::addon) definition: &'a Definition,
     pub(in crate::addon) wanted: &'a Wanted,
@@ -35,6 +38,8 @@ pub(in crate::addon) struct Snapshot<'a> {
     pub(in crate::addon) works: &'a dyn Fn(&AddOn) -> Vec<Arc<Work>>,
     /// Why no cluster may be given these configs.
     pub(in crate::addon) problem: &'a dyn Fn(&[Choice]) -> Option<String>,
+    /// Why the server has refused to store this add-on's new configs.
+    pub(in crate::addon) refusal: &'a dyn Fn(&AddOn) -> Option<String>,
     pub(in crate::addon) now: Timestamp,
 }
 
@@ -78,11 +83,17 @@ enum Readiness {
     NotReady,
     SetAside,
     Invalid,
+    /// Its add-on cannot be written or does not go, which must not hold up other clusters.
+    Stuck,
 }
 
 impl ClusterState {
     fn new(state: State, readiness: Readiness, cause: &str) -> Self {
         Self { state, word: state.word(), cause: cause.into(), readiness }
+    }
+
+    fn stuck(cause: &str) -> Self {
+        Self::new(State::Failed { is_overdue: true }, Readiness::Stuck, cause)
     }
 
     fn set_aside(why: SetAside) -> Self {
@@ -151,7 +162,7 @@ impl<'a> Snapshot<'a> {
                 match judged.readiness {
                     Readiness::NotReady => held.not_ready.insert(cluster),
                     Readiness::SetAside => held.paused.insert(cluster),
-                    Readiness::Invalid => held.failed_alone.insert(cluster),
+                    Readiness::Invalid | Readiness::Stuck => held.failed_alone.insert(cluster),
                     Readiness::Current | Readiness::Due | Readiness::DueAtOnce => false,
                 };
                 stage.clusters.push((cluster, judged.state));
@@ -167,7 +178,10 @@ impl<'a> Snapshot<'a> {
         }
         step.start.sort_unstable();
         for (cluster, entry, judged) in entries {
-            if let Some(addon) = entry.addon.as_ref().filter(|addon| !addon.is_terminating()) {
+            let is_writable = judged.readiness != Readiness::Stuck;
+            if let Some(addon) =
+                entry.addon.as_ref().filter(|addon| is_writable && !addon.is_terminating())
+            {
                 let has_turn = step.start.binary_search(&cluster).is_ok();
                 let status = self.next_status(addon, &entry.configs, &judged, has_turn);
                 plan.writes.extend(status.map(|status| (addon.clone(), status)));
@@ -197,13 +211,19 @@ impl<'a> Snapshot<'a> {
             return ClusterState::new(away, Readiness::NotReady, "It is no accepted cluster.");
         };
         let addon = entry.addon.as_deref();
-        if addon.is_some_and(AddOn::is_terminating) {
-            let state = if cluster.unreachable_since().is_some() { away } else { State::Waiting };
-            return ClusterState::new(
-                state,
-                Readiness::NotReady,
-                "The add-on is being removed from it.",
-            );
+        if let Some(deleted) = addon.and_then(|addon| addon.metadata.deletion_timestamp.as_ref()) {
+            let cause = "The add-on is being removed from it.";
+            let end = deleted.0.checked_add(REMOVAL_PATIENCE).unwrap_or(self.now);
+            return if cluster.unreachable_since().is_some() {
+                ClusterState::new(away, Readiness::NotReady, cause)
+            } else if self.now < end {
+                *wake = wake.iter().copied().chain([end]).min();
+                ClusterState::new(State::Waiting, Readiness::NotReady, cause)
+            } else {
+                ClusterState::stuck(
+                    "The add-on's removal from it has not finished. See its finalizers.",
+                )
+            };
         }
         let problem = (self.problem)(&entry.configs);
         let given =
@@ -222,6 +242,9 @@ impl<'a> Snapshot<'a> {
         }
         if let Some(why) = SetAside::without_work(&cluster, given.is_some()) {
             return ClusterState::set_aside(why);
+        }
+        if let Some(why) = addon.and_then(self.refusal) {
+            return ClusterState::stuck(&why);
         }
         match addon {
             None => ClusterState::new(

@@ -16,7 +16,10 @@ use towline_api::{
 use towline_control::{Failure, json};
 use towline_schedule::rollout::{Stage, State};
 
-use super::plan::{Part, Plan};
+use super::{
+    install,
+    plan::{Part, Plan},
+};
 use crate::{
     addon::{
         definition::{self, Definition, OBSERVED},
@@ -66,7 +69,8 @@ pub(super) fn of(
     let (phase, causes, lines) = match &wanted.targets {
         Ok(_) => {
             let phase = plan.parts.iter().map(|part| part.phase).max().unwrap_or(Phase::Complete);
-            let causes = causes(definition, plan, failures);
+            let mut causes = causes(definition, plan, failures);
+            causes.extend(kept_line(definition, wanted));
             let headline =
                 format!("Clusters: {}.", count(plan, plan.parts.iter().flat_map(|it| &it.stages)));
             let lines = [vec![headline], causes.clone(), group_lines(plan)].concat();
@@ -203,6 +207,14 @@ fn causes(definition: &Definition, plan: &Plan<'_>, failures: &[Failure]) -> Vec
         );
     }
     lines
+}
+
+fn kept_line(definition: &Definition, wanted: &Wanted) -> Option<String> {
+    let why = install::why_none_is_removed(definition, wanted)?;
+    let unselected =
+        wanted.clusters.iter().filter(|(_, entry)| install::is_unselected(definition, entry));
+    let names = cluster_list::describe(unselected.map(|(name, _)| name))?;
+    Some(format!("{names} (unselected): {why}"))
 }
 
 /// A line for each group of a Placement that is not finished.

@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
-use towline_api::{cluster::ManagedCluster, placement::Placement, replica_set::Phase};
+use towline_api::{
+    addon::NO_LEASE_REASON, cluster::ManagedCluster, placement::Placement, replica_set::Phase,
+};
 use towline_control::Key;
 
 use super::{
@@ -13,6 +15,7 @@ use crate::{
     Decision,
     addon::{
         definition::Definition,
+        progress,
         wanted::{FoundPlacement, Source, Wanted},
         work::Work,
     },
@@ -114,6 +117,7 @@ fn doubt_uninstalls_nothing() {
         json!({ "metadata": { "annotations": { "towline.dev/installed-by-hand": "true" } } });
     assert_eq!(change("a", Some(json!({})), member), Some(Change::Delete));
     assert_eq!(change("missing", Some(json!({})), member), None);
+    assert_eq!(change("", Some(json!({})), member), None, "its selector may be mistyped");
     assert_eq!(change("a", Some(by_hand), member), None);
     assert_eq!(change("a", Some(json!({})), Member { cluster: &away, ..member }), None);
     assert_eq!(change("a", Some(json!({})), Member { has_just_returned: true, ..member }), None);
@@ -146,11 +150,20 @@ fn only_the_annotations_that_came_from_the_cluster_go_with_its() {
     );
 }
 
-/// Cluster `a` has the wanted configs, and `b` and `c` wait. `c` also has a new config of its own.
+/// Cluster `a` has the wanted configs, and the others wait. `c` also has a new config of its own.
 fn after_canary(work_conditions: Value, addon_conditions: &[Value]) -> (Phase, Vec<String>) {
+    after_canary_with(work_conditions, addon_conditions, "")
+}
+
+/// The server refuses every write to the add-on of cluster `full`.
+fn after_canary_with(
+    work_conditions: Value,
+    addon_conditions: &[Value],
+    full: &str,
+) -> (Phase, Vec<String>) {
     let strategy = json!({ "type": "Progressive", "progressive": { "maxConcurrency": 1 } });
     let definition =
-        definition(json!([{ "namespace": "n", "name": "abc", "rolloutStrategy": strategy }]));
+        definition(json!([{ "namespace": "n", "name": "abcd", "rolloutStrategy": strategy }]));
     let given = [
         condition("Configured", "True", "ConfigurationsConfigured"),
         condition("ManifestApplied", "True", "R"),
@@ -165,6 +178,7 @@ fn after_canary(work_conditions: Value, addon_conditions: &[Value]) -> (Phase, V
         addon("a", with("default", addon_conditions)),
         addon("b", with("old", &[])),
         addon("c", with_own),
+        addon("d", with("old", &[])),
     ];
     let wanted = Wanted::new(&definition, addons, &|_, _| None, find);
     let hashes = json!({ "a//default": "default", "b//default": "default" }).to_string();
@@ -184,6 +198,7 @@ fn after_canary(work_conditions: Value, addon_conditions: &[Value]) -> (Phase, V
         cluster: &|_| Some(cluster(json!({})).into()),
         works: &|_| vec![work.clone()],
         problem: &|_| None,
+        refusal: &|addon| (Key::of(&**addon).namespace == full).then(|| "It is too large.".into()),
         now: Timestamp::now(),
     };
     let plan = plan::plan(&snapshot, wanted.targets.as_ref().unwrap());
@@ -206,5 +221,40 @@ fn a_failed_canary_stops_the_rollout_but_not_a_clusters_own_config() {
     );
     let unavailable =
         [condition("Progressing", "False", "Completed"), condition("Available", "False", "R")];
-    assert_eq!(after_canary(json!(applied), &unavailable), (Phase::Progressing, own_only));
+    assert_eq!(after_canary(json!(applied), &unavailable), (Phase::Progressing, own_only.clone()));
+    let without_rights = [condition("RegistrationApplied", "False", "SetPermissionFailed")];
+    assert_eq!(after_canary(json!(applied), &without_rights), (Phase::Stopped, own_only));
+}
+
+#[test]
+fn a_cluster_whose_addon_cannot_be_written_loses_its_turn() {
+    let applied = json!([condition("Applied", "True", "R"), condition("Available", "True", "R")]);
+    let completed = [condition("Progressing", "False", "Completed")];
+    let started = |full| after_canary_with(applied.clone(), &completed, full).1;
+    assert_eq!(started("c"), ["b"]);
+    assert_eq!(started("b"), ["c"]);
+}
+
+#[test]
+fn pods_without_a_verdict_count_as_healthy_only_with_a_lease() {
+    let applied = [condition("Applied", "True", "R"), condition("Available", "True", "R")];
+    let entry = json!({ "resourceMeta": { "ordinal": 0 }, "conditions": applied });
+    let work = json!({
+        "metadata": { "generation": 1, "labels": { "open-cluster-management.io/addon-name": "x" } },
+        "spec": { "workload": { "manifests": [{ "apiVersion": "apps/v1", "kind": "Deployment" }] } },
+        "status": { "conditions": applied, "resourceStatus": { "manifests": [entry] } },
+    });
+    let works = [Arc::new(Work::read(work).unwrap())];
+    let reason = |available: Option<Value>| {
+        let conditions = Vec::from_iter(available.into_iter().chain([condition(
+            "ManifestApplied",
+            "True",
+            "R",
+        )]));
+        let (_, addon) = addon("a", json!({ "status": { "conditions": conditions } }));
+        progress::of(&addon, &addon.status_or_default(), &works, false).condition.reason
+    };
+    assert_eq!(reason(None), "Progressing");
+    assert_eq!(reason(Some(condition("Available", "Unknown", NO_LEASE_REASON))), "Progressing");
+    assert_eq!(reason(Some(condition("Available", "True", "R"))), "Completed");
 }

@@ -41,6 +41,12 @@ async fn addons_follow_decisions_and_a_missing_placement_uninstalls_nothing() {
     api.until(ADDON, "placed-a/placed", |it| it["metadata"]["annotations"][followed].is_null())
         .await;
     team.change("a", json!({"metadata": {"labels": {"wants": null}}})).await;
+    api.until(DEFINITION, "placed", |it| {
+        it["status"].to_string().contains("placed-a (unselected): The add-on stays while Placement placed/wanting selects no cluster")
+    })
+    .await;
+    assert!(api.get(ADDON, "placed-a/placed").await["metadata"]["name"].is_string());
+    team.change("c", json!({"metadata": {"labels": {"wants": "yes"}}})).await;
     api.until_gone(ADDON, "placed-a/placed").await;
 
     let listed = paper_hub().towline(&["addon", "list", "placed", "-o", "json"]).await.ok();

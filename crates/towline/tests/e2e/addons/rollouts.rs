@@ -19,7 +19,7 @@ async fn a_crashing_canary_stops_an_addons_rollout_and_a_broken_template_starts_
         ];
         api.put_template(NAME, &manifests, json!([])).await;
     };
-    put("agent", "agent:1").await;
+
     let canary = json!({"groupName": "canary", "groupClusterSelector": {"labelSelector": {"matchLabels": {"ring": "canary"}}}});
     let groups = json!({"groupStrategy": {"decisionGroups": [canary]}});
     shops.team.place("all", json!({"decisionStrategy": groups}), "0|1").await;
@@ -29,6 +29,13 @@ async fn a_crashing_canary_stops_an_addons_rollout_and_a_broken_template_starts_
     let spec =
         json!({"defaultConfigs": [identifier(ADDON_TEMPLATE, NAME)], "installStrategy": strategy});
     api.create(DEFINITION, NAME, json!({"spec": spec})).await;
+    // Only the hub writes `Available`, also before a cluster has had any turn.
+    api.until_addon_reason("staged-1/staged", "Available", "WorkNotFound").await;
+    assert_eq!(
+        api.get(ADDON, "staged-1/staged").await["status"]["healthCheck"]["mode"],
+        "Customized"
+    );
+    put("agent", "agent:1").await;
     hub().towline(&FOLLOW).await.exits(0, "2 succeeded");
     let progression = api.get(DEFINITION, NAME).await["status"]["installProgressions"][0].take();
     assert_eq!(condition(&progression, "Progressing")["reason"], "Completed");

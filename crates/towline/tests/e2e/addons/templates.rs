@@ -164,14 +164,23 @@ async fn gets_rights_in_its_own_namespace_alone(shops: &Shops<'_>) {
 
     let as_agent = Api::new(&cluster.identity().await.access());
     let forged = json!({"status": {"configReferences": [{"resource": "addontemplates", "desiredConfig": {"name": "other"}}]}});
-    let refusal = as_agent
-        .objects(ADDON)
-        .merge_subresource(&key("watcher-0/watcher"), "status", &forged)
+    let update = json!([rule(&[ADDON.group()], &["managedclusteraddons/status"], &["patch"])]);
+    api.create(ROLE, "watcher-0/status", json!({"rules": update})).await;
+    let grant = json!({"roleRef": {"kind": "Role", "name": "status"}, "subjects": [{"kind": "User", "name": USER}]});
+    api.create(ROLE_BINDING, "watcher-0/status", grant).await;
+    for caller in [as_agent, as_addon] {
+        let forge = async || {
+            let written = caller
+                .objects(ADDON)
+                .merge_subresource(&key("watcher-0/watcher"), "status", &forged)
+                .await;
+            written.unwrap_err().to_string()
+        };
+        until("the policy's refusal", forge, |it| {
+            it.contains("may not change an add-on's configReferences")
+        })
         .await;
-    assert_says(
-        refusal.unwrap_err().to_string(),
-        "an agent may not change an add-on's configReferences",
-    );
+    }
 }
 
 async fn gets_a_certificate_from_its_own_authority(shops: &Shops<'_>) {
