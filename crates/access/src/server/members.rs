@@ -37,11 +37,13 @@ pub(super) struct Members {
     holders: NameHolders,
 }
 
-/// A ManagedCluster that is accepted, or once was.
+/// A ManagedCluster.
 #[derive(Debug, PartialEq)]
 pub(super) struct Member {
     uid: String,
     labels: BTreeMap<String, String>,
+    /// It has never been accepted, so the API does not show it.
+    is_pending: bool,
     is_denied: bool,
     is_leaving: bool,
     consent: Consent,
@@ -68,15 +70,13 @@ pub(super) struct Agent {
 
 impl Member {
     fn read(object: Value) -> Option<Self> {
-        Self::of(&Partial::<ManagedCluster>::decode(&object).ok()?.object)
+        Some(Self::of(&Partial::<ManagedCluster>::decode(&object).ok()?.object))
     }
 
-    fn of(cluster: &ManagedCluster) -> Option<Self> {
+    fn of(cluster: &ManagedCluster) -> Self {
         let conditions = cluster.conditions();
         let available = conditions.get(AVAILABLE);
-        if !cluster.spec.hub_accepts_client && !cluster.has_been_denied() {
-            return None;
-        }
+
         let consent = if cluster.consents_to_access() || available.is_none() {
             Consent::Given
         } else if cluster.agent().is_some() {
@@ -91,14 +91,15 @@ impl Member {
             (_, Some(condition)) => &condition.message,
             (_, None) => "Its agent has reported no failure, so it may be dialling again.",
         };
-        Some(Self {
+        Self {
             uid: cluster.uid().unwrap_or_default(),
             labels: cluster.labels().clone(),
+            is_pending: !cluster.spec.hub_accepts_client && !cluster.has_been_denied(),
             is_denied: cluster.has_been_denied(),
             is_leaving: cluster.metadata.deletion_timestamp.is_some(),
             consent,
             why_no_tunnel: why_no_tunnel.to_owned(),
-        })
+        }
     }
 
     /// Whether a tunnel is worth waiting for.
@@ -148,7 +149,7 @@ impl Members {
     }
 
     pub(super) fn get(&self, cluster: &str) -> Result<Arc<Member>, Refusal> {
-        match self.clusters.get(&Key::global(cluster)) {
+        match self.clusters.get(&Key::global(cluster)).filter(|member| !member.is_pending) {
             None => Err(Refusal::NoSuchCluster(cluster.to_owned())),
             Some(member) if member.is_denied => Err(Refusal::Denied(cluster.to_owned())),
             Some(member) => Ok(member),
@@ -175,7 +176,11 @@ impl Members {
     pub(super) fn names(&self, matcher: Matcher<'_>, first: &str) -> Vec<String> {
         let mut names = Vec::new();
         self.clusters.each(|key, member| {
-            if key.name.as_str() >= first && !member.is_leaving && matcher.matches(&member.labels) {
+            if !member.is_pending
+                && key.name.as_str() >= first
+                && !member.is_leaving
+                && matcher.matches(&member.labels)
+            {
                 names.push(key.name.clone());
             }
         });
