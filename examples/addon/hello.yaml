@@ -12,5 +12,5 @@ spec:
     spec:
       containers:
         - name: hello
-          image: busybox:1.37
+          image: docker.io/library/busybox:1.37
           command: [sh, -c, "echo Hello from {{CLUSTER_NAME}}; exec sleep infinity"]

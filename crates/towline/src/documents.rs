@@ -74,8 +74,12 @@ fn read_file(path: &Path) -> Result<Vec<Object>> {
         MAX_BYTES >> 20
     );
     let file = if path == "-" { "standard input".into() } else { path.display().to_string() };
-    let documents = towline_connect::from_yaml_with_lines(&bytes)
-        .map_err(|problem| anyhow!("{file} {problem}"))?;
+    let documents = towline_connect::from_yaml_with_lines(&bytes).map_err(|problem| {
+        let has_bare_variable = bytes.windows(4).any(|it| it == b": {{" || it == b"- {{");
+        let advice =
+            if has_bare_variable { ". A value that starts with {{ needs quotes" } else { "" };
+        anyhow!("{file} {problem}{advice}")
+    })?;
     let mut objects = Vec::new();
     for (line, value) in documents.into_iter().filter(|(_, document)| !document.is_null()) {
         let place = format!("{file}, line {line}");

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 use towline_api::{
-    addon::{ConfigKind, ConfigVersion, ManagedClusterAddOn},
+    addon::{AddOnConfig, ConfigKind, ConfigVersion, HOOK_FAILED, ManagedClusterAddOn},
     names::ADDON_NAME_LABEL,
 };
 use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step};
 
 use super::{
     config::{self, LiveConfigs},
-    definition::{Definition, OBSERVED},
+    definition::{Definition, OBSERVED, is_version_of},
     rollout::{
         install,
         plan::{self, Snapshot},
@@ -64,6 +64,8 @@ pub struct ChosenConfig {
     /// The cluster has had its turn for this version.
     pub is_given: bool,
     pub is_applied: bool,
+    /// The version of this kind that the cluster last ran healthily, if that is another.
+    pub last_applied: Option<ConfigVersion>,
 }
 
 async fn filled<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Result<(), Failure> {
@@ -131,6 +133,32 @@ impl AddOnView {
         self.wanted(&definition).clusters.into_iter().filter_map(placed).collect()
     }
 
+    /// Whether the add-on can take a config of this kind. Its own manager may not have said yet.
+    pub fn may_read(&self, kind: &ConfigKind) -> bool {
+        if self.definition().is_some_and(|definition| definition.is_template()) {
+            return config::is_built_in(kind);
+        }
+        let addons = self.addons.all();
+        let stated: Vec<_> = addons
+            .iter()
+            .filter_map(|(_, addon)| addon.status.as_ref())
+            .flat_map(|status| &status.supported_configs)
+            .collect();
+        stated.is_empty() || stated.contains(&kind)
+    }
+
+    /// The clusters that have this config, or are to get it.
+    pub fn clusters_with(&self, config: &AddOnConfig) -> Vec<String> {
+        let Some(definition) = self.definition() else { return Vec::new() };
+        let is_it =
+            |choice: &Choice| choice.kind == config.kind && is_version_of(&choice.version, config);
+        let clusters = self.wanted(&definition).clusters.into_iter();
+        clusters
+            .filter(|(_, entry)| entry.configs.iter().any(is_it))
+            .map(|(name, _)| name)
+            .collect()
+    }
+
     /// Whether any cluster has the add-on, or is to get it.
     pub fn has_clusters(&self) -> bool {
         self.definition().is_some_and(|definition| !self.wanted(&definition).clusters.is_empty())
@@ -181,7 +209,7 @@ impl AddOnView {
             let addon = entry.addon.as_deref().map(|addon| &**addon);
             let failure = addon
                 .and_then(ManagedClusterAddOn::failure)
-                .filter(|_| cause.is_empty() || state == "progressing");
+                .filter(|it| cause.is_empty() || state == "progressing" || it.type_ == HOOK_FAILED);
             ClusterExplanation {
                 name: cluster.clone(),
                 state,
@@ -252,6 +280,11 @@ fn chosen(
         title: choice.title(),
         source,
         is_given: given.is_some(),
+        last_applied: references
+            .iter()
+            .find(|it| it.kind == choice.kind && given.is_none_or(|given| given == *it))
+            .and_then(|it| it.last_applied_config.clone())
+            .filter(|it| *it != choice.version),
         is_applied: given.is_some_and(|it| it.last_applied_config == it.desired_config),
     }
 }

@@ -29,7 +29,8 @@ pub struct NewAddOn {
     pub version: String,
     pub manifests: Vec<Value>,
     pub labels: BTreeMap<String, String>,
-    pub registers: bool,
+    /// Nothing keeps what the last version had.
+    pub registers: Option<bool>,
     /// The role that it gets in its cluster's namespace on the hub.
     pub cluster_role: Option<String>,
     pub placement: Option<Key>,
@@ -40,13 +41,24 @@ impl NewAddOn {
         format!("{}-{}", self.name, self.version)
     }
 
-    pub fn template(&self) -> serde_json::Result<AddOnTemplate> {
-        let permission = |role| json!({ "type": "CurrentCluster", "currentCluster": { "clusterRoleName": role } });
-        let permissions: Vec<_> = self.cluster_role.iter().map(permission).collect();
-        let client =
-            json!({ "type": "KubeClient", "kubeClient": { "hubPermissions": permissions } });
-        let registration =
-            Vec::from_iter((self.registers || self.cluster_role.is_some()).then_some(client));
+    /// `last` is the template that the add-on has had so far, or null. Its credentials and rights
+    /// stay unless they are stated anew.
+    pub fn template(&self, last: &Value) -> serde_json::Result<AddOnTemplate> {
+        let mut registration = json::items(&last["spec"]["registration"]).to_vec();
+        let is_client = |entry: &Value| entry["type"] == "KubeClient";
+        if self.registers == Some(false) || self.cluster_role.is_some() {
+            registration.retain(|entry| !is_client(entry));
+        }
+        if (self.registers == Some(true) || self.cluster_role.is_some())
+            && !registration.iter().any(is_client)
+        {
+            let permission = |role| json!({ "type": "CurrentCluster", "currentCluster": { "clusterRoleName": role } });
+            let permissions: Vec<_> = self.cluster_role.iter().map(permission).collect();
+            registration.insert(
+                0,
+                json!({ "type": "KubeClient", "kubeClient": { "hubPermissions": permissions } }),
+            );
+        }
         let agent = json!({ "workload": { "manifests": self.manifests } });
         let spec =
             json!({ "addonName": self.name, "agentSpec": agent, "registration": registration });
@@ -86,6 +98,12 @@ impl NewAddOn {
     }
 }
 
+/// The name of the template that a stored ClusterManagementAddOn has by default.
+pub fn default_template(definition: &Value) -> Option<String> {
+    let mut configs = addon::default_configs(&definition["spec"]).into_iter();
+    configs.find(|config| addon::is_template(&config.kind)).map(|config| config.name)
+}
+
 /// What `addon enable` sets on each cluster's add-on. All else on a stored one stays.
 #[derive(Default)]
 pub struct Settings {
@@ -108,9 +126,12 @@ impl Settings {
         addon.spec.configs = self.configs.clone();
         let mut annotations = self.annotations.clone();
         annotations.extend(
-            self.namespace.clone().map(|namespace| (NAMESPACE_ANNOTATION.into(), namespace)),
+            self.namespace
+                .clone()
+                .filter(|_| !definition.is_template())
+                .map(|namespace| (NAMESPACE_ANNOTATION.into(), namespace)),
         );
-        if !is_placed && !definition.placements().is_empty() {
+        if !is_placed {
             annotations.insert(MANUAL_ANNOTATION.into(), "true".into());
         }
         addon.metadata.annotations = Some(annotations).filter(|all| !all.is_empty());
@@ -162,6 +183,20 @@ pub async fn disable(client: &Client, addon: &Key, skips_hooks: bool) -> Result<
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_version_keeps_its_credentials_unless_told_otherwise() {
+        let with_role = NewAddOn { cluster_role: Some("r".into()), ..Default::default() };
+        let last = json!(with_role.template(&Value::Null).unwrap());
+        let next = |registers| {
+            let new = NewAddOn { registers, ..Default::default() };
+            json!(new.template(&last).unwrap().spec.registration)
+        };
+        assert_eq!(last["spec"]["registration"][0]["type"], "KubeClient");
+        assert_eq!(next(None), last["spec"]["registration"]);
+        assert_eq!(next(Some(true)), last["spec"]["registration"]);
+        assert_eq!(next(Some(false)), json!([]));
+    }
 
     #[test]
     fn a_new_version_keeps_the_other_configs_and_the_pace() {

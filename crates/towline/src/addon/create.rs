@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::Client;
 use serde_json::{Value, json};
 use towline_api::{addon_template::AddOnTemplate, names, placement::Placement};
 use towline_control::{Key, Objects, Step, json};
 use towline_hub::{
     addon::{Definition, check_template},
-    admin::addon::{NewAddOn, clusters_outside},
+    admin::addon::{NewAddOn, clusters_outside, default_template},
 };
 
 use crate::{
@@ -32,9 +33,9 @@ pub(super) struct Args {
     /// Change an add-on that exists. It keeps its other configs, and its Placements
     #[arg(long)]
     overwrite: bool,
-    /// Give its pods a kubeconfig for the hub
-    #[arg(long)]
-    hub_registration: bool,
+    /// Give its pods a kubeconfig for the hub. A new version keeps that, and its role, unless this is false
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    hub_registration: Option<bool>,
     /// Also bind it to this ClusterRole, in its cluster's namespace on the hub
     #[arg(long, value_name = "ROLE")]
     cluster_role_bind: Option<String>,
@@ -78,18 +79,31 @@ impl Args {
             names::is_dns_subdomain(&template_name),
             "--version must be lower-case letters, digits, '.' and '-'"
         );
-        let template = new.template()?;
-        let unset = check_template(name, &template.spec)
-            .context("the add-on cannot be rendered, so nothing has been changed")?;
-        for variable in unset {
-            note(&format!(
-                "Warning: {{{{{variable}}}}} is empty unless an AddOnDeploymentConfig sets it."
-            ));
-        }
-
         let templates = Objects::of::<AddOnTemplate>(client);
         let definitions = Objects::of::<Definition>(client);
         let stored = read(&definitions, &Key::global(name)).await?;
+        let last = match stored.as_ref().and_then(default_template) {
+            Some(last) => read(&templates, &Key::global(&last)).await?,
+            None => None,
+        };
+        let template = new.template(&last.unwrap_or_default())?;
+        let unset = check_template(name, &template.spec)
+            .context("the add-on cannot be rendered, so nothing has been changed")?;
+        for variable in unset {
+            let remedy = if variable == "HUB_KUBECONFIG" {
+                "you pass --hub-registration"
+            } else {
+                "an AddOnDeploymentConfig sets it"
+            };
+            note(&format!("Warning: {{{{{variable}}}}} is empty unless {remedy}."));
+        }
+        if let Some(role) = &new.cluster_role
+            && let Ok(None) = Objects::of::<ClusterRole>(client).get(&Key::global(role)).await
+        {
+            note(&format!(
+                "Warning: the hub has no ClusterRole {role}. The add-on fails until it has."
+            ));
+        }
         let stored_template = read(&templates, &Key::global(&template_name)).await?;
         let definition = new.definition(stored.as_ref());
         if self.dry_run {

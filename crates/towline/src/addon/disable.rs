@@ -11,7 +11,7 @@ use towline_control::{Key, Objects, Scope, Step};
 use towline_hub::admin::addon;
 use towline_inspect::addons::Installed;
 
-use super::{clusters::Choice, command::view_of_any};
+use super::{clusters::Choice, lookup::view_of_any};
 use crate::{flags, install::waiting, output::say, per_cluster::combine_failures};
 
 const CONCURRENT_WRITES: usize = 16;

@@ -5,21 +5,18 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
 use kube::{Client, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
-use towline_api::{
-    addon::{AddOnConfig, ConfigKind, ManagedClusterAddOn},
-    names,
-};
-use towline_control::{Key, Objects, Step, discovery, install::FIELD_MANAGER};
+use towline_api::{addon::ManagedClusterAddOn, names};
+use towline_control::Key;
 use towline_hub::{
     addon::AddOnView,
     admin::addon::{self, Settings},
 };
 
-use super::{clusters::Choice, command::view};
+use super::{clusters::Choice, config_file, lookup::view};
 use crate::{
-    documents, flags,
+    flags,
     install::waiting,
     output::{note, print_yaml, say},
     per_cluster::combine_failures,
@@ -64,28 +61,26 @@ fn annotation(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-/// An object of `--config-file`.
-struct Config {
-    objects: Objects,
-    object: Value,
-    reference: AddOnConfig,
-}
-
 impl Args {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         self.choice.check_is_complete()?;
         let clusters = self.choice.clusters(client).await?;
-        let configs = self.configs(client).await?;
+        let mut views = Vec::new();
+        for name in self.choice.addons() {
+            views.push((name, view(client, name).await?));
+        }
+        let configs = match &self.config_file {
+            Some(path) => config_file::read(client, path, &views, &clusters).await?,
+            None => Vec::new(),
+        };
         let settings = Settings {
             namespace: self.namespace.clone(),
             labels: self.labels.iter().cloned().collect(),
             annotations: self.annotate.iter().cloned().collect(),
             configs: configs.iter().map(|config| config.reference.clone()).collect(),
         };
-        let mut views = Vec::new();
         let mut addons = Vec::new();
-        for name in self.choice.addons() {
-            let view = view(client, name).await?;
+        for (name, view) in &views {
             let definition = view.definition().context("the add-on has been deleted")?;
             if definition.is_template() && self.namespace.is_some() {
                 note(&format!(
@@ -98,7 +93,6 @@ impl Args {
                     settings.addon(&definition, cluster, placed.contains_key(cluster))
                 }),
             );
-            views.push((name, view));
         }
         let objects = configs
             .iter()
@@ -116,12 +110,8 @@ impl Args {
             return print_yaml(objects);
         }
 
-        for Config { objects, object, reference } in &configs {
-            objects.apply(object, FIELD_MANAGER, true).await.step(format_args!(
-                "apply {} {}",
-                reference.kind,
-                Key::of_json(object)
-            ))?;
+        for config in &configs {
+            config.apply().await?;
         }
         write(client, &addons).await?;
         let deadline = Instant::now() + self.timeout;
@@ -130,37 +120,6 @@ impl Args {
             say!("{name} is healthy on {}.", towline_inspect::words::some_of(&clusters, 5))?;
         }
         Ok(())
-    }
-
-    async fn configs(&self, client: &Client) -> Result<Vec<Config>> {
-        let Some(path) = &self.config_file else { return Ok(Vec::new()) };
-        let objects = documents::read_complete(path)?;
-        ensure!(!objects.is_empty(), "{} holds no object", path.display());
-        let mut configs = Vec::new();
-        for object in objects {
-            let [api_version, kind] =
-                ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
-            let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-            let served = discovery::named(client, &format!("{kind}.{group}"))
-                .await
-                .step("list the hub's kinds")?;
-            let served =
-                served.with_context(|| format!("the hub serves no {kind} in {api_version}"))?;
-            let Key { namespace, name } = Key::of_json(&object);
-            ensure!(
-                !served.is_namespaced || !namespace.is_empty(),
-                "{kind} {name} in {} needs a namespace",
-                path.display()
-            );
-            let objects = Objects::new(client, group, version, &served.plural);
-            let reference = AddOnConfig {
-                kind: ConfigKind { group: group.into(), resource: served.plural },
-                namespace,
-                name,
-            };
-            configs.push(Config { objects, object, reference });
-        }
-        Ok(configs)
     }
 }
 

@@ -2,12 +2,15 @@
 
 mod clusters;
 mod command;
+mod config_file;
 mod create;
 mod disable;
 mod enable;
 mod list;
+mod lookup;
 
 pub(crate) use self::{
-    command::{Args, is_kind, view},
+    command::Args,
     list::summary_table,
+    lookup::{is_kind, view},
 };

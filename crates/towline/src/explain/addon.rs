@@ -88,5 +88,9 @@ fn config_line(config: &ChosenConfig) -> String {
         "" => "no hash".into(),
         hash => format!("hash {hash:.8}"),
     };
-    format!("  {} ({hash}), from {}", config.title, config.source)
+    let replaced = config
+        .last_applied
+        .as_ref()
+        .map(|old| format!(", in place of {} (hash {:.8})", old.name, old.spec_hash));
+    format!("  {} ({hash}), from {}{}", config.title, config.source, replaced.unwrap_or_default())
 }

@@ -45,7 +45,7 @@ impl Args {
         if self.restore_ocm {
             let managers: Vec<ClusterManager> = list::<ClusterManager, _>(client).await?;
             let manager = managers.iter().min_by_key(|manager| manager.creation_timestamp());
-            let manager = manager.context("this cluster has no ClusterManager")?;
+            let manager = manager.ok_or(towline_operator::takeover::Error::NotTakenOver)?;
             return takeover::hand_back(client, manager, &self.run_flags, self.yes).await;
         }
         let deadline = Instant::now() + self.run_flags.timeout;

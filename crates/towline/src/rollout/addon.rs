@@ -57,6 +57,11 @@ pub(super) async fn status(client: &Client, name: &str, watch: bool) -> Result<(
 pub(super) async fn set_paused(client: &Client, name: &str, paused: bool) -> Result<()> {
     let definition =
         addon::view(client, name).await?.definition().context("the add-on has been deleted")?;
+    if paused && definition.placements().is_empty() {
+        crate::output::note(&format!(
+            "Warning: a pause holds only the clusters of Placements, and add-on {name} has none."
+        ));
+    }
     if definition.is_paused() == paused {
         return say!("Add-on {name} is {} paused.", if paused { "already" } else { "not" });
     }

@@ -62,8 +62,9 @@ fn note(caches: &Caches<'_>, this: &mut Reconcile<'_>, step: HookStep) -> bool {
         return matches!(step, HookStep::Skip | HookStep::Done);
     };
     let end = plan::end_of_grace(&this.addon, this.now);
-    let message =
-        format!("A pre-delete hook has failed. The add-on is removed anyway at {end:.0}. {why}");
+    let message = format!(
+        "A pre-delete hook has failed. The add-on is removed anyway at {end:.0}, or now with `addon disable --skip-hooks`. {why}"
+    );
     conditions.set(status::hooks_pending(&why), this.now);
     conditions.flag(HOOK_FAILED, "HookFailed", Some(message), this.now);
     if this.now < end {

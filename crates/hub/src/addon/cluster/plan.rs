@@ -102,7 +102,9 @@ pub(super) fn hook_step(
             HookStep::Failed(why.clone())
         }
         (Probe::Unready(why), _) => HookStep::Wait(why.clone()),
-        (Probe::NoResult, _) => HookStep::Wait("The cluster has not reported on its hooks.".into()),
+        (Probe::NoResult, _) => {
+            HookStep::Wait("The cluster has not reported that its hooks have finished.".into())
+        }
     }
 }
 

@@ -5,6 +5,7 @@ pub(super) mod install;
 pub(super) mod plan;
 pub(super) mod problems;
 mod status;
+mod stored;
 #[cfg(test)]
 mod tests;
 

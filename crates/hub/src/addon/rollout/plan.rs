@@ -15,7 +15,7 @@ use towline_api::{
 };
 use towline_schedule::rollout::{self, Attempt, Held, Pace, Report, Setting, Stage, State};
 
-use super::{install, status};
+use super::{install, stored};
 use crate::{
     addon::{
         definition::Definition,
@@ -116,7 +116,7 @@ pub(in crate::addon) fn plan<'a>(snapshot: &Snapshot<'a>, targets: &'a [Target])
         let configs = wanted.placements.get(index).map_or(&[][..], |configs| configs);
         let setting = Setting {
             group_size: target.group_size,
-            is_proven: status::is_proven(definition, index, configs),
+            is_proven: stored::is_proven(definition, index, configs),
             lost: snapshot.count_lost(configs),
         };
         let mut part = snapshot.advance(&target.pace, groups.collect(), setting, &mut plan);
@@ -301,6 +301,8 @@ impl<'a> Snapshot<'a> {
                 "It gets the update when it returns."
             }
             (State::TimedOut, Report::Healthy { .. }) => "It went silent soon after the update.",
+            // Its own status is about to say so.
+            _ if progress.condition.reason == COMPLETED_REASON => "",
             _ => &progress.condition.message,
         };
         ClusterState::new(state, Readiness::Current, cause)
@@ -364,7 +366,7 @@ impl<'a> Snapshot<'a> {
     fn start(&self, addon: &AddOn, configs: &[Choice], status: &mut ManagedClusterAddOnStatus) {
         let is_template = self.definition.is_template();
         let reference = |choice: &Choice| {
-            let before = status::earlier(addon.config_references(), choice, |it| {
+            let before = stored::earlier(addon.config_references(), choice, |it| {
                 (&it.kind, &it.desired_config)
             });
             let live = (self.live)(&choice.kind, &choice.version).filter(|_| is_template);

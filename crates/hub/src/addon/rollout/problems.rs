@@ -2,6 +2,10 @@
 
 use std::{cell::RefCell, collections::HashMap};
 
+use towline_api::{
+    addon::GROUP,
+    addon_template::{DEPLOYMENT_CONFIGS, TEMPLATES},
+};
 use towline_control::Key;
 
 use crate::addon::{
@@ -27,6 +31,16 @@ impl Problems {
         let mut own = configs.iter().filter(|choice| config::is_built_in(&choice.kind));
         if let Some(missing) = own.find(|choice| choice.version.spec_hash.is_empty()) {
             return Some(format!("{} does not exist, or cannot be read.", missing.title()));
+        }
+        let is_mistyped = |choice: &&Choice| {
+            !config::is_built_in(&choice.kind)
+                && (choice.kind.group == GROUP || choice.kind.resource.starts_with("addon"))
+        };
+        if let Some(choice) = configs.iter().find(is_mistyped) {
+            return Some(format!(
+                "{} is no kind of config. Use {DEPLOYMENT_CONFIGS} or {TEMPLATES}, in group {GROUP}.",
+                choice.kind
+            ));
         }
         let Some(template) = configs.iter().find(|choice| config::is_template(&choice.kind)) else {
             return Some("No AddOnTemplate is named for this cluster.".into());

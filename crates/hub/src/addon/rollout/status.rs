@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use towline_api::{
     Condition,
-    addon::{COMPLETED_REASON, ConfigKind, ConfigVersion, PROGRESSING},
+    addon::{COMPLETED_REASON, PROGRESSING},
     addon_management::{
         DefaultConfigReference, InstallConfigReference, InstallProgression, InstallType,
         PlacementStrategy,
@@ -19,12 +19,13 @@ use towline_schedule::rollout::{Stage, State};
 use super::{
     install,
     plan::{Part, Plan},
+    stored::{earlier, stored_progression},
 };
 use crate::{
     addon::{
         definition::{self, Definition, OBSERVED},
         progress::set_by_reason,
-        wanted::{Choice, Wanted},
+        wanted::{Choice, ForCluster, Wanted},
     },
     cluster_list,
     rollout::tally,
@@ -68,9 +69,19 @@ pub(super) fn of(
 
     let (phase, causes, lines) = match &wanted.targets {
         Ok(_) => {
-            let phase = plan.parts.iter().map(|part| part.phase).max().unwrap_or(Phase::Complete);
+            let kept = kept_line(definition, wanted);
+            let held = kept
+                .as_ref()
+                .map(|_| if definition.is_paused() { Phase::Paused } else { Phase::Waiting });
+            let phase = plan
+                .parts
+                .iter()
+                .map(|part| part.phase)
+                .chain(held)
+                .max()
+                .unwrap_or(Phase::Complete);
             let mut causes = causes(definition, plan, failures);
-            causes.extend(kept_line(definition, wanted));
+            causes.extend(kept);
             let headline =
                 format!("Clusters: {}.", count(plan, plan.parts.iter().flat_map(|it| &it.stages)));
             let lines = [vec![headline], causes.clone(), group_lines(plan)].concat();
@@ -91,43 +102,11 @@ pub(super) fn of(
     status
 }
 
-/// Whether the Placement at this index has once had these configs on all its clusters.
-pub(super) fn is_proven(definition: &Definition, index: usize, configs: &[Choice]) -> bool {
-    let stored =
-        definition.placements().get(index).and_then(|it| stored_progression(definition, it));
-    let references = stored.map_or(&[][..], |stored| &stored.config_references);
-    let is_known_good = |choice: &Choice| {
-        references.iter().any(|it| it.last_known_good_config.as_ref() == Some(&choice.version))
-    };
-    configs.iter().all(is_known_good)
-}
-
-/// The entry that a config takes the place of: that of its name, or else the first of its kind.
-pub(super) fn earlier<'a, T>(
-    entries: &'a [T],
-    choice: &Choice,
-    parts: impl Fn(&T) -> (&ConfigKind, &Option<ConfigVersion>),
-) -> Option<&'a T> {
-    let of_kind = || entries.iter().filter(|entry| *parts(entry).0 == choice.kind);
-    let is_same = |it: &ConfigVersion| {
-        it.name == choice.version.name && it.namespace == choice.version.namespace
-    };
-    of_kind().find(|entry| parts(entry).1.as_ref().is_some_and(is_same)).or(of_kind().next())
-}
-
 fn desired(choice: &Choice) -> DefaultConfigReference {
     DefaultConfigReference {
         kind: choice.kind.clone(),
         desired_config: Some(choice.version.clone()),
     }
-}
-
-fn stored_progression<'a>(
-    definition: &'a Definition,
-    of: &PlacementStrategy,
-) -> Option<&'a InstallProgression> {
-    let mut all = definition.status.install_progressions.iter();
-    all.find(|it| it.namespace == of.namespace && it.name == of.name)
 }
 
 fn progression(
@@ -211,8 +190,12 @@ fn causes(definition: &Definition, plan: &Plan<'_>, failures: &[Failure]) -> Vec
 
 fn kept_line(definition: &Definition, wanted: &Wanted) -> Option<String> {
     let why = install::why_none_is_removed(definition, wanted)?;
-    let unselected =
-        wanted.clusters.iter().filter(|(_, entry)| install::is_unselected(definition, entry));
+    let stays =
+        |entry: &ForCluster| entry.addon.as_ref().is_some_and(|addon| !addon.is_terminating());
+    let unselected = wanted
+        .clusters
+        .iter()
+        .filter(|(_, entry)| stays(entry) && install::is_unselected(definition, entry));
     let names = cluster_list::describe(unselected.map(|(name, _)| name))?;
     Some(format!("{names} (unselected): {why}"))
 }

@@ -35,7 +35,15 @@ async fn a_crashing_canary_stops_an_addons_rollout_and_a_broken_template_starts_
         api.get(ADDON, "staged-1/staged").await["status"]["healthCheck"]["mode"],
         "Customized"
     );
+    let mistyped =
+        json!({"group": ADDON.group(), "resource": "addondeploymentconfig", "name": "a"});
+    let with = async |configs| {
+        api.patch(DEFINITION, NAME, json!({"spec": {"defaultConfigs": configs}})).await
+    };
     put("agent", "agent:1").await;
+    with(json!([identifier(ADDON_TEMPLATE, NAME), mistyped])).await;
+    hub().towline(&FOLLOW).await.exits(1, "is no kind of config");
+    with(json!([identifier(ADDON_TEMPLATE, NAME)])).await;
     hub().towline(&FOLLOW).await.exits(0, "2 succeeded");
     let progression = api.get(DEFINITION, NAME).await["status"]["installProgressions"][0].take();
     assert_eq!(condition(&progression, "Progressing")["reason"], "Completed");

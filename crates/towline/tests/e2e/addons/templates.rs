@@ -159,6 +159,12 @@ async fn gets_rights_in_its_own_namespace_alone(shops: &Shops<'_>) {
     )
     .await;
     assert!(!may_read("watcher-paper").await);
+    let edited = ADDON_CONFIG
+        .object("watcher/settings", json!({"spec": {"agentInstallNamespace": "other"}}));
+    let file = write(shops.folder.join("config.json"), edited.to_string());
+    let enable =
+        ["addon", "enable", NAME, "-c", "watcher-paper", "--config-file", file.to_str().unwrap()];
+    hub().towline(&enable).await.fails_with("is also the config of watcher-0");
     let disable = ["addon", "disable", NAME, "-c", "watcher-paper", "--skip-hooks", "--wait"];
     hub().towline(&disable).await.ok();
 
@@ -255,6 +261,9 @@ async fn an_agent_with_a_token_gets_its_addon_a_token_and_a_denial_ends_its_righ
     ];
     hub().towline(&create).await.ok();
     hub().towline(&create).await.fails_with("add --overwrite");
+    let with_workload =
+        ["addon", "enable", "ticketed", "-c", "ticketed", "--config-file", file.to_str().unwrap()];
+    hub().towline(&with_workload).await.fails_with("takes no Deployment as a config");
     hub()
         .towline(&["addon", "enable", "ticketed", "-c", "ticketed", "--wait"])
         .await
