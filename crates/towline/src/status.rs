@@ -21,6 +21,8 @@ use crate::{
 
 /// How many rows of each list are shown without `--all`.
 const DEFAULT_ROWS: usize = 5;
+/// Without `--all`, tables get fewer rows if the whole would be longer than this.
+const SCREEN_LINES: usize = 45;
 const MAX_TROUBLE_CHARS: usize = 300;
 
 #[derive(clap::Args)]
@@ -59,8 +61,12 @@ impl Args {
         match self.output {
             Report::Json => say!("{}", serde_json::to_string_pretty(&status)?),
             Report::Text => {
-                let max_rows = if self.all { usize::MAX } else { DEFAULT_ROWS };
-                say!("{}", describe(&status, &access.route.to_string(), max_rows))
+                let hub = access.route.to_string();
+                let text = match self.all {
+                    true => describe(&status, &hub, usize::MAX, usize::MAX),
+                    false => fit_screen(|max_rows| describe(&status, &hub, DEFAULT_ROWS, max_rows)),
+                };
+                say!("{text}")
             }
         }
     }
@@ -128,7 +134,13 @@ fn operation_row(operation: &FleetOperation, now: Timestamp) -> Vec<String> {
     ]
 }
 
-fn describe(status: &Status, hub: &str, max_rows: usize) -> String {
+/// `describe` is given the most rows that a table may have.
+fn fit_screen(describe: impl Fn(usize) -> String) -> String {
+    let mut longest_first = (2..=DEFAULT_ROWS).rev().map(&describe);
+    longest_first.find(|text| text.lines().count() <= SCREEN_LINES).unwrap_or_else(|| describe(1))
+}
+
+fn describe(status: &Status, hub: &str, max_troubles: usize, max_rows: usize) -> String {
     let overview = &status.overview;
     let now = overview.time;
     let mut parts = vec![format!(
@@ -137,15 +149,15 @@ fn describe(status: &Status, hub: &str, max_rows: usize) -> String {
         status.held_back(),
         if status.lacks_works { "not visible to you".into() } else { in_words(&overview.works) }
     )];
-    let mut list = |text: String, total: usize, noun: &str| match total {
+    let mut list_up_to = |most: usize, text: String, total: usize, noun: &str| match total {
         0 => {}
-        total if total > max_rows => parts.push(format!(
+        total if total > most => parts.push(format!(
             "{text}\n... and {}; --all shows them",
-            count(total - max_rows, &format!("more {noun}"))
+            count(total - most, &format!("more {noun}"))
         )),
         _ => parts.push(text),
     };
-    let troubles = overview.troubles.iter().take(max_rows).map(|trouble| {
+    let troubles = overview.troubles.iter().take(max_troubles).map(|trouble| {
         let label =
             paint(trouble.severity, if trouble.severity == Tone::Bad { "FAIL" } else { "WARN" });
         let advice = if trouble.advice.is_empty() {
@@ -155,15 +167,17 @@ fn describe(status: &Status, hub: &str, max_rows: usize) -> String {
         };
         let text = towline_api::abridge(
             &trouble.text,
-            max_rows.saturating_mul(MAX_TROUBLE_CHARS / DEFAULT_ROWS),
+            max_troubles.saturating_mul(MAX_TROUBLE_CHARS / DEFAULT_ROWS),
         );
         format!("{label} {:>5}  {}{advice}", age(trouble.since, now), one_line(&text))
     });
     if overview.troubles.is_empty() {
-        list(paint(Tone::Good, "Nothing needs attention."), 1, "");
+        list_up_to(1, paint(Tone::Good, "Nothing needs attention."), 1, "");
     } else {
-        list(troubles.collect::<Vec<_>>().join("\n"), overview.troubles.len(), "problem");
+        let text = troubles.collect::<Vec<_>>().join("\n");
+        list_up_to(max_troubles, text, overview.troubles.len(), "problem");
     }
+    let mut list = |text, total, noun| list_up_to(max_rows, text, total, noun);
     let operations = status.operations.iter().take(max_rows).map(|it| operation_row(it, now));
     let header = ["OPERATION", "STATE", "AGE", "CLUSTERS", "CHANGE"];
     list(table(&header, operations), status.operations.len(), "operation");
@@ -208,4 +222,17 @@ fn describe(status: &Status, hub: &str, max_rows: usize) -> String {
     );
     list(addon::summary_table(status.addons.iter().take(max_rows)), status.addons.len(), "add-on");
     parts.join("\n\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_lose_only_as_many_rows_as_the_screen_needs() {
+        let lines = |tables: usize| {
+            fit_screen(|max_rows| "row\n".repeat(15 + tables * (3 + max_rows))).lines().count()
+        };
+        assert_eq!([lines(3), lines(4), lines(5)], [39, 43, 45]);
+    }
 }
