@@ -104,7 +104,10 @@ async fn a_klusterlet_is_one_agent_that_says_how_it_fares() {
     );
     hub().towline(&["accept", "operated", "--wait"]).await.ok();
     until_connection(&api, NAME, "HubConnectionFunctional").await;
-    let cluster = hub().api().get(CLUSTER, "operated").await;
+    let mut cluster = hub().api().get(CLUSTER, "operated").await;
+    // The hub adds this one in its own time.
+    towline_control::json::map_at(&mut cluster, &["metadata", "annotations"])
+        .remove("towline.dev/recovery");
     assert_eq!(cluster["metadata"]["annotations"], annotations);
     assert_eq!(items(&cluster["spec"]["managedClusterClientConfigs"]).len(), 2);
 

@@ -23,21 +23,21 @@ const CRDS: [&str; 2] = [
     "clustermanagementaddons.addon.open-cluster-management.io",
 ];
 const TAKE_OVER: [&str; 3] = ["init", "--replace-ocm", IMAGE];
-const WORK_PATH: &str = "inherited/addon-legacy-deploy-0";
+const WORK_PATH: &str = "veteran/addon-legacy-deploy-0";
 
 #[tokio::test]
 async fn a_takeover_and_the_way_back_survive_kills_and_restart_no_pod() {
     let hub = Hub::start("ocm-shaped", YEAR).await;
     let (plane, api) = (&hub.plane, hub.api());
-    let mut cluster = Cluster::on(&hub, member(), "inherited").await;
+    let mut cluster = Cluster::on(&hub, member(), "veteran").await;
     cluster.join(&[]).await;
     plane.towline(&TAKE_OVER).await.fails_with("it has no ClusterManager");
     install_addon(&cluster).await;
     *lock(&hub.controller) = None;
     let saved_crd = take_ocms_form(plane).await;
     let on_the_cluster = async || {
-        let workload = cluster.local.get(DEPLOYMENT, "inherited/agent").await;
-        let secret = cluster.local.get(SECRET, "inherited/legacy-hub-kubeconfig").await;
+        let workload = cluster.local.get(DEPLOYMENT, "veteran/agent").await;
+        let secret = cluster.local.get(SECRET, "veteran/legacy-hub-kubeconfig").await;
         let work = api.get(WORK, WORK_PATH).await;
         json!([
             uid(&workload),
@@ -64,7 +64,7 @@ async fn a_takeover_and_the_way_back_survive_kills_and_restart_no_pod() {
     assert_says(&preview, "The template add-ons (legacy) keep their works");
     assert_says(
         &preview,
-        "Changes clusters at once: Placement default/stale would decide differently: Added inherited.",
+        "Changes clusters at once: Placement default/stale would decide differently: Added veteran.",
     );
     plane.towline(&TAKE_OVER).await.fails_with("pass --yes");
     assert!(api.get(DEPLOYMENT, OPERATOR).await.is_null());
@@ -93,7 +93,7 @@ async fn a_takeover_and_the_way_back_survive_kills_and_restart_no_pod() {
     assert_eq!(replicas(&api).await, [0; 3]);
     assert!(api.get(WEBHOOKS, WEBHOOK).await.is_null());
     assert_eq!(
-        api.get(ADDON, "inherited/legacy").await["status"]["registrations"][0]["type"],
+        api.get(ADDON, "veteran/legacy").await["status"]["registrations"][0]["type"],
         "kubeClient"
     );
     plane.towline(&["init"]).await.ok();
@@ -135,17 +135,13 @@ async fn replicas(api: &Api) -> Vec<Value> {
 
 async fn install_addon(cluster: &Cluster<'_>) {
     let api = &cluster.hub;
-    let mut idle = deployment("inherited/agent", "none");
+    let mut idle = deployment("veteran/agent", "none");
     idle["spec"]["replicas"] = 0.into();
     api.put_template("legacy", &[idle], json!([{"type": "KubeClient"}])).await;
     let template = json!({"group": ADDON.group(), "resource": ADDON_TEMPLATE.2, "defaultConfig": {"name": "legacy"}});
     api.create(DEFINITION_ALPHA, "legacy", json!({"spec": {"supportedConfigs": [template]}})).await;
-    cluster
-        .hub_side
-        .towline(&["addon", "enable", "legacy", "-c", "inherited", "--wait"])
-        .await
-        .ok();
-    api.until_condition(ADDON, "inherited/legacy", "ClusterCertificateRotated", "True").await;
+    cluster.hub_side.towline(&["addon", "enable", "legacy", "-c", "veteran", "--wait"]).await.ok();
+    api.until_condition(ADDON, "veteran/legacy", "ClusterCertificateRotated", "True").await;
 }
 
 /// Returns the CRD of ManagedClusterAddOn. Its webhook is on a closed port, so v1beta1 cannot be read.
@@ -184,7 +180,7 @@ async fn take_ocms_form(plane: &Plane) -> Value {
         let patch = json!({"metadata": {"annotations": null}, "spec": {"versions": versions, "conversion": conversion}});
         api.patch(CRD, name, patch).await;
     }
-    api.until(ADDON_ALPHA, "inherited/legacy", |it| {
+    api.until(ADDON_ALPHA, "veteran/legacy", |it| {
         it["status"]["registrations"][0]["type"].is_null()
     })
     .await;
