@@ -44,7 +44,7 @@ pub(in crate::addon) struct ClusterAddOnController<'a> {
 impl Controller for ClusterAddOnController<'_> {
     type Key = Key;
     const NAME: &'static str = "cluster add-on";
-    const WORKERS: usize = 32;
+    const WORKERS: usize = 8;
 
     fn watches(&self) -> Watches<Key> {
         let Caches { fleet, definitions, addons, live, revisions, works, .. } = self.caches;

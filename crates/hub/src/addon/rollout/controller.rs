@@ -35,7 +35,9 @@ use crate::{
     stored_addon::AddOn,
 };
 
-const CONCURRENT_WRITES: usize = 32;
+const CONCURRENT_WRITES: usize = 8;
+/// From this many clusters on, a reconcile frees enough memory to be worth giving back.
+const LARGE_FLEET: usize = 200;
 /// Every cluster's report brings a reconcile of all of them, so an add-on pauses this long for each.
 const PAUSE_PER_CLUSTER: Duration = Duration::from_micros(400);
 /// How long Placements get to select a cluster again that was dropped for being away.
@@ -89,6 +91,41 @@ impl Controller for AddOnRolloutController<'_> {
     }
 
     async fn reconcile(&self, name: &String) -> Outcome {
+        let outcome = self.roll_out(name).await;
+        if self.caches.addons.count(name) >= LARGE_FLEET {
+            towline_heap::release_free_pages();
+        }
+        outcome
+    }
+
+    fn object(&self, name: &String) -> Option<ObjectRef> {
+        Some(self.caches.definitions.object_ref(&Key::global(name)))
+    }
+
+    fn pause_after(&self, name: &String) -> Duration {
+        PAUSE_PER_CLUSTER * self.caches.addons.count(name).try_into().unwrap_or(0)
+    }
+}
+
+/// All of a cluster that a rollout depends on.
+fn cluster_facts(cluster: &ManagedCluster) -> impl PartialEq {
+    let states = [install::is_active(cluster), install::is_away(cluster), cluster.is_cordoned()];
+    let annotations: Vec<_> = install::followed_annotations(cluster).collect();
+    (states, cluster.pause().is_some(), cluster.unreachable_since(), annotations)
+}
+
+impl<'a> AddOnRolloutController<'a> {
+    pub(in crate::addon) fn new(caches: &'a Caches<'a>) -> Self {
+        Self {
+            caches,
+            problems: RefCell::default(),
+            refusals: RefCell::default(),
+            returned: Arc::default(),
+            end_of_first_grace: OnceCell::new(),
+        }
+    }
+
+    async fn roll_out(&self, name: &String) -> Outcome {
         let Some(definition) = self.caches.definitions.get(&Key::global(name)) else {
             self.problems.borrow_mut().remove(name);
             if self.caches.definitions.is_absent(&Key::global(name)) {
@@ -143,33 +180,6 @@ impl Controller for AddOnRolloutController<'_> {
                     graces.values().map(|end| Next::After(end.duration_since(Instant::now())));
                 Ok(waits.fold(Next::at(plan.wake), Next::min))
             }
-        }
-    }
-
-    fn object(&self, name: &String) -> Option<ObjectRef> {
-        Some(self.caches.definitions.object_ref(&Key::global(name)))
-    }
-
-    fn pause_after(&self, name: &String) -> Duration {
-        PAUSE_PER_CLUSTER * self.caches.addons.count(name).try_into().unwrap_or(0)
-    }
-}
-
-/// All of a cluster that a rollout depends on.
-fn cluster_facts(cluster: &ManagedCluster) -> impl PartialEq {
-    let states = [install::is_active(cluster), install::is_away(cluster), cluster.is_cordoned()];
-    let annotations: Vec<_> = install::followed_annotations(cluster).collect();
-    (states, cluster.pause().is_some(), cluster.unreachable_since(), annotations)
-}
-
-impl<'a> AddOnRolloutController<'a> {
-    pub(in crate::addon) fn new(caches: &'a Caches<'a>) -> Self {
-        Self {
-            caches,
-            problems: RefCell::default(),
-            refusals: RefCell::default(),
-            returned: Arc::default(),
-            end_of_first_grace: OnceCell::new(),
         }
     }
 
