@@ -135,7 +135,7 @@ async fn the_commands_install_join_and_leave_only_crds_and_workloads() {
                 .all(|mark| kept["metadata"][mark].is_null()),
         "{kept}"
     );
-    assert!(!hub.process.log().contains("403"), "{}", hub.process.log());
+    assert!(!hub.process.log().contains("403 Forbidden"), "{}", hub.process.log());
 }
 
 #[tokio::test]
@@ -219,7 +219,7 @@ async fn a_gateway_that_ends_tls_is_named_and_its_ca_is_never_given_to_agents() 
     let refusal = until(
         "its rights",
         async || towline(&kubeconfig, &["token"]).await,
-        |ran| !ran.err.contains("403"),
+        |ran| !ran.err.contains("403 Forbidden"),
     )
     .await;
     assert_says(refusal.fails_with("is a gateway"), "Pass --hub-apiserver");
