@@ -49,6 +49,10 @@ impl<'a> Caches<'a> {
         work::deployed(&self.works, addon)
     }
 
+    pub(super) fn works_of(&self, addon: &AddOn) -> Vec<Arc<Work>> {
+        self.deployed_works(addon).into_iter().map(|(_, work)| work).collect()
+    }
+
     /// Whether the hub is this add-on's own manager. That holds on while a deleted definition's
     /// add-ons run their hooks.
     pub(super) fn runs_template(&self, addon: &AddOn) -> bool {

@@ -182,7 +182,6 @@ impl AddOnView {
         let snapshot = Snapshot {
             definition: &definition,
             wanted: &wanted,
-            live: &live,
             cluster: &|name| self.fleet.clusters().get(&Key::global(name)),
             works: &|addon| {
                 super::work::deployed(&works, addon).into_iter().map(|(_, work)| work).collect()

@@ -33,6 +33,8 @@ pub(super) struct Choice {
     pub(super) kind: ConfigKind,
     /// Its hash is empty if the config is missing, or its manager has not stated one.
     pub(super) version: ConfigVersion,
+    /// That of the config's object, if the hub has read it.
+    pub(super) generation: Option<i64>,
     pub(super) source: Source,
 }
 
@@ -101,6 +103,12 @@ impl Wanted {
             entry.addon = Some(addon);
         }
         Self { defaults, placements, targets, clusters }
+    }
+
+    /// The hashes of the configs that any cluster should have.
+    pub(super) fn hashes(&self) -> HashSet<String> {
+        let configs = self.clusters.values().flat_map(|entry| &*entry.configs);
+        configs.map(|choice| choice.version.spec_hash.clone()).collect()
     }
 
     /// It changes with every edit that the rollout must act on, wherever that is made.
@@ -193,8 +201,9 @@ impl Chooser<'_> {
     fn choice(&self, config: &AddOnConfig, source: Source, stated: &[ConfigReference]) -> Choice {
         let AddOnConfig { kind, namespace, name } = config.clone();
         let mut version = ConfigVersion { namespace, name, spec_hash: String::new() };
+        let live = (self.live)(&kind, &version).filter(|_| self.is_template);
         version.spec_hash = if self.is_template && config::is_built_in(&kind) {
-            (self.live)(&kind, &version).map(|live| live.hash.clone()).unwrap_or_default()
+            live.as_ref().map(|live| live.hash.clone()).unwrap_or_default()
         } else if source == Source::Cluster {
             let of_kind = stated.iter().filter(|reference| reference.kind == kind);
             let mut versions = of_kind.filter_map(|reference| reference.desired_config.as_ref());
@@ -203,6 +212,6 @@ impl Chooser<'_> {
         } else {
             self.definition.stated_hash(config).to_owned()
         };
-        Choice { kind, version, source }
+        Choice { kind, version, generation: live.map(|live| live.generation), source }
     }
 }

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -30,10 +30,9 @@ use crate::{
         progress::{self, WRITE_FAILED},
         rollout::install,
         template::{Template, registration},
-        work::{self, Work},
+        work,
     },
     registration::{holder::Holder, roles},
-    stored_addon::AddOn,
 };
 
 pub(in crate::addon) struct ClusterAddOnController<'a> {
@@ -158,10 +157,6 @@ impl<'a> ClusterAddOnController<'a> {
         Self { caches, rights: Rights::new(manager, labels) }
     }
 
-    fn works_of(&self, addon: &AddOn) -> Vec<Arc<Work>> {
-        self.caches.deployed_works(addon).into_iter().map(|(_, work)| work).collect()
-    }
-
     /// The account stays while the add-on is being deleted, since its hooks may need it.
     async fn keep_token_account(&self, this: &mut Reconcile<'_>) {
         if !this.has_token() {
@@ -247,7 +242,7 @@ impl<'a> ClusterAddOnController<'a> {
     /// Sets `ManifestApplied` and `Available`.
     fn note_works(&self, this: &mut Reconcile<'_>, error: Option<WorkError>) {
         let Some(configured) = this.addon.condition(CONFIGURED).cloned() else { return };
-        let works = self.works_of(&this.addon);
+        let works = self.caches.works_of(&this.addon);
         // The agent would otherwise write `Available` too, even on a cluster that waits for its first turn.
         this.status.health_check = Some(HealthCheck { mode: HealthCheckMode::Customized });
         let conditions = &mut this.status.conditions;
@@ -276,8 +271,12 @@ impl<'a> ClusterAddOnController<'a> {
         let is_managed = definition.is_some_and(|definition| definition.is_managed());
         if is_managed && this.addon.condition(CONFIGURED).is_some() && !this.addon.is_terminating()
         {
-            let progress =
-                progress::of(&this.addon, &this.status, &self.works_of(&this.addon), is_template);
+            let progress = progress::of(
+                &this.addon,
+                &this.status,
+                &self.caches.works_of(&this.addon),
+                is_template,
+            );
             progress::record(&mut this.status, progress.condition, this.now);
         }
     }

@@ -1,6 +1,7 @@
 use std::{
     cell::{OnceCell, RefCell},
     collections::{HashMap, HashSet},
+    future::ready,
     rc::Rc,
     sync::{Arc, Mutex},
     time::Duration,
@@ -11,19 +12,17 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_api::{
-    addon::{ConfigReference, ManagedClusterAddOnStatus},
-    cluster::ManagedCluster,
-};
+use towline_api::{addon::ConfigReference, cluster::ManagedCluster};
 use towline_control::{
     Controller, Failure, Key, Next, ObjectRef, Outcome, Queue, Step, Watches, lock,
 };
 
 use super::{
     install::{self, Change, Member},
-    plan::{self, Plan, Snapshot},
+    plan::{self, Snapshot},
     problems::Problems,
-    status,
+    status::{self, Draft},
+    update::Update,
 };
 use crate::{
     addon::{
@@ -129,7 +128,7 @@ impl<'a> AddOnRolloutController<'a> {
         let Some(definition) = self.caches.definitions.get(&Key::global(name)) else {
             self.problems.borrow_mut().remove(name);
             if self.caches.definitions.is_absent(&Key::global(name)) {
-                self.delete_unused_revisions(name, None).await?;
+                self.delete_unused_revisions(name, &HashSet::new()).await?;
             }
             return Ok(Next::Idle);
         };
@@ -148,37 +147,25 @@ impl<'a> AddOnRolloutController<'a> {
             wanted = self.wanted(&definition);
         }
         self.refusals.borrow_mut().retain(|key, _| !self.caches.addons.cache.is_absent(key));
-        let now = Timestamp::now();
-        let problems = self.problems.borrow_mut().entry(name.clone()).or_default().clone();
-        let live = |kind: &_, version: &_| self.caches.live.get(kind, version);
-        let is_template = definition.is_template();
-        let snapshot = Snapshot {
-            definition: &definition,
-            wanted: &wanted,
-            live: &live,
-            cluster: &|name| self.caches.fleet.clusters().get(&Key::global(name)),
-            works: &|addon| {
-                self.caches.deployed_works(addon).into_iter().map(|(_, work)| work).collect()
-            },
-            problem: &|configs| is_template.then(|| problems.of(name, configs, &live))?,
-            refusal: &|addon| self.refusal(addon),
-            now,
-        };
-        let plan = wanted
-            .targets
-            .as_ref()
-            .map(|targets| plan::plan(&snapshot, targets))
-            .unwrap_or_default();
-        failures.extend(self.give_configs(&definition, &wanted, &plan).await);
-        self.write_status(&definition, &status::of(&definition, &wanted, &plan, &failures, now))
-            .await?;
-        self.delete_unused_revisions(name, Some(&wanted)).await?;
+        let (updates, draft, wake) = self.plan(&definition, &wanted);
+        let are_stored = self.store_configs(&definition, &wanted).await;
+        let next_hashes = wanted.hashes();
+        // It would keep each add-on's old version in memory beside the new one.
+        drop(wanted);
+        match are_stored {
+            Ok(true) => failures.extend(self.write_all(&definition, updates).await),
+            Ok(false) => {}
+            Err(failure) => failures.push(failure),
+        }
+        let status = draft.finish(&definition, &failures, Timestamp::now());
+        self.write_status(&definition, &status).await?;
+        self.delete_unused_revisions(name, &next_hashes).await?;
         match failures.into_iter().min_by_key(|failure| failure.cause.is_conflict()) {
             Some(failure) => Err(failure.into()),
             None => {
                 let waits =
                     graces.values().map(|end| Next::After(end.duration_since(Instant::now())));
-                Ok(waits.fold(Next::at(plan.wake), Next::min))
+                Ok(waits.fold(Next::at(wake), Next::min))
             }
         }
     }
@@ -189,6 +176,31 @@ impl<'a> AddOnRolloutController<'a> {
         Wanted::new(definition, addons, &|kind, version| live.get(kind, version), |key| {
             fleet.decided(key)
         })
+    }
+
+    /// Also returns when a deadline or a soak ends.
+    fn plan(
+        &self,
+        definition: &Definition,
+        wanted: &Wanted,
+    ) -> (Vec<Update>, Draft, Option<Timestamp>) {
+        let name = definition.name_any();
+        let problems = self.problems.borrow_mut().entry(name.clone()).or_default().clone();
+        let live = |kind: &_, version: &_| self.caches.live.get(kind, version);
+        let is_template = definition.is_template();
+        let snapshot = Snapshot {
+            definition,
+            wanted,
+            cluster: &|name| self.caches.fleet.clusters().get(&Key::global(name)),
+            works: &|addon| self.caches.works_of(addon),
+            problem: &|configs| is_template.then(|| problems.of(&name, configs, &live))?,
+            refusal: &|addon| self.refusal(addon),
+            now: Timestamp::now(),
+        };
+        let plan = wanted.targets.as_ref().map(|targets| plan::plan(&snapshot, targets));
+        let plan = plan.unwrap_or_default();
+        let draft = Draft::new(definition, wanted, &plan, snapshot.now);
+        (plan.updates, draft, plan.wake)
     }
 
     /// Returns the requests that failed, and whether any was made.
@@ -229,18 +241,16 @@ impl<'a> AddOnRolloutController<'a> {
             };
             written.step(format_args!("{verb} the add-on of cluster {cluster}")).err()
         };
-        let failures: Vec<_> =
-            stream::iter(changes).map(write).buffer_unordered(CONCURRENT_WRITES).collect().await;
-        (failures.into_iter().flatten().collect(), has_changes)
+        let writes = stream::iter(changes).map(write).buffer_unordered(CONCURRENT_WRITES);
+        (writes.filter_map(ready).collect().await, has_changes)
     }
 
-    /// A config's contents are stored before any cluster is given its hash.
-    async fn give_configs(
+    /// A config's contents are stored before any cluster is given its hash. Returns whether all are.
+    async fn store_configs(
         &self,
         definition: &Definition,
         wanted: &Wanted,
-        plan: &Plan<'_>,
-    ) -> Vec<Failure> {
+    ) -> Result<bool, Failure> {
         let mut stored = HashSet::new();
         let configs = wanted.clusters.values().flat_map(|entry| &*entry.configs);
         for Choice { kind, version, .. } in configs.filter(|_| definition.is_template()) {
@@ -249,20 +259,20 @@ impl<'a> AddOnRolloutController<'a> {
             }
             match self.caches.live.get(kind, version) {
                 Some(config) if config.hash == version.spec_hash => {
-                    if let Err(failure) =
-                        self.caches.revisions.store(&definition.name_any(), &config).await
-                    {
-                        return vec![failure];
-                    }
+                    self.caches.revisions.store(&definition.name_any(), &config).await?;
                 }
                 // It has been edited during this reconcile, which has queued the next.
-                Some(_) => return Vec::new(),
+                Some(_) => return Ok(false),
                 None => {}
             }
         }
-        let writes = stream::iter(&plan.writes).map(|(addon, status)| self.give(addon, status));
-        let results: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
-        results.into_iter().flatten().collect()
+        Ok(true)
+    }
+
+    async fn write_all(&self, definition: &Definition, updates: Vec<Update>) -> Vec<Failure> {
+        let is_template = definition.is_template();
+        let writes = stream::iter(updates).map(|update| self.write(update, is_template));
+        writes.buffer_unordered(CONCURRENT_WRITES).filter_map(ready).collect().await
     }
 
     async fn write_status(
@@ -281,15 +291,13 @@ impl<'a> AddOnRolloutController<'a> {
     async fn delete_unused_revisions(
         &self,
         name: &String,
-        wanted: Option<&Wanted>,
+        next_hashes: &HashSet<String>,
     ) -> Result<(), Failure> {
         let addons = self.caches.addons.of(name);
         let references = addons.iter().flat_map(|(_, addon)| addon.config_references());
         let given = references.filter_map(|it: &ConfigReference| it.desired_config.as_ref());
-        let entries = wanted.into_iter().flat_map(|wanted| wanted.clusters.values());
-        let next = entries.flat_map(|entry| &*entry.configs).map(|choice| &choice.version);
-        let in_use: HashSet<_> =
-            given.chain(next).map(|version| version.spec_hash.as_str()).collect();
+        let given = given.map(|version| &version.spec_hash);
+        let in_use: HashSet<_> = given.chain(next_hashes).map(String::as_str).collect();
         if let Some(problems) = self.problems.borrow().get(name) {
             problems.keep(|hash| in_use.contains(hash));
         }
@@ -315,12 +323,10 @@ impl<'a> AddOnRolloutController<'a> {
         (*version == addon.resource_version()).then(|| cause.clone())
     }
 
-    async fn give(
-        &self,
-        addon: &Arc<AddOn>,
-        status: &ManagedClusterAddOnStatus,
-    ) -> Option<Failure> {
-        let failure = addon.write_status(self.caches.fleet.addons(), status).await.err()?;
+    async fn write(&self, update: Update, is_template: bool) -> Option<Failure> {
+        let addon = &update.addon;
+        let status = update.status(&self.caches.works_of(addon), is_template, Timestamp::now());
+        let failure = addon.write_status(self.caches.fleet.addons(), &status).await.err()?;
         if failure.cause.is_refused_for_contents() {
             let refusal = (addon.resource_version(), format!("The hub {failure}"));
             self.refusals.borrow_mut().insert(Key::of(&**addon), refusal);

@@ -8,5 +8,6 @@ mod status;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod update;
 
 pub(super) use self::controller::AddOnRolloutController;

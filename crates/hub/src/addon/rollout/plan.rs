@@ -4,10 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use towline_api::{
-    Condition,
     addon::{
-        COMPLETED_REASON, CONFIGURED, ConfigReference, HealthCheck, HealthCheckMode,
-        INVALID_CONFIGS_REASON, ManagedClusterAddOnStatus, PROGRESSING,
+        COMPLETED_REASON, CONFIGURED, ConfigReference, ManagedClusterAddOnStatus, PROGRESSING,
     },
     cluster::ManagedCluster,
     replica_set::Phase,
@@ -15,12 +13,15 @@ use towline_api::{
 };
 use towline_schedule::rollout::{self, Attempt, Held, Pace, Report, Setting, Stage, State};
 
-use super::{install, stored};
+use super::{
+    install, stored,
+    update::{Turn, Update},
+};
 use crate::{
     addon::{
         definition::Definition,
         progress,
-        wanted::{self, Choice, ForCluster, LiveConfig, Source, Wanted},
+        wanted::{self, Choice, ForCluster, Source, Wanted},
         work::Work,
     },
     rollout::{set_aside::SetAside, targets::Target},
@@ -33,7 +34,6 @@ const REMOVAL_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
 pub(in crate::addon) struct Snapshot<'a> {
     pub(in crate::addon) definition: &'a Definition,
     pub(in crate::addon) wanted: &'a Wanted,
-    pub(in crate::addon) live: LiveConfig<'a>,
     pub(in crate::addon) cluster: &'a dyn Fn(&str) -> Option<Arc<ManagedCluster>>,
     pub(in crate::addon) works: &'a dyn Fn(&AddOn) -> Vec<Arc<Work>>,
     /// Why no cluster may be given these configs.
@@ -45,7 +45,7 @@ pub(in crate::addon) struct Snapshot<'a> {
 
 #[derive(Default)]
 pub(in crate::addon) struct Plan<'a> {
-    pub(in crate::addon) writes: Vec<(Arc<AddOn>, ManagedClusterAddOnStatus)>,
+    pub(super) updates: Vec<Update>,
     /// One for each Placement, and a last one for any clusters outside them.
     pub(in crate::addon) parts: Vec<Part<'a>>,
     pub(in crate::addon) clusters: BTreeMap<&'a str, ClusterState>,
@@ -183,8 +183,10 @@ impl<'a> Snapshot<'a> {
                 entry.addon.as_ref().filter(|addon| is_writable && !addon.is_terminating())
             {
                 let has_turn = step.start.binary_search(&cluster).is_ok();
-                let status = self.next_status(addon, &entry.configs, &judged, has_turn);
-                plan.writes.extend(status.map(|status| (addon.clone(), status)));
+                let turn = turn(addon, &entry.configs, &judged, has_turn);
+                if !turn.is_stated_in(addon) {
+                    plan.updates.push(Update { addon: addon.clone(), turn });
+                }
             }
             plan.clusters.insert(cluster, judged);
         }
@@ -321,75 +323,18 @@ impl<'a> Snapshot<'a> {
         };
         self.wanted.clusters.iter().filter(is_lost).count()
     }
+}
 
-    /// Nothing if the stored status is right.
-    fn next_status(
-        &self,
-        addon: &AddOn,
-        configs: &[Choice],
-        judged: &ClusterState,
-        has_turn: bool,
-    ) -> Option<ManagedClusterAddOnStatus> {
-        let starts = has_turn || judged.readiness == Readiness::DueAtOnce;
-        let has_configs =
-            started(addon).is_some() && wanted::are_in(configs, addon.config_references());
-        let condition = match judged.readiness {
-            Readiness::Invalid => {
-                Condition::new(CONFIGURED, false, INVALID_CONFIGS_REASON, &judged.cause)
-            }
-            _ if starts || has_configs || judged.readiness == Readiness::Current => Condition::new(
-                CONFIGURED,
-                true,
-                "ConfigurationsConfigured",
-                "The cluster has been given its configs.",
-            ),
-            _ => {
-                let message = "The cluster keeps what it has until its turn in the rollout.";
-                Condition::new(CONFIGURED, false, "ConfigurationsNotConfigured", message)
-            }
-        };
-        let is_stated = |stored: &Condition| {
-            stored.reason == condition.reason
-                && (stored.reason != INVALID_CONFIGS_REASON || stored.message == condition.message)
-        };
-        if !starts && addon.condition(CONFIGURED).is_some_and(is_stated) {
-            return None;
-        }
-        let mut status = addon.status_or_default();
-        if starts {
-            self.start(addon, configs, &mut status);
-        }
-        status.conditions.set(condition, self.now);
-        Some(status)
-    }
-
-    fn start(&self, addon: &AddOn, configs: &[Choice], status: &mut ManagedClusterAddOnStatus) {
-        let is_template = self.definition.is_template();
-        let reference = |choice: &Choice| {
-            let before = stored::earlier(addon.config_references(), choice, |it| {
-                (&it.kind, &it.desired_config)
-            });
-            let live = (self.live)(&choice.kind, &choice.version).filter(|_| is_template);
-            ConfigReference {
-                kind: choice.kind.clone(),
-                desired_config: Some(choice.version.clone()),
-                last_applied_config: before.and_then(|before| before.last_applied_config.clone()),
-                last_observed_generation: live
-                    .map(|live| live.generation)
-                    .or(before.and_then(|it| it.last_observed_generation)),
-            }
-        };
-        status.config_references = configs.iter().map(reference).collect();
-        // The time of `Configured` is the start of this cluster's turn.
-        status.conditions.retain(|condition| condition.type_ != CONFIGURED);
-        if is_template {
-            // The agent would otherwise look for a lease meanwhile.
-            status.health_check = Some(HealthCheck { mode: HealthCheckMode::Customized });
-        }
-        if addon.condition(PROGRESSING).is_some() {
-            let progress = progress::of(addon, status, &(self.works)(addon), is_template);
-            progress::record(status, progress.condition, self.now);
-        }
+fn turn(addon: &AddOn, configs: &Arc<[Choice]>, judged: &ClusterState, has_turn: bool) -> Turn {
+    let has_configs =
+        started(addon).is_some() && wanted::are_in(configs, addon.config_references());
+    match judged.readiness {
+        Readiness::Invalid => Turn::Invalid(judged.cause.clone()),
+        Readiness::DueAtOnce => Turn::Starts(configs.clone()),
+        _ if has_turn => Turn::Starts(configs.clone()),
+        Readiness::Current => Turn::HasStarted,
+        _ if has_configs => Turn::HasStarted,
+        _ => Turn::Waits,
     }
 }
 

@@ -44,15 +44,99 @@ pub(super) fn with_defaults(definition: &Definition, wanted: &Wanted) -> Value {
     status
 }
 
-/// `plan` is empty while the rollout is blocked. `failures` are the requests that failed in this reconcile.
-pub(super) fn of(
+/// The status but for the requests that are yet to fail. It holds on to no cluster's add-on.
+pub(super) struct Draft {
+    status: Value,
+    phase: Phase,
+    /// Nothing while the rollout is blocked.
+    headline: Option<String>,
+    /// Why the rollout does not go on.
+    halts: Vec<String>,
+    causes: Vec<String>,
+    groups: Vec<String>,
+}
+
+impl Draft {
+    /// `plan` is empty while the rollout is blocked.
+    pub(super) fn new(
+        definition: &Definition,
+        wanted: &Wanted,
+        plan: &Plan<'_>,
+        now: Timestamp,
+    ) -> Self {
+        let mut status = with_defaults(definition, wanted);
+        match &progressions(definition, wanted, plan, now)[..] {
+            [] => drop(json::map_at(&mut status, &[]).remove("installProgressions")),
+            all => status["installProgressions"] = json!(all),
+        }
+        status[OBSERVED] = wanted.digest().into();
+        if let Err(blocked) = &wanted.targets {
+            return Self {
+                status,
+                phase: blocked.phase(),
+                headline: None,
+                halts: vec![format!("{blocked} No cluster is changed meanwhile.")],
+                causes: Vec::new(),
+                groups: Vec::new(),
+            };
+        }
+        let kept = kept_line(definition, wanted);
+        let held = kept
+            .as_ref()
+            .map(|_| if definition.is_paused() { Phase::Paused } else { Phase::Waiting });
+        let phases = plan.parts.iter().map(|part| part.phase).chain(held);
+        let stages = plan.parts.iter().flat_map(|part| &part.stages);
+        let halts = halts(plan);
+        let mut causes = causes(definition, plan, &halts);
+        causes.extend(kept);
+        Self {
+            status,
+            phase: phases.max().unwrap_or(Phase::Complete),
+            headline: Some(format!("Clusters: {}.", count(plan, stages))),
+            halts,
+            causes,
+            groups: group_lines(plan),
+        }
+    }
+
+    /// `failures` are the requests that failed in this reconcile.
+    pub(super) fn finish(
+        self,
+        definition: &Definition,
+        failures: &[Failure],
+        now: Timestamp,
+    ) -> Value {
+        let Self { mut status, phase, headline, halts, causes, groups } = self;
+        let failure = failures.iter().find(|failure| !failure.cause.is_conflict());
+        let failure = failure.map(|failure| format!("The hub {failure}"));
+        let causes = [halts, Vec::from_iter(failure), causes].concat();
+        let lines = [Vec::from_iter(headline), causes.clone(), groups].concat();
+
+        let mut conditions = definition.conditions.clone();
+        let rollout = Condition::new(
+            ROLLOUT,
+            phase == Phase::Complete,
+            &format!("{phase:?}"),
+            lines.join("\n"),
+        );
+        set_by_reason(&mut conditions, rollout.at_generation(definition.metadata.generation), now);
+        conditions.flag(
+            CAUSES,
+            "Reported",
+            Some(causes.join("\n")).filter(|it| !it.is_empty()),
+            now,
+        );
+        status["conditions"] = json!(conditions);
+        status
+    }
+}
+
+fn progressions(
     definition: &Definition,
     wanted: &Wanted,
     plan: &Plan<'_>,
-    failures: &[Failure],
     now: Timestamp,
-) -> Value {
-    let mut status = with_defaults(definition, wanted);
+) -> Vec<InstallProgression> {
     let placements = definition.placements().iter().zip(&wanted.placements).enumerate();
     let progressions = placements.map(|(index, (placement, configs))| {
         let mut progression = progression(definition, placement, configs);
@@ -61,45 +145,7 @@ pub(super) fn of(
         }
         progression
     });
-    let progressions: Vec<_> = progressions.collect();
-    match &progressions[..] {
-        [] => drop(json::map_at(&mut status, &[]).remove("installProgressions")),
-        all => status["installProgressions"] = json!(all),
-    }
-
-    let (phase, causes, lines) = match &wanted.targets {
-        Ok(_) => {
-            let kept = kept_line(definition, wanted);
-            let held = kept
-                .as_ref()
-                .map(|_| if definition.is_paused() { Phase::Paused } else { Phase::Waiting });
-            let phase = plan
-                .parts
-                .iter()
-                .map(|part| part.phase)
-                .chain(held)
-                .max()
-                .unwrap_or(Phase::Complete);
-            let mut causes = causes(definition, plan, failures);
-            causes.extend(kept);
-            let headline =
-                format!("Clusters: {}.", count(plan, plan.parts.iter().flat_map(|it| &it.stages)));
-            let lines = [vec![headline], causes.clone(), group_lines(plan)].concat();
-            (phase, causes, lines)
-        }
-        Err(blocked) => {
-            let lines = vec![format!("{blocked} No cluster is changed meanwhile.")];
-            (blocked.phase(), lines.clone(), lines)
-        }
-    };
-    let mut conditions = definition.conditions.clone();
-    let rollout =
-        Condition::new(ROLLOUT, phase == Phase::Complete, &format!("{phase:?}"), lines.join("\n"));
-    set_by_reason(&mut conditions, rollout.at_generation(definition.metadata.generation), now);
-    conditions.flag(CAUSES, "Reported", Some(causes.join("\n")).filter(|it| !it.is_empty()), now);
-    status["conditions"] = json!(conditions);
-    status[OBSERVED] = wanted.digest().into();
-    status
+    progressions.collect()
 }
 
 fn desired(choice: &Choice) -> DefaultConfigReference {
@@ -158,22 +204,24 @@ fn count<'a, 'b: 'a>(plan: &Plan<'_>, stages: impl Iterator<Item = &'a Stage<'b>
     tally::in_words(clusters.map(|cluster| (cluster.state, cluster.word)))
 }
 
-/// Clusters with the same cause share a line, and failures come first.
-fn causes(definition: &Definition, plan: &Plan<'_>, failures: &[Failure]) -> Vec<String> {
+fn halts(plan: &Plan<'_>) -> Vec<String> {
     let halted = plan.parts.iter().filter(|part| !part.reason.is_empty());
     let mut lines: Vec<_> =
         halted.map(|part| format!("{:?}: {}.", part.phase, part.reason)).collect();
     lines.dedup();
-    let failures = failures.iter().filter(|failure| !failure.cause.is_conflict());
-    lines.extend(failures.take(1).map(|failure| format!("The hub {failure}")));
+    lines
+}
 
+/// Clusters with the same cause share a line, and failures come first. What `halts` say is left out.
+fn causes(definition: &Definition, plan: &Plan<'_>, halts: &[String]) -> Vec<String> {
     let mut by_cause = BTreeMap::<_, Vec<String>>::new();
     for (name, cluster) in plan.clusters.iter().filter(|(_, cluster)| !cluster.cause.is_empty()) {
         let is_under_way = matches!(cluster.state, State::Progressing | State::Waiting);
         let rank = (!cluster.state.is_failure(), is_under_way);
         by_cause.entry((rank, cluster.word, &cluster.cause)).or_default().push((*name).into());
     }
-    by_cause.retain(|(.., cause), _| !lines.iter().any(|line| line.ends_with(cause.as_str())));
+    by_cause.retain(|(.., cause), _| !halts.iter().any(|line| line.ends_with(cause.as_str())));
+    let mut lines = Vec::new();
     for ((_, word, cause), names) in by_cause.into_iter().take(MAX_CAUSE_LINES) {
         let names = cluster_list::describe(&names).unwrap_or_default();
         lines.push(format!("{names} ({word}): {cause}").replace('\n', " "));

@@ -194,7 +194,6 @@ fn after_canary_with(
     let snapshot = Snapshot {
         definition: &definition,
         wanted: &wanted,
-        live: &|_, _| None,
         cluster: &|_| Some(cluster(json!({})).into()),
         works: &|_| vec![work.clone()],
         problem: &|_| None,
@@ -202,11 +201,11 @@ fn after_canary_with(
         now: Timestamp::now(),
     };
     let plan = plan::plan(&snapshot, wanted.targets.as_ref().unwrap());
-    let started = plan
-        .writes
-        .iter()
-        .filter(|(addon, status)| addon.config_references() != status.config_references);
-    (plan.parts[0].phase, started.map(|(addon, _)| Key::of(&**addon).namespace).collect())
+    let started = plan.updates.iter().filter(|update| {
+        let status = update.status(&[], false, snapshot.now);
+        update.addon.config_references() != status.config_references
+    });
+    (plan.parts[0].phase, started.map(|update| Key::of(&*update.addon).namespace).collect())
 }
 
 #[test]
