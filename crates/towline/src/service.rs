@@ -60,6 +60,8 @@ impl Args {
     ) -> Result<()> {
         let listener = self.bind().await.context("cannot use the address in --listen")?;
         let election = Election::new(client, lease, patience);
+        // Each future around this one would otherwise hold it several times, also on the stack.
+        let work = async || Box::pin(work()).await;
         let lead = async {
             if self.leader_elect {
                 return election.run(work).await;
