@@ -20,10 +20,12 @@ mod support;
 #[path = "../../tests/e2e/swarm/mod.rs"]
 mod swarm;
 
-use std::{process::Command, time::Duration};
+use std::{env, os::unix::process::CommandExt, process::Command, time::Duration};
 
 /// The program that the image holds.
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
+const IS_BENCHMARK: bool = true;
+const CONTAINERFILE: &str = include_str!("../../../../Containerfile");
 const PARTS: [&str; 17] = [
     "access",
     "addons",
@@ -46,11 +48,12 @@ const PARTS: [&str; 17] = [
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    take_the_images_environment();
     let build = ["build", "--profile=dist", "--package=towline", "--no-default-features"];
     assert!(Command::new(env!("CARGO")).args(build).status().unwrap().success());
     let megabytes = std::fs::metadata(TOWLINE).unwrap().len() as f64 / 1e6;
     println!("the image's program takes {megabytes:.1} MB");
-    let mut parts: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let mut parts: Vec<String> = env::args().skip(1).filter(|arg| arg != "--bench").collect();
     if parts.is_empty() {
         parts = PARTS.map(String::from).into();
     }
@@ -92,5 +95,15 @@ fn swarm_of(agents: usize) -> swarm::Terms {
         lease_seconds: 20,
         outage: Duration::from_secs(120),
         limit: Duration::from_secs(600),
+    }
+}
+
+/// Starts this process anew with the image's variable, so that every program that it measures has it.
+fn take_the_images_environment() {
+    let setting = CONTAINERFILE.lines().find_map(|line| line.strip_prefix("ENV ")).unwrap();
+    let (name, value) = setting.split_once('=').unwrap();
+    if env::var_os(name).is_none() {
+        let mut again = Command::new(env::current_exe().unwrap());
+        panic!("{}", again.args(env::args_os().skip(1)).env(name, value).exec());
     }
 }

@@ -57,3 +57,4 @@ mod trust;
 mod work_conflicts;
 
 const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
+const IS_BENCHMARK: bool = false;

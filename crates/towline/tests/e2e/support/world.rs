@@ -141,6 +141,7 @@ impl Plane {
                 .controller_manager(assets, &folder)
                 .flag("cluster-signing-duration", certificate_lifetime),
         ];
+        let programs = if crate::IS_BENCHMARK { programs } else { with_less_cpu(programs) };
         let started = Self { plane, folder, etcd, programs, processes: Mutex::default() };
         started.resume().await;
         started
@@ -222,6 +223,13 @@ impl Plane {
             })
             .collect()
     }
+}
+
+/// Many control planes share the cores, so a second thread in each only adds switches. No test needs
+/// its data to outlast a power cut, and etcd still writes it before it answers.
+fn with_less_cpu([etcd, api_server, controller_manager]: [Program; 3]) -> [Program; 3] {
+    [etcd.args(["--unsafe-no-fsync"]), api_server, controller_manager]
+        .map(|program| program.env("GOMAXPROCS", "1"))
 }
 
 /// An agent saves its works and its heartbeat some time after a change, so these calls can fall into any
