@@ -20,7 +20,7 @@ mod support;
 #[path = "../../tests/e2e/swarm/mod.rs"]
 mod swarm;
 
-use std::{env, os::unix::process::CommandExt, process::Command, time::Duration};
+use std::{env, io, os::unix::process::CommandExt, process::Command, time::Duration};
 
 /// The program that the image holds.
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
@@ -48,7 +48,7 @@ const PARTS: [&str; 17] = [
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    take_the_images_environment();
+    take_the_images_environment().unwrap();
     let build = ["build", "--profile=dist", "--package=towline", "--no-default-features"];
     assert!(Command::new(env!("CARGO")).args(build).status().unwrap().success());
     let megabytes = std::fs::metadata(TOWLINE).unwrap().len() as f64 / 1e6;
@@ -99,11 +99,12 @@ fn swarm_of(agents: usize) -> swarm::Terms {
 }
 
 /// Starts this process anew with the image's variable, so that every program that it measures has it.
-fn take_the_images_environment() {
+fn take_the_images_environment() -> io::Result<()> {
     let setting = CONTAINERFILE.lines().find_map(|line| line.strip_prefix("ENV ")).unwrap();
     let (name, value) = setting.split_once('=').unwrap();
     if env::var_os(name).is_none() {
         let mut again = Command::new(env::current_exe().unwrap());
-        panic!("{}", again.args(env::args_os().skip(1)).env(name, value).exec());
+        return Err(again.args(env::args_os().skip(1)).env(name, value).exec());
     }
+    Ok(())
 }
