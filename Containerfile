@@ -7,7 +7,7 @@ RUN cargo build --locked --profile dist --package towline --no-default-features 
 
 FROM scratch
 COPY --from=build /image /
-# The blocks in glibc's cache keep their free neighbours apart, which makes a busy heap larger.
+# This turns off malloc's per-thread cache, which fragments the heap of a busy hub or agent.
 ENV GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/towline"]

@@ -1,5 +1,5 @@
 /*
- * Keeps the code that a process may never run away from the code that it does.
+ * Groups the image's code by who runs it, so that a process has less of the program in memory.
  *
  * Linux maps a program 64 KiB at a time, so one small function that runs brings in all its neighbours. Each line
  * gathers the functions whose symbols match. A line that matches nothing does no harm.
@@ -16,7 +16,7 @@ SECTIONS {
     *(.text.*towline_inspect*)
     *(.text.*towline_hub*admin*)
 
-    /* A process has one role. */
+    /* Each of these is needed by only some of the hub, the agent and the operator. */
     *(.text.*towline_operator*)
     *(.text.*towline_application*)
     *(.text.*towline_expression*)
@@ -24,7 +24,7 @@ SECTIONS {
     *(.text.*towline_delivery*)
     *(.text.*towline_agent*)
 
-    /* Every role shares these small functions, which would otherwise lie among those of any one role. */
+    /* Every process runs these small functions, which would otherwise be scattered over the program. */
     *(.text.*drop_in_place*)
     *(.text.*alloc..* .text.*raw_vec* .text._ZN5alloc*)
     *(.text.*serde_core*)

@@ -60,7 +60,7 @@ impl Args {
     ) -> Result<()> {
         let listener = self.bind().await.context("cannot use the address in --listen")?;
         let election = Election::new(client, lease, patience);
-        // Each future around this one would otherwise hold it several times, also on the stack.
+        // The work's future is large. Without the box, the futures below would each reserve room for it.
         let work = async || Box::pin(work()).await;
         let lead = async {
             if self.leader_elect {

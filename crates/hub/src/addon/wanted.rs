@@ -33,7 +33,7 @@ pub(super) struct Choice {
     pub(super) kind: ConfigKind,
     /// Its hash is empty if the config is missing, or its manager has not stated one.
     pub(super) version: ConfigVersion,
-    /// That of the config's object, if the hub has read it.
+    /// The config's `metadata.generation`, if the hub has read the config.
     pub(super) generation: Option<i64>,
     pub(super) source: Source,
 }

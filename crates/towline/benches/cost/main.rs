@@ -48,7 +48,7 @@ const PARTS: [&str; 17] = [
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    take_the_images_environment().unwrap();
+    restart_with_image_environment().unwrap();
     let build = ["build", "--profile=dist", "--package=towline", "--no-default-features"];
     assert!(Command::new(env!("CARGO")).args(build).status().unwrap().success());
     let megabytes = std::fs::metadata(TOWLINE).unwrap().len() as f64 / 1e6;
@@ -98,8 +98,8 @@ fn swarm_of(agents: usize) -> swarm::Terms {
     }
 }
 
-/// Starts this process anew with the image's variable, so that every program that it measures has it.
-fn take_the_images_environment() -> io::Result<()> {
+/// The programs that are measured inherit the Containerfile's `ENV` from this process.
+fn restart_with_image_environment() -> io::Result<()> {
     let setting = CONTAINERFILE.lines().find_map(|line| line.strip_prefix("ENV ")).unwrap();
     let (name, value) = setting.split_once('=').unwrap();
     if env::var_os(name).is_none() {

@@ -150,7 +150,7 @@ impl<'a> AddOnRolloutController<'a> {
         let (updates, draft, wake) = self.plan(&definition, &wanted);
         let are_stored = self.store_configs(&definition, &wanted).await;
         let next_hashes = wanted.hashes();
-        // It would keep each add-on's old version in memory beside the new one.
+        // `wanted` would keep each add-on's old version in memory beside the new one.
         drop(wanted);
         match are_stored {
             Ok(true) => failures.extend(self.write_all(&definition, updates).await),

@@ -44,7 +44,7 @@ pub(super) fn with_defaults(definition: &Definition, wanted: &Wanted) -> Value {
     status
 }
 
-/// The status but for the requests that are yet to fail. It holds on to no cluster's add-on.
+/// The status as it is known before the add-ons are written. `finish` adds any write that failed.
 pub(super) struct Draft {
     status: Value,
     phase: Phase,

@@ -226,7 +226,7 @@ impl Plane {
 }
 
 /// Many control planes share the cores, so a second thread in each only adds switches. No test needs
-/// its data to outlast a power cut, and etcd still writes it before it answers.
+/// its data to outlast a power cut, so etcd need not wait for the disk.
 fn with_less_cpu([etcd, api_server, controller_manager]: [Program; 3]) -> [Program; 3] {
     [etcd.args(["--unsafe-no-fsync"]), api_server, controller_manager]
         .map(|program| program.env("GOMAXPROCS", "1"))
