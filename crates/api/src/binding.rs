@@ -80,15 +80,30 @@ pub struct BindingSpec {
     /// Each new time schedules it afresh.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reschedule_triggered_at: Option<Time>,
-    /// Not acted on.
+    /// The kinds of pod of an object that has several.
     #[serde(default, skip_serializing_if = "is_default")]
     pub components: Vec<Freeform>,
-    /// Not acted on.
+    /// Its `priority` is the value of the policy's PriorityClass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_priority: Option<Freeform>,
-    /// Not acted on.
+    /// Its `affinityGroup` and `antiAffinityGroup`, each as `key=value`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload_affinity_groups: Option<Freeform>,
+}
+
+impl BindingSpec {
+    pub fn priority(&self) -> i64 {
+        let given = self.schedule_priority.as_ref().and_then(|it| it.0.get("priority"));
+        given.and_then(serde_json::Value::as_i64).unwrap_or(0)
+    }
+
+    pub fn affinity_group(&self) -> Option<&str> {
+        self.workload_affinity_groups.as_ref()?.0.get("affinityGroup")?.as_str()
+    }
+
+    pub fn anti_affinity_group(&self) -> Option<&str> {
+        self.workload_affinity_groups.as_ref()?.0.get("antiAffinityGroup")?.as_str()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -152,7 +167,7 @@ pub struct Eviction {
     pub creation_timestamp: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub clusters_before_failover: Vec<String>,
-    /// Not acted on.
+    /// Labels for the new copy, with values from the old one's status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preserved_label_state: Option<Freeform>,
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde_json::Value;
 
-use crate::{Amount, json::items};
+use crate::{Amount, Quantity, json::items};
 
 const MAX_CLAIM_CHARS: usize = 1024;
 
@@ -35,11 +35,25 @@ impl Capacity {
 
     /// What a pod requests, as kube-scheduler counts it. That includes one of the resource `pods`.
     pub fn of_pod(spec: &Value) -> Self {
+        Self::sum_over_pod(spec, "requests")
+    }
+
+    /// The same for a pod's limits.
+    pub fn limits_of_pod(spec: &Value) -> Self {
+        Self::sum_over_pod(spec, "limits")
+    }
+
+    pub fn from_quantities(quantities: &BTreeMap<String, Quantity>) -> Self {
+        let amounts = quantities.iter();
+        amounts.filter_map(|(name, it)| Some((&**name, it.to_string().parse().ok()?))).collect()
+    }
+
+    fn sum_over_pod(spec: &Value, field: &str) -> Self {
         // Sidecars keep running beside the init containers that follow them, and beside the others.
         let mut running = Self::default();
         let mut peak = Self::default();
         for container in items(&spec["initContainers"]) {
-            let mut with_sidecars = Self::of_container(container);
+            let mut with_sidecars = Self::of_container(container, field);
             with_sidecars.add(&running);
             peak.raise_to(&with_sidecars);
             if container["restartPolicy"] == "Always" {
@@ -47,20 +61,20 @@ impl Capacity {
             }
         }
         for container in items(&spec["containers"]) {
-            running.add(&Self::of_container(container));
+            running.add(&Self::of_container(container, field));
         }
         running.raise_to(&peak);
-        running.raise_to(&Self::of(&spec["resources"]["requests"]));
+        running.raise_to(&Self::of(&spec["resources"][field]));
         running.add(&Self::of(&spec["overhead"]));
         running.0.insert("pods".into(), 1000);
         running
     }
 
     /// A limit stands in for a missing request.
-    fn of_container(container: &Value) -> Self {
+    fn of_container(container: &Value, field: &str) -> Self {
         let resources = &container["resources"];
         let mut requests = resources["limits"].as_object().cloned().unwrap_or_default();
-        requests.extend(resources["requests"].as_object().cloned().unwrap_or_default());
+        requests.extend(resources[field].as_object().cloned().unwrap_or_default());
         Self::of(&requests.into())
     }
 
@@ -72,11 +86,28 @@ impl Capacity {
         self.combine(other, i128::saturating_sub);
     }
 
-    fn raise_to(&mut self, other: &Self) {
+    pub fn raise_to(&mut self, other: &Self) {
         self.combine(other, i128::max);
     }
 
-    fn combine(&mut self, other: &Self, operation: fn(i128, i128) -> i128) {
+    /// Keeps the smaller amount of each resource.
+    pub fn lower_to(&mut self, other: &Self) {
+        self.0.retain(|name, _| other.0.contains_key(name));
+        self.combine(other, i128::min);
+    }
+
+    pub fn times(&self, count: u32) -> Self {
+        let mut product = self.clone();
+        product.combine(&self.clone(), |own, _| own.saturating_mul(count.into()));
+        product
+    }
+
+    /// The amount of one resource, in thousandths.
+    pub fn millis(&self, name: &str) -> i128 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
+    fn combine(&mut self, other: &Self, operation: impl Fn(i128, i128) -> i128) {
         for (name, amount) in &other.0 {
             match self.0.get_mut(name) {
                 Some(own) => *own = operation(*own, *amount),

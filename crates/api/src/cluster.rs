@@ -70,6 +70,11 @@ impl ManagedCluster {
         self.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default()
     }
 
+    /// Whether its agent answers ClusterQueries and runs scripts. OCM's and earlier ones do neither.
+    pub fn answers_queries(&self) -> bool {
+        self.claim(crate::query::QUERIES_CLAIM) == Some(crate::query::QUERIES_VERSION)
+    }
+
     pub fn claim(&self, name: &str) -> Option<&str> {
         self.status
             .as_ref()?

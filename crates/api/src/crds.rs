@@ -12,18 +12,26 @@ use crate::{
     addon_schemas::{AddOnFields, ManagementFields, in_both_versions, with_fields_of},
     addon_template::{AddOnDeploymentConfig, AddOnTemplate},
     application::Bundle,
+    autoscaling::FederatedHPA,
     binding::ResourceBinding,
     cluster::{ClusterClaim, ManagedCluster},
     cluster_manager::ClusterManager,
     cluster_profile::ClusterProfile,
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
+    cron_autoscaling::CronFederatedHPA,
+    interpreter::ResourceInterpreterCustomization,
     karmada::Karmada,
     klusterlet::Klusterlet,
+    multi_cluster_service::MultiClusterService,
     operation::FleetOperation,
     overrides::OverridePolicy,
     placement::{AddOnPlacementScore, Placement, PlacementDecision},
     propagation::PropagationPolicy,
+    query::ClusterQuery,
+    quota::FederatedResourceQuota,
+    rebalancer::WorkloadRebalancer,
     replica_set::{ManifestWorkReplicaSet, TemplateRevision},
+    taint_policy::ClusterTaintPolicy,
     work::ManifestWork,
     work_status::AppliedManifestWork,
 };
@@ -58,10 +66,37 @@ pub fn cluster_profile_crd() -> CustomResourceDefinition {
 pub fn propagation_crds() -> Vec<CustomResourceDefinition> {
     let namespaced =
         [crd::<PropagationPolicy>(), crd::<OverridePolicy>(), crd::<ResourceBinding>()];
-    namespaced.into_iter().flat_map(|crd| [cluster_scoped(crd.clone()), crd]).collect()
+    let others = [
+        interpreter_crd(),
+        crd::<ClusterTaintPolicy>(),
+        crd::<WorkloadRebalancer>(),
+        crd::<FederatedHPA>(),
+        crd::<CronFederatedHPA>(),
+        crd::<FederatedResourceQuota>(),
+        crd::<MultiClusterService>(),
+        crd::<ClusterQuery>(),
+    ];
+    let twins = namespaced.into_iter().flat_map(|crd| [cluster_scoped(crd.clone()), crd]);
+    twins.chain(others.map(with_required_spec)).collect()
 }
 
-/// The one of those kinds that applications use too, and that every hub therefore serves.
+/// Its health scripts serve applications too, so every hub serves this one of those kinds.
+pub fn interpreter_crd() -> CustomResourceDefinition {
+    with_required_spec(crd::<ResourceInterpreterCustomization>())
+}
+
+/// An object whose spec has required fields could not be read without one.
+fn with_required_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    for root in root_schemas(&mut crd) {
+        let spec = root.properties.as_ref().and_then(|fields| fields.get("spec"));
+        if spec.is_some_and(|spec| spec.required.is_some()) {
+            root.required = Some(vec!["spec".into()]);
+        }
+    }
+    crd
+}
+
+/// Applications use this kind too, so every hub serves it.
 pub fn override_policy_crd() -> CustomResourceDefinition {
     crd::<OverridePolicy>()
 }

@@ -13,6 +13,7 @@ mod addon_schemas;
 pub mod addon_template;
 pub mod addon_versions;
 pub mod application;
+pub mod autoscaling;
 pub mod binding;
 pub mod capacity;
 pub mod cluster;
@@ -24,13 +25,16 @@ mod condition;
 pub mod connection;
 mod crds;
 pub mod credentials;
+pub mod cron_autoscaling;
 pub mod duration;
 mod freeform;
+pub mod interpreter;
 pub mod json;
 pub mod json_limits;
 pub mod karmada;
 pub mod klusterlet;
 pub mod maintenance;
+pub mod multi_cluster_service;
 pub mod names;
 pub mod operation;
 pub mod operator;
@@ -38,21 +42,27 @@ pub mod overrides;
 pub mod placement;
 pub mod propagation;
 mod quantity;
+pub mod query;
+pub mod quota;
+pub mod rebalancer;
 pub mod replica_set;
+pub mod requirements;
 mod resource_identifier;
 pub mod rollout;
 pub mod selector;
 pub mod signing;
+pub mod taint_policy;
 pub mod team;
 mod time;
 pub mod work;
+pub mod work_extension;
 pub mod work_status;
 
 pub use compat::room;
 pub use condition::{Condition, ConditionStatus, Conditions, abridge};
 pub use crds::{
-    agent_crds, all_crds, cluster_profile_crd, hub_crds, karmada_crd, operator_crds,
-    override_policy_crd, propagation_crds,
+    agent_crds, all_crds, cluster_profile_crd, hub_crds, interpreter_crd, karmada_crd,
+    operator_crds, override_policy_crd, propagation_crds,
 };
 pub use freeform::Freeform;
 pub use quantity::{Amount, Quantity, QuantityError};

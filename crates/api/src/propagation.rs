@@ -17,6 +17,8 @@ pub const PROBLEM_ANNOTATION: &str = "towline.dev/problem";
 pub const REBALANCE_ANNOTATION: &str = "towline.dev/rebalance";
 /// On a ManagedCluster: the keys of its taints that evict.
 pub const NO_EXECUTE_ANNOTATION: &str = "towline.dev/no-execute";
+/// On a policy: how long pods may be unschedulable before they move, such as `2m`, or `never`.
+pub const DESCHEDULE_ANNOTATION: &str = "towline.dev/deschedule-after";
 
 /// The objects, and where they go.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,7 +68,7 @@ pub struct PropagationSpec {
     /// With another name, that scheduler writes the bindings' clusters.
     #[serde(default = "default_scheduler")]
     pub scheduler_name: String,
-    /// Not acted on.
+    /// Its `priorityClassName` says who gets room or quota first. Its `priorityClassSource` must be `KubePriorityClass`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_priority: Option<Freeform>,
     /// Has no effect, as in Karmada.
@@ -177,7 +179,7 @@ fn default_toleration_seconds() -> i32 {
 pub struct ClusterFailover {
     #[serde(default)]
     pub purge_mode: PurgeMode,
-    /// Not acted on.
+    /// Each of its `rules` gives the new copy the label `aliasLabelName`, from a `jsonPath` into the old one's status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state_preservation: Option<Freeform>,
 }
@@ -206,7 +208,7 @@ pub struct Placement {
     /// Without it, every cluster gets all of the replicas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replica_scheduling: Option<ReplicaScheduling>,
-    /// Not acted on.
+    /// Objects with the same value of the label `affinity.groupByLabelKey` stay together, and those of `antiAffinity.groupByLabelKey` apart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload_affinity: Option<Freeform>,
 }
@@ -340,4 +342,57 @@ pub struct StaticWeight {
     pub target_cluster: Affinity,
     #[schemars(range(min = 1))]
     pub weight: i64,
+}
+
+// The fields below were released without a schema, so they are read into these types when needed.
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SchedulePriority {
+    pub priority_class_source: PriorityClassSource,
+    pub priority_class_name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[non_exhaustive]
+pub enum PriorityClassSource {
+    KubePriorityClass,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WorkloadAffinity {
+    pub affinity: Option<Grouping>,
+    pub anti_affinity: Option<Grouping>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Grouping {
+    pub group_by_label_key: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct StatePreservation {
+    pub rules: Vec<PreservationRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PreservationRule {
+    pub alias_label_name: String,
+    pub json_path: String,
+}
+
+impl Failover {
+    /// The terms for application failover, and those for cluster failover.
+    pub fn manners(&self) -> impl Iterator<Item = &ClusterFailover> {
+        self.application.iter().map(|given| &given.manner).chain(&self.cluster)
+    }
 }

@@ -58,6 +58,11 @@ impl Amount {
         Self { nanos: self.nanos.saturating_add(other.nanos), binary }
     }
 
+    /// `binary` prints it in powers of 1024 where that is exact.
+    pub fn from_millis(millis: i128, binary: bool) -> Self {
+        Self { nanos: millis.saturating_mul(1_000_000), binary }
+    }
+
     /// In thousandths, rounded up.
     pub fn millis(self) -> i128 {
         self.nanos.saturating_add(999_999) / 1_000_000
