@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::workload::built_in;
+use crate::{table::group_of, workload::built_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -18,6 +18,9 @@ pub fn of(object: &Value) -> Option<Identity> {
     match built_in(object) {
         "Job" if object["spec"]["completionMode"] == "Indexed" => Some(Identity::Index),
         "StatefulSet" => Some(Identity::Ordinal),
+        _ if group_of(object) == "apps.kruise.io" && object["kind"] == "StatefulSet" => {
+            Some(Identity::Ordinal)
+        }
         _ => None,
     }
 }

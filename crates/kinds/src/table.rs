@@ -279,14 +279,6 @@ impl Kind {
     }
 }
 
-impl Health {
-    /// Judges an object by the rule in its kind's row. Returns `None` for one that has no health to
-    /// speak of, such as a ConfigMap.
-    pub fn of(object: &Value) -> Option<Self> {
-        (Kind::of(object).health)(object)
-    }
-}
-
 fn first(matches: impl Fn(&Kind) -> bool) -> &'static Kind {
     TABLE.iter().find(|kind| matches(kind)).unwrap_or(&OTHER)
 }

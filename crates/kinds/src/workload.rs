@@ -40,8 +40,14 @@ pub fn set_share(object: &mut Value, replicas: u32, completions: Option<u32>) {
     }
 }
 
-/// Whether it is a Job that has succeeded or failed.
+/// Whether it is a Job or a Workflow that has succeeded or failed.
 pub fn has_ended(object: &Value) -> bool {
+    if group_of(object) == "argoproj.io" && object["kind"] == "Workflow" {
+        return matches!(
+            object["status"]["phase"].as_str(),
+            Some("Succeeded" | "Failed" | "Error")
+        );
+    }
     Kind::of(object).name == "Job" && has_finished(object)
 }
 

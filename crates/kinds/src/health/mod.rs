@@ -3,6 +3,7 @@
 
 pub mod cel;
 pub(crate) mod conventions;
+mod judge;
 mod pod_problem;
 pub mod pods;
 pub(crate) mod resources;

@@ -16,6 +16,7 @@ pub struct Pod {
     revision: String,
     problem: Option<Problem>,
     has_running_container: bool,
+    is_unschedulable: bool,
 }
 
 impl Pod {
@@ -38,6 +39,8 @@ impl Pod {
                 .iter()
                 .flat_map(|list| items(&pod["status"][list]))
                 .any(|container| container["state"]["running"].is_object()),
+            is_unschedulable: !is_terminating
+                && condition(pod, "PodScheduled")["reason"] == "Unschedulable",
             problem: if is_terminating { None } else { Problem::of(pod) },
         }
     }
@@ -144,6 +147,11 @@ pub fn selector(workload: &Value) -> Option<String> {
     if !has_pods || Kind::of(workload).pod_spec != Some("/spec/template/spec") {
         return None;
     }
+    selector_of_any_kind(workload)
+}
+
+/// The same for a custom resource, if it is laid out like a Deployment.
+pub fn selector_of_any_kind(workload: &Value) -> Option<String> {
     // Where the selector has only expressions, the template's labels find the present pods.
     let selector = &workload["spec"]["selector"];
     let labels = selector["matchLabels"]
@@ -152,6 +160,19 @@ pub fn selector(workload: &Value) -> Option<String> {
     let terms: Vec<_> =
         labels.iter().map(|(key, value)| format!("{key}={}", text(value))).collect();
     if terms.is_empty() { None } else { Some(terms.join(",")) }
+}
+
+/// How many of the workload's present pods no node has room for.
+pub fn count_unschedulable<'a>(workload: &Value, pods: impl IntoIterator<Item = &'a Pod>) -> u32 {
+    // A custom resource may make its pods through ReplicaSets, as a Deployment does.
+    let is_through_replica_set = |pod: &Pod| {
+        let parent = pod.owner_name.rsplit_once('-').map(|(parent, _hash)| parent);
+        !Kind::of(workload).is_known() && parent == workload["metadata"]["name"].as_str()
+    };
+    let is_own =
+        |pod: &&Pod| pod.is_current(workload).unwrap_or_else(|| is_through_replica_set(pod));
+    let count = pods.into_iter().filter(|pod| pod.is_unschedulable).filter(is_own).count();
+    count.try_into().unwrap_or(u32::MAX)
 }
 
 fn text(value: &Value) -> &str {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     Kind,
     health::{Health, State},
+    third_party::Rule,
 };
 
 /// The name under which a kind that we don't know reports its whole status.
@@ -39,7 +40,15 @@ pub fn questions(kind: &str) -> Vec<(&'static str, String)> {
 
 /// The health of a copy whose agent gives no verdict, by its manifest and the answers to [`questions`].
 pub fn health(manifest: &Value, answers: &Value) -> Option<Health> {
-    judge(Kind::of(manifest), &manifest["spec"], answers)
+    let Some(rule) = Rule::of(manifest) else {
+        return judge(Kind::of(manifest), &manifest["spec"], answers);
+    };
+    (rule.health)(&json!({
+        "kind": manifest["kind"],
+        "metadata": { "generation": answers["generation"] },
+        "spec": manifest["spec"],
+        "status": rule.status_from(answers),
+    }))
 }
 
 /// Whether the answers to [`questions`] show a healthy object. A kind with no rule is healthy.

@@ -3,6 +3,7 @@
 mod feedback;
 mod sum;
 
+pub(crate) use self::sum::condition_since;
 pub use self::{
     feedback::{WHOLE, health, is_healthy, questions},
     sum::{Copy, for_older_server, total},

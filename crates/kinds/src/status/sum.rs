@@ -60,6 +60,24 @@ pub fn for_older_server(status: &Value) -> Option<Value> {
     if older == *status { None } else { Some(older) }
 }
 
+/// A condition for the template, which keeps its time while its status stays.
+pub(crate) fn condition_since(
+    template: &Value,
+    type_: &str,
+    holds: bool,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) -> Value {
+    let status = if holds { "True" } else { "False" };
+    let known = items(&template["status"]["conditions"])
+        .iter()
+        .find(|known| known["type"] == type_ && known["status"] == status);
+    let since =
+        known.map_or_else(|| json!(Time::from(now)), |known| known["lastTransitionTime"].clone());
+    json!({ "type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": since })
+}
+
 fn count(answers: &Value, field: &str) -> i64 {
     answers[field].as_i64().unwrap_or(0).clamp(0, i32::MAX.into())
 }
@@ -103,15 +121,7 @@ impl<'a> Total<'a> {
     }
 
     fn condition(&self, type_: &str, holds: bool, reason: &str, message: &str) -> Value {
-        let status = if holds { "True" } else { "False" };
-        let known = items(&self.template["status"]["conditions"])
-            .iter()
-            .find(|known| known["type"] == type_ && known["status"] == status);
-        let since = known.map_or_else(
-            || json!(Time::from(self.now)),
-            |known| known["lastTransitionTime"].clone(),
-        );
-        json!({ "type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": since })
+        condition_since(self.template, type_, holds, reason, message, self.now)
     }
 
     fn workload(&mut self, counts: &[&str]) {
