@@ -24,6 +24,7 @@ pub struct Served {
     /// It can also be listed and deleted.
     pub can_be_watched: bool,
     short_names: Vec<String>,
+    subresources: Vec<String>,
 }
 
 impl Served {
@@ -33,6 +34,10 @@ impl Served {
         } else {
             format!("{}/{}", self.group, self.version)
         }
+    }
+
+    pub fn has_subresource(&self, name: &str) -> bool {
+        self.subresources.iter().any(|known| known == name)
     }
 
     pub fn as_kind(&self) -> Kind {
@@ -137,14 +142,27 @@ fn preferred_first(mut group: APIGroup) -> Vec<(String, String)> {
     group.versions.into_iter().map(|version| (group.name.clone(), version.version)).collect()
 }
 
-async fn kinds(client: &Client, group: &str, version: &str) -> Result<Vec<Served>, RequestError> {
+/// The kinds of one version of a group. A version that is not served has none.
+pub async fn kinds(
+    client: &Client,
+    group: &str,
+    version: &str,
+) -> Result<Vec<Served>, RequestError> {
     let document = match Objects::discover(client, group, version).await {
         Err(error) if error.is_not_found() => return Ok(Vec::new()),
         other => other?,
     };
     let served = |resource: &Value| {
+        let plural = resource["name"].as_str().filter(|name| !name.contains('/'))?;
+        let subresource = |other: &Value| {
+            Some(other["name"].as_str()?.strip_prefix(plural)?.strip_prefix('/')?.to_owned())
+        };
         Some(Served {
-            plural: resource["name"].as_str().filter(|name| !name.contains('/'))?.to_owned(),
+            plural: plural.to_owned(),
+            subresources: json::items(&document["resources"])
+                .iter()
+                .filter_map(subresource)
+                .collect(),
             kind: resource["kind"].as_str()?.to_owned(),
             is_namespaced: resource["namespaced"] == true,
             can_be_watched: ["list", "watch", "delete"]

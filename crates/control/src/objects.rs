@@ -71,6 +71,17 @@ impl Objects {
         unless_gone(self.send(request).await, key)
     }
 
+    /// Such as `scale`. `query` holds the request's parameters.
+    pub async fn get_subresource(
+        &self,
+        key: &Key,
+        subresource: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Value, RequestError> {
+        let path = format!("{}/{}", self.object(key)?, segment(subresource)?);
+        self.send(build(Method::GET, &path, query, JSON, Vec::new())?).await
+    }
+
     /// Values in its status that cannot be decoded are left out.
     pub async fn get_as<K: DeserializeOwned>(&self, key: &Key) -> Result<Option<K>, RequestError> {
         let object = self.get_partial(key).await?;

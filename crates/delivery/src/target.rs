@@ -8,6 +8,7 @@ use towline_api::{
         ConditionRule, FeedbackRule, Manifest, ManifestWorkSpec, ResourceIdentifier,
         UpdateStrategy, UpdateStrategyType,
     },
+    work_extension::Interpretation,
     work_status::{AppliedResource, ResourceMeta},
 };
 use towline_application::object::{Lifecycle, RunOn};
@@ -47,6 +48,8 @@ pub(crate) struct ManifestOptions<'a> {
     pub(crate) rules: &'a [ConditionRule],
     pub(crate) orphan: bool,
     pub(crate) is_guarded: bool,
+    /// The JSON of what the hub says about the manifest's kind.
+    interpretation: Option<&'a str>,
 }
 
 impl<'a> Target<'a> {
@@ -86,6 +89,8 @@ impl<'a> Target<'a> {
         let lookup = target.look_up_resource(discovery).await;
         target.problem = target.problem.take().or(lookup.err());
         target.options = options(spec, &target.id());
+        target.options.interpretation =
+            Interpretation::find(&spec.manifest_configs, &target.api_version(), &target.meta.kind);
         target.options.orphan |= target.lifecycle.is_kept;
         let is_only_created =
             target.lifecycle.run_on == Some(RunOn::Install) && !target.kind.runs_once;
@@ -163,6 +168,11 @@ impl<'a> Target<'a> {
         self.text.parse().unwrap_or_default()
     }
 
+    /// Parses it anew.
+    pub(crate) fn interpretation(&self) -> Option<Interpretation> {
+        serde_json::from_str(self.options.interpretation?).ok()
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.text.as_str().len()
     }
@@ -232,6 +242,7 @@ pub(crate) fn options<'a>(
             .find(|rules| !rules.is_empty())
             .unwrap_or_default(),
         orphan: spec.orphans(id),
+        interpretation: None,
     }
 }
 

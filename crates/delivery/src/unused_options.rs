@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use towline_api::work::{DeletePolicy, ManifestWorkSpec, ResourceIdentifier};
+use towline_api::{
+    work::{DeletePolicy, ManifestWorkSpec, ResourceIdentifier},
+    work_extension::Interpretation,
+};
 
 use crate::target::Target;
 
@@ -21,7 +24,8 @@ pub(crate) fn find<'a>(
     let objects: BTreeSet<_> = targets.iter().map(Target::id).chain(leaving.cloned()).collect();
     let configs = spec.manifest_configs.iter().enumerate();
     let unmatched = configs.filter(|(_, config)| {
-        !objects.iter().any(|object| config.resource_identifier.selects(object))
+        !Interpretation::is_in(config)
+            && !objects.iter().any(|object| config.resource_identifier.selects(object))
     });
     let mut unused: Vec<_> = unmatched
         .map(|(index, _)| format!("manifestConfigs[{index}] matches no manifest; {HOW_TO_MATCH}"))

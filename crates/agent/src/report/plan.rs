@@ -12,6 +12,7 @@ use towline_api::{
     cluster::{AVAILABLE, AgentFacts, ManagedCluster, ManagedClusterStatus, ReportedClaim},
     maintenance::{HUB_RESTORED, PAUSED, RESTORE_CLAIM},
     operation::{HUB_CA_CLAIM, ORDERS_CLAIM, ORDERS_VERSION, OperationType},
+    query::{QUERIES_CLAIM, QUERIES_VERSION},
 };
 use towline_connect::RequestError;
 use towline_delivery::RestoreState;
@@ -37,6 +38,7 @@ const OWN_CLAIMS: &[&str] = &[
     MODE_CLAIM,
     RESTORE_CLAIM,
     ORDERS_CLAIM,
+    QUERIES_CLAIM,
     HUB_CA_CLAIM,
     OperationType::Reroute.key(),
     OperationType::Renew.key(),
@@ -131,6 +133,7 @@ pub(super) fn desired_status(
         value: APPLICATIONS_VERSION.into(),
     });
     claims.push(ReportedClaim { name: ORDERS_CLAIM.into(), value: ORDERS_VERSION.into() });
+    claims.push(ReportedClaim { name: QUERIES_CLAIM.into(), value: QUERIES_VERSION.into() });
     claims.extend(observed.agent.claims());
     if let Some(noticed) = observed.restore.noticed {
         claims.push(ReportedClaim { name: RESTORE_CLAIM.into(), value: noticed.to_string() });
@@ -297,16 +300,25 @@ mod tests {
             [("a", ""), ("b", "1"), ("c", "1"), ("d", "1"), ("id.k8s.io", "1"), ("z.corp", "1")];
         let all = BTreeMap::from(all.map(|(name, value)| (name.to_owned(), value.to_owned())));
         for (claims, free_capacity, expected) in [
-            (None, None, &["old", APPLICATIONS_CLAIM, ORDERS_CLAIM, version][..]),
+            (None, None, &["old", APPLICATIONS_CLAIM, ORDERS_CLAIM, QUERIES_CLAIM, version][..]),
             (
                 None,
                 Some("cpu=1".to_owned()),
-                &["old", APPLICATIONS_CLAIM, ORDERS_CLAIM, version, FREE_CLAIM],
+                &["old", APPLICATIONS_CLAIM, ORDERS_CLAIM, QUERIES_CLAIM, version, FREE_CLAIM],
             ),
             (
                 Some(all),
                 None,
-                &["id.k8s.io", "z.corp", "b", "c", APPLICATIONS_CLAIM, ORDERS_CLAIM, version],
+                &[
+                    "id.k8s.io",
+                    "z.corp",
+                    "b",
+                    "c",
+                    APPLICATIONS_CLAIM,
+                    ORDERS_CLAIM,
+                    QUERIES_CLAIM,
+                    version,
+                ],
             ),
         ] {
             let desired =

@@ -98,6 +98,14 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         self.shared.avoids_large_echoes.store(true, Relaxed);
     }
 
+    /// While the server does not serve the kind, the cache is live and empty. It is for a kind that an
+    /// earlier release did not install. Call it before the first await.
+    #[must_use]
+    pub fn empty_if_unserved(self) -> Self {
+        self.shared.may_be_unserved.store(true, Relaxed);
+        self
+    }
+
     pub fn objects(&self) -> &Objects {
         &self.shared.objects
     }
@@ -263,6 +271,7 @@ fn start_watch(
         panicked: Mutex::default(),
         first_panic: Notify::new(),
         unanswered: UnansweredWrites::default(),
+        may_be_unserved: Default::default(),
         avoids_large_echoes: AtomicBool::new(false),
     });
     let task = retries::run_beside(shared.clone(), super::watch::run);

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use towline_connect::RequestError;
 
 use super::{shared::Shared, store::Entry};
-use crate::{Key, decode, lock, paging::Pager};
+use crate::{Health, Key, decode, lock, paging::Pager};
 
 /// A busy server forgets a version after 75 s, so that of a slow list may be gone when the list ends.
 const SLOW_LIST: Duration = Duration::from_secs(10);
@@ -64,6 +64,16 @@ impl Lister {
             .await?;
         self.was_slow = started.elapsed() > SLOW_LIST;
         Ok(Listing { entries: entries.into_iter().collect(), unchanged: BTreeSet::new(), version })
+    }
+}
+
+/// For a kind that the server does not serve.
+pub(crate) fn take_as_empty(cache: &Shared) {
+    let changes = lock(&cache.store).relist(BTreeMap::new(), &BTreeSet::new(), 0);
+    cache.synced.send_replace(true);
+    cache.announce(changes);
+    if !cache.health.borrow().is_live() {
+        cache.health.send_replace(Health::Live { since: Instant::now() });
     }
 }
 

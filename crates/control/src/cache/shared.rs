@@ -42,6 +42,7 @@ pub(crate) struct Shared {
     pub(crate) retries: Queue<Key>,
     pub(crate) unanswered: UnansweredWrites,
     pub(crate) avoids_large_echoes: AtomicBool,
+    pub(crate) may_be_unserved: AtomicBool,
 }
 
 impl Shared {

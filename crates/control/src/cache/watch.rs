@@ -18,7 +18,11 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 use towline_connect::RequestError;
 
-use super::{lines::Lines, relist::Lister, shared::Shared};
+use super::{
+    lines::Lines,
+    relist::{self, Lister},
+    shared::Shared,
+};
 use crate::{Backoff, Health, Key, decode, lock, metrics, nesting};
 
 /// A watch that lasts this long has worked, and the next one may follow at once.
@@ -26,6 +30,7 @@ const STEADY: Duration = Duration::from_secs(1);
 
 /// A server accepts a watch from a version that it has forgotten, and says so in the first event.
 const REFUSAL_WAIT: Duration = Duration::from_millis(250);
+const WHILE_UNSERVED: Duration = Duration::from_secs(30);
 
 /// A cut that mends at once, or a role that arrives a moment late, is not worth a log line.
 const QUIET_FAILURES: u64 = 2;
@@ -115,6 +120,11 @@ async fn follow(cache: &Shared) {
                         is_fresh: !lister.was_slow(),
                         ..Position::default()
                     });
+                    continue;
+                }
+                Err(error) if error.is_not_found() && cache.may_be_unserved.load(Relaxed) => {
+                    relist::take_as_empty(cache);
+                    sleep(WHILE_UNSERVED).await;
                     continue;
                 }
                 Err(error) => Err(Interruption::Lost(error)),

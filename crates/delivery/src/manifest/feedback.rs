@@ -7,6 +7,7 @@ use towline_api::{
     work_status::{FeedbackValue, FieldValue, ResourceMeta, ValueType},
 };
 use towline_expression::{Budget, jsonpath};
+use towline_kinds::status::WHOLE;
 
 use crate::status;
 
@@ -29,12 +30,14 @@ enum ValueError {
     NotScalar,
 }
 
-/// The values that could be read, and a condition that names those that could not.
+/// The values that could be read, and a condition that names those that could not. A status that is
+/// reported in a reflection is not reported a second time.
 pub(crate) fn read(
     rules: &[FeedbackRule],
     meta: &ResourceMeta,
     object: &Value,
     raw_json: bool,
+    is_status_reflected: bool,
     budget: &Budget,
 ) -> (Vec<FeedbackValue>, Condition) {
     let mut values = Vec::<FeedbackValue>::new();
@@ -47,7 +50,7 @@ pub(crate) fn read(
                 Vec::new()
             }),
         };
-        for path in paths {
+        for path in paths.into_iter().filter(|it| !(is_status_reflected && it.name == WHOLE)) {
             match value(&path, meta, object, raw_json, budget) {
                 // The hub refuses a status with one name twice.
                 Ok(Some(_)) if values.iter().any(|value| value.name == path.name) => {
@@ -124,6 +127,16 @@ fn raw(values: &[&Value]) -> Result<FieldValue, ValueError> {
     Ok(FieldValue { json_raw: Some(json), ..empty(ValueType::JsonRaw) })
 }
 
+pub(super) fn text(name: &str, text: String) -> FeedbackValue {
+    let field_value = FieldValue { string: Some(text), ..empty(ValueType::String) };
+    FeedbackValue { name: name.into(), field_value }
+}
+
+pub(super) fn integer(name: &str, integer: i64) -> FeedbackValue {
+    let field_value = FieldValue { integer: Some(integer), ..empty(ValueType::Integer) };
+    FeedbackValue { name: name.into(), field_value }
+}
+
 fn empty(type_: ValueType) -> FieldValue {
     FieldValue { type_, integer: None, string: None, boolean: None, json_raw: None }
 }
@@ -177,6 +190,7 @@ mod tests {
                 &ResourceMeta::default(),
                 &object,
                 raw_json,
+                false,
                 &Budget::default(),
             );
             (

@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 use towline_control::json;
-use towline_kinds::health::{Health, State, pods};
+use towline_kinds::{
+    health::{Health, State, pods},
+    interpreter::Interpreter,
+};
 
 use super::reconciler::ManifestReconciler;
 
@@ -15,9 +18,14 @@ const FIRST_STATUS_WAIT: Duration = Duration::from_secs(5);
 
 impl ManifestReconciler<'_> {
     /// `object` has its `apiVersion` and `kind`. Its pods are watched only while it is not healthy.
-    pub(super) async fn health(&mut self, object: &Value, expects_status: bool) -> Option<Health> {
+    pub(super) async fn health(
+        &mut self,
+        object: &Value,
+        interpreter: &Interpreter,
+        expects_status: bool,
+    ) -> Option<Health> {
         let earlier_watch = self.state.pods.take();
-        let health = match Health::of(object) {
+        let health = match interpreter.health(object) {
             Some(health) => health,
             None if expects_status => return self.wait_for_first_status(object),
             None => return None,
@@ -26,7 +34,10 @@ impl ManifestReconciler<'_> {
             self.state.last_progress = pods::LastProgress::default();
             return Some(health);
         }
-        let Some(selector) = pods::selector(object) else { return Some(health) };
+        let is_counted = self.is_asked_for_unschedulable_pods() && !self.target.kind.is_known();
+        let selector =
+            if is_counted { pods::selector_of_any_kind(object) } else { pods::selector(object) };
+        let Some(selector) = selector else { return Some(health) };
         self.state.pods = earlier_watch.filter(|watch| watch.is_for(self.target, &selector));
         if self.state.pods.is_none() {
             self.state.pods =

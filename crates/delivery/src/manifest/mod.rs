@@ -5,6 +5,7 @@ mod contest;
 mod feedback;
 mod health;
 pub(crate) mod reconciler;
+mod reflection;
 pub(crate) mod result;
 mod rules;
 mod run;

@@ -1,6 +1,6 @@
 //! Reconciles one manifest: read its object, write it if need be, and report on it.
 //!
-//! Three steps have files of their own: `write.rs`, `health.rs` and `completion.rs`.
+//! Four steps have files of their own: `write.rs`, `health.rs`, `reflection.rs` and `completion.rs`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,7 +15,11 @@ use towline_api::{
 use towline_connect::RequestError;
 use towline_control::{Next, json};
 use towline_expression::Budget;
-use towline_kinds::workload;
+use towline_kinds::{
+    interpreter::{Interpreter, ScriptFailure},
+    lua::ScriptError,
+    workload,
+};
 
 use super::{
     feedback,
@@ -52,6 +56,7 @@ const LARGE_PASS_BYTES: usize = 64 << 10;
 const WAIT_FOR_APPLICATIONS_CRD: Duration = Duration::from_secs(60);
 /// A wait this short is not worth a status of its own.
 const BRIEF_WAIT: Duration = Duration::from_secs(3);
+const WHILE_A_SCRIPT_RUNS: Duration = Duration::from_secs(2);
 
 /// What the manifests of one pass over a work share.
 pub(crate) struct WorkPass<'a> {
@@ -227,7 +232,10 @@ impl<'a> ManifestReconciler<'a> {
             }
             had_manifest = live.as_ref().is_some_and(|live| desired.is_applied_to(live));
             expects_status = desired.schema.awaits_status;
-            live = self.write_if_needed(&desired, watch, live).await;
+            match live.as_ref().map_or(Ok(()), |live| desired.retain_from(live)) {
+                Ok(()) => live = self.write_if_needed(&desired, watch, live).await,
+                Err(failure) => self.fail_to_retain(&failure),
+            }
         }
 
         self.report.available = status::available(live.is_some());
@@ -373,8 +381,11 @@ impl<'a> ManifestReconciler<'a> {
         fields.insert("apiVersion".into(), self.target.api_version().into());
         fields.insert("kind".into(), meta.kind.as_str().into());
         let raw_json = self.pass.context.options.raw_feedback;
-        let (values, synced) =
-            feedback::read(options.feedback, meta, &object, raw_json, &self.pass.budget);
+        let asked = self.target.interpretation();
+        let is_reflected = asked.as_ref().is_some_and(|asked| asked.reports_status);
+        let budget = &self.pass.budget;
+        let (mut values, synced) =
+            feedback::read(options.feedback, meta, &object, raw_json, is_reflected, budget);
         let versions = self.versions(Some(&object));
         let from_rules = match self.state.rule_results.take() {
             Some((evaluated_for, conditions)) if evaluated_for == versions => conditions,
@@ -383,9 +394,28 @@ impl<'a> ManifestReconciler<'a> {
         if !from_rules.is_empty() {
             self.state.rule_results = Some((versions, from_rules.clone()));
         }
+        let is_interpreted = asked.is_some();
+        let interpreter = Interpreter::new(asked.unwrap_or_default().scripts);
+        if is_interpreted {
+            values.extend(self.reflection(&object, &interpreter, is_reflected));
+        }
+        self.report.health = self.health(&object, &interpreter, expects_status).await;
+        if interpreter.is_waiting() {
+            self.requeue_after(WHILE_A_SCRIPT_RUNS);
+        }
+        values.extend(self.unschedulable_pods(&object));
         self.report.observed = Some(Observed { values, synced, from_rules });
-        self.report.health = self.health(&object, expects_status).await;
         object
+    }
+
+    /// The object stays as it is, since any write could undo what the script is there to keep.
+    fn fail_to_retain(&mut self, failure: &ScriptFailure) {
+        if failure.cause == ScriptError::Running {
+            self.report.applied = status::apply_pending(&failure.to_string());
+            self.requeue_after(WHILE_A_SCRIPT_RUNS);
+        } else {
+            self.fail(&failure.to_string());
+        }
     }
 
     pub(super) fn fail(&mut self, message: &str) {

@@ -21,7 +21,7 @@ impl Desired {
 
     /// `before` is the shape of an earlier manifest, if this one is a change from that.
     pub(crate) fn contents_for(&self, live: &Value, before: &Value) -> Value {
-        let mut body = self.body.clone();
+        let mut body = self.retained.as_ref().unwrap_or(&self.body).clone();
         // A Job that has its own TTL already is left so, since a change would look like a repair.
         let has_own_ttl = self.is_applied_to(live) && live.pointer(TTL) == body.pointer(TTL);
         if !self.is_result_recorded && !has_own_ttl {

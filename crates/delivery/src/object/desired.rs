@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 use towline_api::{
+    interpreter::Scripts,
     work::{ServerSideApply, UpdateStrategyType},
     work_status::{MANAGED_LABEL, ResourceMeta, STAMP_PREFIX},
 };
@@ -38,6 +39,9 @@ pub(crate) struct Desired {
     /// The fields that the work sets: the manifest without its type, its status, and the metadata
     /// that is the server's.
     pub(crate) body: Value,
+    pub(crate) scripts: Scripts,
+    /// What a `Retain` script has made of the body, for the object as it was last read.
+    pub(crate) retained: Option<Value>,
     /// Metadata that is sent but never compared.
     pub(crate) uncompared: Map<String, Value>,
     /// Labels and annotations to remove, as (`labels` or `annotations`, key).
@@ -136,6 +140,8 @@ impl Desired {
             meta: target.meta.clone(),
             kind: target.kind,
             body,
+            scripts: target.interpretation().unwrap_or_default().scripts,
+            retained: None,
             uncompared,
             removals,
             digest,

@@ -10,4 +10,5 @@ mod next_write;
 pub(crate) mod owner;
 pub(crate) mod propagated;
 pub(crate) mod request;
+mod retain;
 pub(crate) mod writer;

@@ -144,6 +144,9 @@ impl ObjectWriter {
         let desired = &mut self.desired;
         let had_manifest = self.live.as_ref().is_some_and(|live| desired.is_applied_to(live));
         self.live = objects.get(&self.key).await?;
+        if let Some(live) = &self.live {
+            desired.retain_from(live).map_err(|why| RequestError::Other(why.to_string()))?;
+        }
         match &self.live {
             // Only the watch can tell whether it had finished first.
             None if had_manifest && desired.kind.runs_once && !desired.has_finished => {

@@ -59,6 +59,7 @@ pub struct Member {
     pub free: Option<Capacity>,
     /// It is pending or denied.
     is_unaccepted: bool,
+    answers_queries: bool,
     /// The values of each of `FIELDS`, in that order.
     fields: [Vec<String>; 3],
     taints: Vec<Taint>,
@@ -82,6 +83,7 @@ impl Member {
             is_leaving: cluster.metadata.deletion_timestamp.is_some(),
             free: cluster.claim(FREE_CLAIM).map(Capacity::from_claim),
             is_unaccepted: !cluster.spec.hub_accepts_client,
+            answers_queries: cluster.answers_queries(),
             fields: FIELDS.map(|field| field.values(cluster)),
             taints: Taint::all_of(cluster),
         }
@@ -93,6 +95,11 @@ impl Member {
 
     pub fn is_accepted(&self) -> bool {
         !self.is_unaccepted
+    }
+
+    /// Whether its agent answers ClusterQueries and runs scripts.
+    pub fn answers_queries(&self) -> bool {
+        self.answers_queries
     }
 
     pub fn is_down(&self) -> bool {
