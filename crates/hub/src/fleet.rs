@@ -9,6 +9,7 @@ use kube::Client;
 use towline_api::{
     cluster::ManagedCluster,
     cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
+    interpreter::ResourceInterpreterCustomization,
     placement::Placement,
 };
 use towline_control::{Cache, Indexed, Key, Objects, Scope, metrics};
@@ -30,6 +31,7 @@ pub(crate) struct Fleet {
     decisions: OnceCell<Indexed<Key, Decision>>,
     addons: OnceCell<Cache<AddOn>>,
     holders: OnceCell<Cache<Holder>>,
+    customizations: OnceCell<Cache<ResourceInterpreterCustomization>>,
 }
 
 impl Fleet {
@@ -44,6 +46,7 @@ impl Fleet {
             decisions: OnceCell::new(),
             addons: OnceCell::new(),
             holders: OnceCell::new(),
+            customizations: OnceCell::new(),
         }
     }
 
@@ -92,6 +95,11 @@ impl Fleet {
 
     pub(crate) fn holders(&self) -> &Cache<Holder> {
         self.holders.get_or_init(|| holder::watch(&self.client))
+    }
+
+    pub(crate) fn customizations(&self) -> &Cache<ResourceInterpreterCustomization> {
+        let watch = || Cache::of(&self.client, Scope::default()).empty_if_unserved();
+        self.customizations.get_or_init(watch)
     }
 
     /// The sets that are bound to a namespace.

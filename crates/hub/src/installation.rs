@@ -56,7 +56,7 @@ pub fn crds(options: &Options) -> Vec<CustomResourceDefinition> {
     if options.controllers.propagates() {
         crds.extend(towline_api::propagation_crds());
     } else {
-        crds.push(towline_api::override_policy_crd());
+        crds.extend([towline_api::override_policy_crd(), towline_api::interpreter_crd()]);
     }
     if options.controllers.publishes_profiles() {
         crds.push(towline_api::cluster_profile_crd());
@@ -172,6 +172,11 @@ fn base_rules() -> Vec<PolicyRule> {
         rule("towline.dev", "bundles", &[READ, &["delete"]].concat()),
         rule(cluster, "placements", &["create", "patch"]),
         rule("policy.karmada.io", "overridepolicies", READ),
+        rule(
+            "config.karmada.io",
+            "resourceinterpretercustomizations",
+            &[READ, &["patch"]].concat(),
+        ),
     ]
 }
 

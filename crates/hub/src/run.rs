@@ -5,8 +5,8 @@ use kube::Client;
 use towline_control::retry_forever;
 
 use crate::{
-    Controller, Options, access, addon, cluster_profile, fleet::Fleet, installation, placement,
-    propagation, registration, rollout, work,
+    Controller, Options, access, addon, cluster_profile, fleet::Fleet, installation, interpreters,
+    placement, propagation, registration, rollout, work,
 };
 
 /// Runs the hub until the future is dropped. A server that is away is waited for.
@@ -39,8 +39,15 @@ async fn run_controllers(client: Client, options: Options, offers_access: bool) 
         Controller::Rollout => rollout::run(&fleet).boxed_local(),
         Controller::Propagation => propagation::run(&fleet).boxed_local(),
     });
-    // The hub is ready without these two, since its CRDs and rights may be an earlier release's.
+    // The hub is ready without these, since its CRDs and rights may be an earlier release's.
     let mut running: Vec<_> = controllers.collect();
+    if options
+        .controllers
+        .iter()
+        .any(|it| matches!(it, Controller::Rollout | Controller::Propagation))
+    {
+        running.push(interpreters::run(&fleet).boxed_local());
+    }
     if options.controllers.manages_addons() {
         running.push(addon::run(&fleet, &options.labels).boxed_local());
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
-use serde_json::{Map, json};
+use serde_json::json;
 use towline_api::{
     Freeform,
     binding::{Dependent, ObjectReference, ResourceBinding, TargetCluster},
@@ -13,11 +13,15 @@ use towline_api::{
     propagation::{ConflictResolution, PropagationPolicy},
 };
 use towline_control::{Key, json};
-use towline_schedule::propagation::{self, Refusal, Shares, workload};
+use towline_kinds::{
+    dependencies::Dependency,
+    interpreter::{ScriptFailure, Workload},
+};
+use towline_schedule::propagation::{self, Refusal, Shares, Strategy};
 
 use super::{
     contents, defaulted, dependencies,
-    id::{GroupKind, TemplateId},
+    id::TemplateId,
     memory::Memory,
     policy_labels::{self, Entry},
     snapshot::{Claim, Snapshot, title},
@@ -27,6 +31,10 @@ pub(super) const FINALIZER: &str = "karmada.io/binding-controller";
 const KARMADAS_OTHER_FINALIZER: &str = "karmada.io/cluster-resource-binding-controller";
 pub(super) const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
 pub(super) const INVALID_POLICY: &str = "InvalidPolicy";
+pub(super) const INTERPRETER_FAILED: &str = "InterpreterFailed";
+pub(super) const OVERRIDE_MISSING: &str = "OverrideMissing";
+const RULE_IS_GONE: &str = "its replicas were divided, and nothing says any longer how to count them; \
+    restore its ResourceInterpreterCustomization, or make its policy Duplicated";
 
 pub(super) struct BindingPlan<'a> {
     pub(super) snapshot: &'a Snapshot<'a>,
@@ -36,7 +44,12 @@ pub(super) struct BindingPlan<'a> {
     pub(super) memory: Memory,
     /// JSON Pointers to the fields that the hub's API server filled in.
     pub(super) defaulted: Vec<String>,
+    pub(super) workload: Workload,
     pub(super) per_replica: Capacity,
+    /// What the template, as it is now, takes along.
+    pub(super) dependencies: BTreeSet<Dependency>,
+    /// Those that it names in other namespaces, and cannot take along.
+    pub(super) foreign_dependencies: BTreeSet<Dependency>,
     /// Why it is not scheduled as its policy says.
     pub(super) refusal: Option<Refusal>,
     /// Its own clusters get neither new works nor changes.
@@ -55,12 +68,15 @@ impl<'a> BindingPlan<'a> {
             let key = snapshot.id.binding_key(snapshot.is_binding_name_free);
             ResourceBinding { metadata: key.metadata(), ..Default::default() }
         });
-        let pod = workload::pod_spec(template).and_then(|pointer| template.pointer(pointer));
+        let workload = snapshot.interpreter.workload(template);
         let claim = snapshot.claim();
         let mut memory = Memory::of(&object);
         let mut plan = Self {
             defaulted: defaulted::pointers(template, &mut memory.allocated_ports),
-            per_replica: pod.map(Capacity::of_pod).unwrap_or_default(),
+            workload: Workload::default(),
+            per_replica: Capacity::default(),
+            dependencies: BTreeSet::new(),
+            foreign_dependencies: BTreeSet::new(),
             is_frozen: claim.is_none(),
             refusal: None,
             held_eviction: None,
@@ -70,12 +86,15 @@ impl<'a> BindingPlan<'a> {
             object,
             memory,
         };
+        plan.take_workload(workload);
         plan.tie_to_template();
         for entry in policy_labels::of(claim.map(|claim| claim.policy)) {
             entry.set_on(&mut plan.object.metadata);
         }
         let Some(claim) = claim else { return plan };
         plan.follow(claim);
+        plan.find_dependencies();
+        plan.take_replicas();
         // With no terms, nothing says how its copies may be written.
         plan.is_frozen |= plan.object.spec.placement.is_none();
         // A binding that someone has deleted goes on from its works.
@@ -86,6 +105,24 @@ impl<'a> BindingPlan<'a> {
             plan.object.spec.clusters = clusters.collect();
         }
         plan
+    }
+
+    fn take_workload(&mut self, workload: Result<Workload, ScriptFailure>) {
+        match workload {
+            Ok(workload) => self.workload = workload,
+            Err(failure) => {
+                let stored = self.object.spec.replicas.unsigned_abs();
+                self.workload.replicas = Some(stored).filter(|count| *count > 0);
+                self.freeze(INTERPRETER_FAILED, failure.to_string());
+            }
+        }
+        self.per_replica = self.workload.requirements.requests();
+    }
+
+    /// Keeps its clusters and their copies as they are.
+    pub(super) fn freeze(&mut self, reason: &'static str, message: String) {
+        self.refusal = Some(Refusal { reason, message });
+        self.is_frozen = true;
     }
 
     fn tie_to_template(&mut self) {
@@ -122,16 +159,13 @@ impl<'a> BindingPlan<'a> {
         };
         if let Err(problem) = propagation::validate(policy) {
             let message = format!("{} has a mistake in {problem}", title(policy));
-            self.refusal = Some(Refusal { reason: INVALID_POLICY, message });
+            self.refusal.get_or_insert(Refusal { reason: INVALID_POLICY, message });
         } else if let Some(name) = policy.spec.dependent_overrides.iter().find(|it| !exists(it)) {
             let message = format!("{} waits for the override policy {name}", title(policy));
-            self.refusal = Some(Refusal { reason: "OverrideMissing", message });
-            self.is_frozen = true;
-            return;
+            self.freeze(OVERRIDE_MISSING, message);
         } else if !is_dormant {
             self.take_terms(policy);
         }
-        self.take_replicas();
     }
 
     fn take_terms(&mut self, policy: &PropagationPolicy) {
@@ -147,18 +181,41 @@ impl<'a> BindingPlan<'a> {
         self.memory.edit = contents::edit_digest(&self.snapshot.contents);
     }
 
-    fn take_replicas(&mut self) {
-        let spec = &mut self.object.spec;
-        let replicas = workload::replicas(self.snapshot.template);
-        spec.replicas = replicas.map_or(0, |count| count.try_into().unwrap_or(i32::MAX));
-        let requests = self.per_replica.quantities().filter(|(name, _)| *name != "pods");
-        let requests: Map<_, _> =
-            requests.map(|(name, amount)| (name.to_owned(), amount.into())).collect();
-        spec.replica_requirements = None;
-        if replicas.is_some() && !requests.is_empty() {
-            let fields = [("resourceRequest".to_owned(), requests.into())];
-            spec.replica_requirements = Some(Freeform(fields.into_iter().collect()));
+    fn find_dependencies(&mut self) {
+        let namespace = &self.snapshot.id.namespace;
+        if !self.object.spec.propagate_deps || self.is_frozen || namespace.is_empty() {
+            return;
         }
+        let found = match self.snapshot.interpreter.dependencies(self.snapshot.template) {
+            Ok(found) => found,
+            Err(failure) => return self.freeze(INTERPRETER_FAILED, failure.to_string()),
+        };
+        for mut dependency in found {
+            if dependency.namespace.is_empty() || dependency.namespace == *namespace {
+                dependency.namespace.clone_from(namespace);
+                self.dependencies.insert(dependency);
+            } else {
+                self.foreign_dependencies.insert(dependency);
+            }
+        }
+    }
+
+    fn take_replicas(&mut self) {
+        let spec = &self.object.spec;
+        let is_divided =
+            spec.placement.as_ref().is_some_and(|it| Strategy::of(it) != Strategy::Duplicated);
+        // It would otherwise go whole to every cluster that its policy allows.
+        if is_divided && spec.replicas > 0 && self.workload.replicas.is_none() {
+            self.freeze(INTERPRETER_FAILED, RULE_IS_GONE.into());
+        }
+        if self.is_frozen {
+            return;
+        }
+        let Workload { replicas, requirements, components, .. } = &self.workload;
+        let spec = &mut self.object.spec;
+        spec.replicas = replicas.map_or(0, |count| count.try_into().unwrap_or(i32::MAX));
+        spec.replica_requirements = replicas.and_then(|_| requirements.to_stored());
+        spec.components = components.iter().map(Freeform::of).collect();
     }
 
     /// Lists the clusters of every binding whose template takes this one along.
@@ -228,26 +285,15 @@ impl<'a> BindingPlan<'a> {
     /// Writes the memory and the dependencies into the annotations, once the spec is final. Old
     /// copies still need what an earlier version of the template took along.
     pub(super) fn annotate(&mut self, has_outdated_copies: bool) {
-        let mut needed = BTreeSet::from_iter(self.dependencies());
+        let mut needed = self.dependencies.clone();
         if has_outdated_copies || self.is_frozen || !self.memory.leaving.is_empty() {
-            needed.extend(dependencies::of_binding(&Key::of(&self.object), &self.object));
+            needed.extend(dependencies::listed(&Key::of(&self.object), &self.object));
         }
         let metadata = &mut self.object.metadata;
         Entry::annotation(dependencies::ANNOTATION, dependencies::to_annotation(&needed))
             .set_on(metadata);
         Entry::annotation(Memory::ANNOTATION, Some(json!(self.memory).to_string()))
             .set_on(metadata);
-    }
-
-    /// What the template, as it is now, takes along.
-    pub(super) fn dependencies(&self) -> Vec<TemplateId> {
-        let namespace = &self.snapshot.id.namespace;
-        if !self.object.spec.propagate_deps || self.is_frozen || namespace.is_empty() {
-            return Vec::new();
-        }
-        let id =
-            |(kind, name)| TemplateId::new(&GroupKind::new("v1", kind), &Key::new(namespace, name));
-        propagation::dependencies::of(self.snapshot.template).into_iter().map(id).collect()
     }
 
     pub(super) fn conflict_resolution(&self) -> ConflictResolution {

@@ -3,11 +3,16 @@
 use std::{collections::BTreeMap, hash::Hash, sync::Arc};
 
 use kube::Client;
+use serde_json::Value;
 use towline_api::{
-    binding::ResourceBinding, cluster::ManagedCluster, overrides::OverridePolicy,
+    binding::ResourceBinding,
+    cluster::ManagedCluster,
+    interpreter::{ResourceInterpreterCustomization, TypeName},
+    overrides::OverridePolicy,
     propagation::PropagationPolicy,
 };
 use towline_control::{Cache, Indexed, Key, Queue, Scope, Unreadable, Watches};
+use towline_kinds::interpreter::{Interpreter, scripts_for};
 
 use super::{
     dependencies, id::TemplateId, members::Members, queue::TemplateQueue, scoped::Scoped,
@@ -32,6 +37,7 @@ pub(super) struct Caches {
     pub(super) policies: Scoped<PropagationPolicy>,
     pub(super) overrides: Scoped<OverridePolicy>,
     pub(super) bindings: Scoped<ResourceBinding>,
+    pub(super) customizations: Cache<ResourceInterpreterCustomization>,
     pub(super) works: WorkWriter<Work>,
     bindings_by_template: [Indexed<TemplateId, ResourceBinding>; 2],
     bindings_by_dependency: Indexed<TemplateId, ResourceBinding>,
@@ -54,6 +60,7 @@ impl Caches {
             templates: Templates::new(&template_queue),
             policies: Scoped::watch(client),
             overrides: Scoped::watch_partial(client),
+            customizations: fleet.customizations().clone(),
             bindings_by_template: bindings.both().map(by_template),
             bindings_by_dependency: Indexed::under_each(
                 bindings.namespaced.clone(),
@@ -83,6 +90,7 @@ impl Caches {
             .reads(&self.overrides.global)
             .reads(&self.bindings.namespaced)
             .reads(&self.bindings.global)
+            .reads(&self.customizations)
             .reads(&self.works.cache)
     }
 
@@ -92,8 +100,20 @@ impl Caches {
     }
 
     /// The bindings whose templates take this one along.
-    pub(super) fn parents_of(&self, id: &TemplateId) -> Vec<Arc<ResourceBinding>> {
-        self.bindings_by_dependency.of(id).into_iter().map(|(_, parent)| parent).collect()
+    pub(super) fn parents_of(
+        &self,
+        id: &TemplateId,
+        template: &Value,
+    ) -> Vec<Arc<ResourceBinding>> {
+        let mut parents = BTreeMap::from_iter(self.bindings_by_dependency.of(&id.of_any_name()));
+        parents.retain(|_, parent| dependencies::takes_along(parent, id, template));
+        parents.extend(self.bindings_by_dependency.of(id));
+        parents.into_values().collect()
+    }
+
+    pub(super) fn interpreter_for(&self, template: &Value) -> Interpreter {
+        let all = self.customizations.values();
+        Interpreter::new(scripts_for(all.iter().map(Arc::as_ref), &TypeName::of(template)))
     }
 
     /// By cluster.

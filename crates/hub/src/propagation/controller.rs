@@ -11,9 +11,10 @@ use towline_api::binding::ResourceBinding;
 use towline_control::{
     Controller, Key, Next, ObjectRef, Outcome, Step, Unfinished, Watches, json, lock,
 };
+use towline_kinds::interpreter::Interpreter;
 
 use super::{
-    binding::INVALID_POLICY,
+    binding::{INTERPRETER_FAILED, INVALID_POLICY},
     caches::{ALL_POLICIES, Caches},
     contents,
     id::TemplateId,
@@ -22,6 +23,7 @@ use super::{
     reports::Settled,
     snapshot::Snapshot,
     status::{self, Troubles},
+    template_status::Summing,
     templates::{KindState, StoredTemplate, Watched},
     watches,
     writes::Writes,
@@ -29,6 +31,7 @@ use super::{
 
 const WHILE_UNSURE: Duration = Duration::from_secs(1);
 const WHILE_UNREADABLE: Duration = Duration::from_secs(10);
+const WHILE_A_SCRIPT_RUNS: Duration = Duration::from_secs(2);
 const BETWEEN_EVICTIONS: SignedDuration = SignedDuration::from_secs(2);
 /// Each write of a binding's status carries an entry for every copy, so reports are gathered for
 /// this long per copy.
@@ -143,18 +146,27 @@ impl<'a> TemplateController<'a> {
         let work = |cluster| self.caches.works.cache.get(&Key::new(cluster, &name));
         let works = reports.clusters.iter().map(|cluster| (&**cluster, work(cluster)));
         let now = Timestamp::now();
-        let mut new_status = settled.take_in(&template.object, binding, works, now)?;
+        let interpreter = &self.caches.interpreter_for(&template.object);
+        let mut new_status = settled.take_in(&template.object, interpreter, binding, works, now)?;
 
         let writes = Writes { caches: self.caches, id };
         let mut troubles = Troubles::default();
-        let sum = status::of_template(&template.object, &binding.spec, &settled.targets, true, now);
-        writes.write_template_status(template, sum, &mut troubles).await;
+        let summing = Summing {
+            template: &template.object,
+            binding: &binding.spec,
+            targets: &settled.targets,
+            is_scheduled: true,
+            interpreter,
+            now,
+        };
+        writes.write_template_status(template, summing.sum(), &mut troubles).await;
         status::flag_not_summed(&mut new_status, &troubles, now);
-        let next = Next::at(settled.wake);
+        let next = Next::at(settled.wake).min(next_for(interpreter));
         Some(match (writes.write_binding_status(binding, &new_status).await, troubles.failure) {
             (Err(failure), _) | (_, Some(failure)) => Err(failure.into()),
             (Ok(written), None) => {
-                *still_settled = settled.after_write(&written);
+                *still_settled =
+                    settled.after_write(&written).filter(|_| !interpreter.is_waiting());
                 Ok(next)
             }
         })
@@ -171,7 +183,7 @@ impl<'a> TemplateController<'a> {
         let bindings = caches.bindings.of(&id.key());
         let policies = caches.policies.reaching(&id.namespace);
         let overrides = caches.overrides.reaching(&id.namespace);
-        let parents = caches.parents_of(id);
+        let parents = caches.parents_of(id, &template.object);
         let confinement = caches.teams.confinement_of(&id.namespace).map_err(|error| {
             Unfinished::stalled(
                 "InvalidClusterSet",
@@ -184,6 +196,8 @@ impl<'a> TemplateController<'a> {
             id,
             template: &template.object,
             contents: contents::of(&template.object),
+            interpreter: &caches.interpreter_for(&template.object),
+            has_status_subresource: template.watched.served.has_subresource("status"),
             binding: binding.as_deref(),
             policies: policies.iter().map(Arc::as_ref).collect(),
             overrides: overrides.iter().map(Arc::as_ref).collect(),
@@ -243,16 +257,20 @@ impl<'a> TemplateController<'a> {
             event.record_on(&template.watched.cache.object_ref(&id.key()));
         }
         let mut troubles = writes.write_works(&plan, &template.watched.served.plural).await?;
-        let is_scheduled = plan.binding.refusal.is_none();
-        let spec = &plan.binding.object.spec;
-        let sum =
-            status::of_template(&template.object, spec, &plan.targets, is_scheduled, snapshot.now);
-        writes.write_template_status(template, sum, &mut troubles).await;
+        let summing = Summing {
+            template: &template.object,
+            interpreter: snapshot.interpreter,
+            binding: &plan.binding.object.spec,
+            targets: &plan.targets,
+            is_scheduled: plan.binding.refusal.is_none(),
+            now: snapshot.now,
+        };
+        writes.write_template_status(template, summing.sum(), &mut troubles).await;
         let new_status = status::of_binding(&plan, binding.metadata.generation, &troubles);
         let binding = writes.write_binding_status(&binding, &new_status).await?;
 
         let next = outcome(&plan, troubles)?;
-        *settled = Settled::of(plan, &binding);
+        *settled = Settled::of(plan, &binding).filter(|_| !snapshot.interpreter.is_waiting());
         Ok(next)
     }
 
@@ -322,8 +340,13 @@ impl<'a> TemplateController<'a> {
     }
 }
 
+/// A slow script's result is fetched by calling it again.
+fn next_for(interpreter: &Interpreter) -> Next {
+    if interpreter.is_waiting() { Next::After(WHILE_A_SCRIPT_RUNS) } else { Next::Idle }
+}
+
 fn outcome(plan: &Plan<'_>, troubles: Troubles) -> Outcome {
-    let next = Next::at(plan.binding.wake);
+    let next = Next::at(plan.binding.wake).min(next_for(plan.binding.snapshot.interpreter));
     if let Some(failure) = troubles.failure {
         return Err(failure.into());
     }
@@ -334,7 +357,7 @@ fn outcome(plan: &Plan<'_>, troubles: Troubles) -> Outcome {
     let Some(refusal) = &plan.binding.refusal else { return Ok(next) };
     let reason = refusal.reason;
     let message = refusal.message.clone();
-    if reason == INVALID_POLICY {
+    if [INVALID_POLICY, INTERPRETER_FAILED].contains(&reason) {
         Err(Unfinished::Stalled { reason, message, next })
     } else {
         Err(Unfinished::Waiting { reason, message, next })

@@ -9,10 +9,11 @@ use serde_json::Value;
 use towline_api::{
     ConditionStatus,
     binding::{CopyStatus, Health},
+    interpreter::TypeName,
     propagation::{PROBLEM_ANNOTATION, PropagationPolicy},
     work::ManifestWork,
 };
-use towline_control::{Failure, Key, Objects, Scope, Step};
+use towline_control::{Failure, Key, Objects, Scope, Step, discovery};
 use towline_schedule::propagation::{
     Member, Request, Strategy,
     claim::{self, Specificity},
@@ -64,10 +65,13 @@ pub async fn explain_template(client: &Client, template: &Value) -> Result<Propa
     let namespace = Some(&*id.namespace).filter(|namespace| !namespace.is_empty());
     let listing = Listing::read(client, &Proposal::default(), namespace).await?;
     let works = read_works(client, &id).await?;
-    let is_parent =
-        |binding: &&_| dependencies::of_binding(&Key::of(*binding), binding).contains(&id);
+    let is_parent = |binding: &&_| dependencies::takes_along(binding, &id, template);
     let parents = listing.bindings.values().filter(is_parent).collect();
-    Ok(listing.with_snapshot(&id, template, &works, parents, |snapshot| {
+    let kind = TypeName::of(template);
+    let (group, version) = kind.group_and_version();
+    let kinds = discovery::kinds(client, group, version).await.step("look up its kind")?;
+    let has_status = id.kind.find_in(&kinds).is_some_and(|it| it.has_subresource("status"));
+    Ok(listing.with_snapshot(&id, template, has_status, &works, parents, |snapshot| {
         let binding = snapshot.binding.map(ResourceExt::name_any);
         if let Some(policy) = snapshot.unreadable_holder() {
             let sentence = listing.policies.describe(&policy);
@@ -111,6 +115,18 @@ fn notes(plan: &BindingPlan<'_>) -> Vec<String> {
     let mut notes = policy_notes(plan);
     for parent in &plan.object.spec.required_by {
         notes.push(format!("It goes wherever {} does.", parent.name));
+    }
+    let mut functions = BTreeMap::<_, Vec<_>>::new();
+    for (operation, scripts) in plan.snapshot.interpreter.scripts() {
+        for script in scripts {
+            functions.entry(&script.customization).or_default().push(operation.function());
+        }
+    }
+    for (name, functions) in functions {
+        notes.push(format!(
+            "ResourceInterpreterCustomization {name} gives it {}.",
+            functions.join(", ")
+        ));
     }
     if !plan.memory.term.is_empty() {
         notes.push(format!("Its affinity term is {}.", plan.memory.term));

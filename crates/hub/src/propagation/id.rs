@@ -91,6 +91,11 @@ impl TemplateId {
         Key::new(&self.namespace, &self.name)
     }
 
+    /// Stands for all objects of its kind in its namespace.
+    pub(super) fn of_any_name(&self) -> Self {
+        Self::new(&self.kind, &Key::new(&self.namespace, ""))
+    }
+
     /// Karmada's, unless that is too long, invalid or another template's.
     pub(super) fn binding_key(&self, is_free: impl Fn(&Key) -> bool) -> Key {
         let plain = format!("{}-{}", self.name, self.kind.kind()).to_lowercase().replace(':', ".");

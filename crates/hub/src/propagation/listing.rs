@@ -7,10 +7,14 @@ use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use towline_api::{
-    binding::ResourceBinding, cluster::ManagedCluster, overrides::OverridePolicy,
+    binding::ResourceBinding,
+    cluster::ManagedCluster,
+    interpreter::{ResourceInterpreterCustomization, TypeName},
+    overrides::OverridePolicy,
     propagation::PropagationPolicy,
 };
 use towline_control::{Failure, Key, Kind, Partial, Unreadable};
+use towline_kinds::interpreter::{Interpreter, scripts_for};
 use towline_schedule::propagation::Member;
 
 use super::{
@@ -23,6 +27,7 @@ pub(super) struct Listing {
     pub(super) policies: Listed<PropagationPolicy>,
     pub(super) overrides: Listed<OverridePolicy>,
     pub(super) bindings: BTreeMap<TemplateId, ResourceBinding>,
+    customizations: Vec<ResourceInterpreterCustomization>,
     members: Vec<Member>,
     /// By namespace.
     teams: BTreeMap<String, Confinement>,
@@ -59,6 +64,7 @@ impl Listing {
             overrides,
             bindings: bindings.readable.into_iter().map(by_template).collect(),
             members: clusters.iter().map(|cluster| Member::of(cluster)).collect(),
+            customizations: read_optional(client, proposal, "").await?,
             teams: Confinement::read_all(client, &clusters).await?,
         })
     }
@@ -68,6 +74,7 @@ impl Listing {
         &self,
         id: &TemplateId,
         template: &Value,
+        has_status_subresource: bool,
         works: &BTreeMap<String, Arc<Work>>,
         parents: Vec<&ResourceBinding>,
         visit: impl FnOnce(&Snapshot<'_>) -> R,
@@ -80,6 +87,11 @@ impl Listing {
         let confinement = self.teams.get(&id.namespace);
         visit(&Snapshot {
             contents: contents::of(template),
+            interpreter: &Interpreter::patient(scripts_for(
+                &self.customizations,
+                &TypeName::of(template),
+            )),
+            has_status_subresource,
             binding: self.bindings.get(id),
             policies: self.policies.readable.iter().filter(|policy| reaches(*policy, id)).collect(),
             unreadable_overrides: self.overrides.unreadable.clone(),
@@ -103,6 +115,19 @@ impl Listing {
         let sentences = self.overrides.unreadable.keys().map(|key| self.overrides.describe(key));
         sentences.map(|it| format!("{it}. The hub changes no copy of an object that it selects."))
     }
+}
+
+/// For a kind that an earlier hub lacks, and that a team's member may not read.
+pub(super) async fn read_optional<K: Resource<DynamicType = ()> + DeserializeOwned>(
+    client: &Client,
+    proposal: &Proposal,
+    namespace: &str,
+) -> Result<Vec<K>, Failure> {
+    let listed = match proposal.list(client, &Kind::of::<K>(), namespace).await {
+        Err(failure) if matches!(failure.cause.code(), Some(403 | 404)) => BTreeMap::new(),
+        listed => listed?,
+    };
+    Ok(listed.into_values().filter_map(|object| towline_control::typed(object).ok()).collect())
 }
 
 fn reaches(policy: &impl Resource, template: &TemplateId) -> bool {

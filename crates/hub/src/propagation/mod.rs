@@ -19,6 +19,7 @@ mod explain;
 mod id;
 mod identities;
 mod images;
+mod interpretation;
 mod listing;
 mod members;
 mod memory;
@@ -38,6 +39,7 @@ mod snapshot;
 mod status;
 mod targets;
 mod teams;
+mod template_status;
 mod templates;
 #[cfg(test)]
 mod tests;

@@ -31,7 +31,7 @@ impl BindingPlan<'_> {
             let change = Change { old: &sent, new: &shares, is_scale_down: true, now };
             self.memory.moving.record(&change);
         }
-        self.memory.moving.limit(workload::replicas(self.snapshot.template).unwrap_or(0));
+        self.memory.moving.limit(self.workload.replicas.unwrap_or(u32::MAX));
     }
 
     /// To be called before the binding gets the new shares.

@@ -13,7 +13,10 @@ use towline_api::{
     propagation::PropagationPolicy,
     work::{ManifestWork, ManifestWorkSpec},
 };
-use towline_control::{Failure, Key, Objects, Scope, Step, discovery};
+use towline_control::{
+    Failure, Key, Objects, Scope, Step,
+    discovery::{self, Served},
+};
 use towline_schedule::propagation::failover;
 
 use super::{
@@ -60,7 +63,7 @@ struct Preview<'a> {
 
 /// The objects of one kind.
 struct Templates {
-    plural: String,
+    served: Served,
     objects: BTreeMap<Key, Value>,
 }
 
@@ -70,7 +73,9 @@ pub async fn preview_propagation(
 ) -> Result<Forecast, Failure> {
     // A change of a policy or a cluster can concern any template.
     let steers = |id: &TemplateId| {
-        id.kind.group() == PropagationPolicy::group(&()) || id.kind.kind() == "ManagedCluster"
+        id.kind.group() == PropagationPolicy::group(&())
+            || ["ManagedCluster", "ResourceInterpreterCustomization", "MultiClusterService"]
+                .contains(&id.kind.kind())
     };
     let proposed = proposal.0.iter().map(TemplateId::of_object);
     let proposed: Vec<_> = proposed.filter(|id| steers(id) || !id.kind.is_reserved()).collect();
@@ -89,6 +94,7 @@ pub async fn preview_propagation(
     preview.load(ids.iter().map(|id| id.kind.clone()).collect()).await?;
     let parents = preview.parents(&mut ids);
     preview.load(ids.iter().map(|id| id.kind.clone()).collect()).await?;
+    preview.add_those_selected_by_labels(&mut ids);
 
     let mut forecast = Forecast::default();
     for policy in preview.listing.policies.unreadable.keys() {
@@ -159,11 +165,19 @@ impl<'a> Preview<'a> {
                 let listed =
                     self.proposal.list(self.client, &served.as_kind(), self.namespace).await?;
                 let objects = listed.into_iter().map(|(key, it)| (key, served.typed(it))).collect();
-                self.templates
-                    .insert(kind.clone(), Templates { plural: served.plural.clone(), objects });
+                self.templates.insert(kind.clone(), Templates { served: served.clone(), objects });
             }
         }
         Ok(())
+    }
+
+    /// A dependency that selects by labels stands for every object of its kind and namespace.
+    fn add_those_selected_by_labels(&self, ids: &mut BTreeSet<TemplateId>) {
+        let all = self.templates.iter().flat_map(|(kind, templates)| {
+            templates.objects.keys().map(move |key| TemplateId::new(kind, key))
+        });
+        let selected: Vec<_> = all.filter(|id| ids.contains(&id.of_any_name())).collect();
+        ids.extend(selected);
     }
 
     /// The bindings that each object would go along with. Adds to `ids` those that gain or lose one.
@@ -179,7 +193,8 @@ impl<'a> Preview<'a> {
                     if !plan.binding.is_frozen {
                         plan.skip_move();
                         affected.append(&mut needed);
-                        needed = plan.binding.dependencies();
+                        needed =
+                            plan.binding.dependencies.iter().map(dependencies::id_of).collect();
                         affected.extend(needed.clone());
                         binding = Some(plan.binding.object);
                     }
@@ -196,16 +211,19 @@ impl<'a> Preview<'a> {
     /// Calls `visit` with the template's plan and the plural of its kind, unless the hub would
     /// leave the template alone.
     fn with_plan(&self, id: &TemplateId, parents: &Parents, visit: impl FnOnce(Plan<'_>, &str)) {
-        let Some(Templates { plural, objects }) = self.templates.get(&id.kind) else { return };
+        let Some(Templates { served, objects }) = self.templates.get(&id.kind) else { return };
         let Some(template) = objects.get(&id.key()) else { return };
         let no_works = BTreeMap::new();
         let works = self.works.get(&id.work_name()).unwrap_or(&no_works);
-        let parents = parents.get(id).into_iter().flatten().collect();
-        self.listing.with_snapshot(id, template, works, parents, |snapshot| {
+        let by_labels = parents.get(&id.of_any_name()).into_iter().flatten();
+        let by_labels = by_labels.filter(|parent| dependencies::takes_along(parent, id, template));
+        let parents = parents.get(id).into_iter().flatten().chain(by_labels).collect();
+        let has_status = served.has_subresource("status");
+        self.listing.with_snapshot(id, template, has_status, works, parents, |snapshot| {
             if snapshot.unreadable_holder().is_none() {
                 let mut plan = plan::plan(snapshot, || snapshot.now);
                 plan.skip_new_evictions();
-                visit(plan, plural);
+                visit(plan, &served.plural);
             }
         });
     }
@@ -244,8 +262,7 @@ impl<'a> Preview<'a> {
             if let Some(spec) = &mut before
                 && binding.object.spec.preserve_resources_on_deletion
             {
-                Arc::make_mut(spec).delete_option =
-                    render::options(binding, plural, None).delete_option;
+                Arc::make_mut(spec).delete_option = render::delete_option(binding);
             }
             forecast.shifts.push(WorkChange { cluster: cluster.clone(), before, after: None });
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use towline_api::{
     binding::{ANNOTATION_KEYS_ANNOTATION, LABEL_KEYS_ANNOTATION, PROPAGATED_LABEL},
+    interpreter::{TEMPLATE_GENERATION_ANNOTATION, TypeName},
     json_limits,
     overrides::OverridePolicy,
     propagation::ConflictResolution,
@@ -16,7 +17,7 @@ use towline_api::{
     },
 };
 use towline_control::{Key, Unreadable, json};
-use towline_kinds::defaults;
+use towline_kinds::{defaults, interpreter::ScriptFailure, third_party::Rule};
 use towline_schedule::propagation::{Member, claim::Subject, find, overrides, status, workload};
 
 use super::{
@@ -36,6 +37,8 @@ pub(super) enum RenderError {
     Override(overrides::OverrideError),
     #[error("{id} {problem}.")]
     InvalidManifest { id: TemplateId, problem: String },
+    #[error("{0}.")]
+    Script(#[from] ScriptFailure),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
 }
@@ -54,6 +57,7 @@ pub(super) fn update(
                 template: Some(plan.snapshot.id.clone()),
                 input: target.input.clone(),
                 replicas: target.replicas.map_or(0, |count| count.try_into().unwrap_or(i32::MAX)),
+                is_hub_interpreting: target.is_hub_interpreting,
                 ..PropagationNote::default()
             };
             Ok(Some((note, SpecPatch::new(&work(plan, plural, target)?)?)))
@@ -61,7 +65,7 @@ pub(super) fn update(
         (WorkAction::Suspend, Some(work)) if is_suspended != Some(true) => {
             let read_only =
                 UpdateStrategy { type_: UpdateStrategyType::ReadOnly, server_side_apply: None };
-            let spec = SpecPatch::new(&options(plan, plural, Some(read_only)))?;
+            let spec = SpecPatch::new(&options(plan, plural, target, Some(read_only)))?;
             let note = PropagationNote { is_suspended: true, ..work.note.clone() };
             Ok(Some((note, spec.without_workload())))
         }
@@ -83,7 +87,7 @@ pub(super) fn work(
     let workload = Workload { manifests: vec![Manifest::new(&object)?] };
     Ok(ManifestWorkSpec {
         workload,
-        ..options(plan, plural, is_guarded.then(UpdateStrategy::guarded))
+        ..options(plan, plural, target, is_guarded.then(UpdateStrategy::guarded))
     })
 }
 
@@ -94,8 +98,8 @@ pub(super) fn object<'a>(
 ) -> Result<(Value, Vec<&'a OverridePolicy>), RenderError> {
     let snapshot = plan.snapshot;
     let mut object = snapshot.contents.clone();
-    if let Some(replicas) = target.replicas {
-        workload::set_share(&mut object, replicas, target.completions);
+    if let Some(replicas) = target.replicas.filter(|_| !plan.workload.is_whole) {
+        snapshot.interpreter.set_share(&mut object, replicas, target.completions)?;
     }
     let mut applied = Vec::new();
     if let Some(member) = find(snapshot.members, &target.cluster) {
@@ -152,19 +156,21 @@ fn add_karmadas_metadata(plan: &BindingPlan<'_>, object: &mut Value) {
         annotations.push(("resourcebinding.karmada.io/namespace", namespace));
         annotations.push(("resourcebinding.karmada.io/name", name));
     }
+    let generation = plan.generation_for_copies();
+    annotations.extend(generation.map(|it| (TEMPLATE_GENERATION_ANNOTATION, it.to_string())));
     for (key, value) in annotations {
         json::map_at(object, &["metadata", "annotations"]).insert(key.into(), value.into());
     }
 }
 
 /// A work's spec without its manifest.
-pub(super) fn options(
+fn options(
     plan: &BindingPlan<'_>,
     plural: &str,
+    target: &ClusterTarget,
     strategy: Option<UpdateStrategy>,
 ) -> ManifestWorkSpec {
     let id = plan.snapshot.id;
-    let kind = workload::built_in(plan.snapshot.template);
     let path = |(name, path): (&str, String)| FeedbackPath {
         name: name.into(),
         path,
@@ -180,18 +186,39 @@ pub(super) fn options(
         update_strategy: strategy,
         feedback_rules: vec![FeedbackRule {
             type_: FeedbackType::JsonPaths,
-            json_paths: status::questions(kind).into_iter().map(path).collect(),
+            json_paths: questions(plan, target).into_iter().map(path).collect(),
         }],
         feedback_scrape_type: FeedbackScrapeType::Watch,
         condition_rules: Vec::new(),
     };
-    // A namespace would take along all that the cluster's own users keep in it.
-    let is_kept = plan.object.spec.preserve_resources_on_deletion || kind == "Namespace";
-    let orphan = DeleteOption { propagation_policy: DeletePolicy::Orphan, ..Default::default() };
+    let interpretation = plan.interpretation().filter(|_| !target.is_hub_interpreting);
+    let scripts = interpretation.map(|it| it.to_config(&TypeName::of(plan.snapshot.template)));
     ManifestWorkSpec {
-        manifest_configs: vec![config],
-        delete_option: is_kept.then_some(orphan),
+        manifest_configs: [config].into_iter().chain(scripts).collect(),
+        delete_option: delete_option(plan),
         executor: plan.snapshot.team.map(team::executor),
         ..ManifestWorkSpec::default()
     }
+}
+
+pub(super) fn delete_option(plan: &BindingPlan<'_>) -> Option<DeleteOption> {
+    // A namespace would take along all that the cluster's own users keep in it.
+    let is_namespace = workload::built_in(plan.snapshot.template) == "Namespace";
+    let orphan = DeleteOption { propagation_policy: DeletePolicy::Orphan, ..Default::default() };
+    (plan.object.spec.preserve_resources_on_deletion || is_namespace).then_some(orphan)
+}
+
+/// The name and JSONPath of each value that the cluster is to report.
+fn questions(plan: &BindingPlan<'_>, target: &ClusterTarget) -> Vec<(&'static str, String)> {
+    let template = plan.snapshot.template;
+    let built_in = || status::questions(workload::built_in(template));
+    let mut all = Rule::of(template).map_or_else(built_in, Rule::questions);
+    if target.is_hub_interpreting {
+        for (name, path) in [(status::WHOLE, ".status"), ("generation", ".metadata.generation")] {
+            if all.iter().all(|(asked, _)| *asked != name) {
+                all.push((name, path.into()));
+            }
+        }
+    }
+    all
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::Value;
 use towline_api::binding::{BindingStatus, Health, ResourceBinding};
+use towline_kinds::interpreter::Interpreter;
 use towline_schedule::propagation::workload;
 
 use super::{plan::Plan, status, targets::ClusterTarget, work::Work};
@@ -51,6 +52,7 @@ impl Settled {
     pub(super) fn take_in<'a>(
         &mut self,
         template: &Value,
+        interpreter: &Interpreter,
         binding: &ResourceBinding,
         works: impl IntoIterator<Item = (&'a str, Option<Arc<Work>>)>,
         now: Timestamp,
@@ -63,15 +65,16 @@ impl Settled {
             let index = self.targets.binary_search_by_key(&cluster, |it| &it.cluster).ok()?;
             let target = self.targets.get_mut(index)?;
             let was_unhealthy = target.health == Health::Unhealthy;
-            target.observe(template, Some(work?));
+            target.observe(template, interpreter, Some(work?));
             // Application failover counts the time for which a copy has been unhealthy.
             let is_unhealthy = target.health == Health::Unhealthy;
             if was_unhealthy != is_unhealthy && binding.spec.failover.application.is_some() {
                 return None;
             }
-            *status.aggregated_status.get_mut(index)? = status::of_copy(target, None);
+            *status.aggregated_status.get_mut(index)? = status::of_copy(template, target, None);
         }
         status::summarise_copies(&mut status, now);
+        status::flag_not_interpreted(&mut status, interpreter, &self.targets, now);
         Some(status)
     }
 }

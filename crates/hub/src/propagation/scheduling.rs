@@ -75,7 +75,7 @@ impl BindingPlan<'_> {
         let is_new = |request: &String| !self.memory.rebalanced.contains(request);
         let evictions = self.object.spec.graceful_eviction_tasks.iter();
         Request {
-            replicas: workload::replicas(self.snapshot.template),
+            replicas: self.workload.replicas,
             per_replica: &self.per_replica,
             uid: self.snapshot.uid(),
             leaving: evictions.map(|task| &*task.from_cluster).collect(),

@@ -11,6 +11,7 @@ use towline_api::{
     propagation::{Activation, PropagationPolicy},
 };
 use towline_control::{Key, Unreadable, json};
+use towline_kinds::interpreter::Interpreter;
 use towline_schedule::propagation::{
     Member,
     claim::{self, Subject},
@@ -32,6 +33,8 @@ pub(super) struct Snapshot<'a> {
     pub(super) template: &'a Value,
     /// The part of the template that goes to the clusters.
     pub(super) contents: Value,
+    pub(super) interpreter: &'a Interpreter,
+    pub(super) has_status_subresource: bool,
     pub(super) binding: Option<&'a ResourceBinding>,
     pub(super) policies: Vec<&'a PropagationPolicy>,
     pub(super) overrides: Vec<&'a OverridePolicy>,

@@ -7,20 +7,21 @@ use serde_json::Value;
 use towline_api::{
     Condition, Freeform, abridge,
     binding::{BindingSpec, BindingStatus, CopyStatus, FULLY_APPLIED, NOT_SENT, SCHEDULED},
+    interpreter::Operation,
     json_limits::stored_size,
     propagation::DEFAULT_SCHEDULER,
+    work_extension::Reflection,
 };
-use towline_control::{Failure, events::Event, json};
-use towline_schedule::propagation::{
-    claim,
-    status::{self, WHOLE},
-    workload,
+use towline_control::{Failure, events::Event};
+use towline_kinds::{
+    dependencies::Dependency, health::State, interpreter::Interpreter, third_party::Rule,
 };
+use towline_schedule::propagation::{claim, status::WHOLE};
 
 use super::{
     binding::BindingPlan,
     plan::Plan,
-    snapshot::title,
+    snapshot::{Snapshot, title},
     targets::{ClusterTarget, KeepReason, WorkAction},
     work::Applied,
 };
@@ -32,6 +33,8 @@ pub(super) const EVICTION_HELD: &str = "towline.dev/EvictionHeld";
 const IDENTITIES: &str = "towline.dev/ReplicaIdentities";
 const MOVING: &str = "towline.dev/Moving";
 const NOT_SUMMED: &str = "towline.dev/StatusNotSummed";
+const NOT_INTERPRETED: &str = "towline.dev/NotInterpreted";
+const DEPENDENCIES_LEFT_OUT: &str = "towline.dev/DependenciesLeftOut";
 const SHORTENED: &str = "towline.dev/StatusShortened";
 /// The rest of what the API server stores is left to the spec, which also lists every cluster.
 const MAX_COPIES_BYTES: usize = 1 << 20;
@@ -48,14 +51,6 @@ pub(super) struct Troubles {
     pub(super) failure: Option<Failure>,
 }
 
-pub(super) enum TemplateStatus {
-    /// The statuses of its kind do not add up.
-    NotSummed,
-    UpToDate,
-    /// A merge patch for the status.
-    Patch(Value),
-}
-
 pub(super) fn of_binding(
     plan: &Plan<'_>,
     generation: Option<i64>,
@@ -65,7 +60,9 @@ pub(super) fn of_binding(
     let now = binding.snapshot.now;
     let mut status = binding.object.status.clone().unwrap_or_default();
     set_scheduled(&mut status, binding, generation.unwrap_or_default());
-    let copies = targets.iter().map(|it| of_copy(it, troubles.by_cluster.get(&it.cluster)));
+    let Snapshot { template, interpreter, .. } = *binding.snapshot;
+    let copies =
+        targets.iter().map(|it| of_copy(template, it, troubles.by_cluster.get(&it.cluster)));
     status.aggregated_status = copies.collect();
     summarise_copies(&mut status, now);
 
@@ -80,7 +77,9 @@ pub(super) fn of_binding(
         format!("It cannot be sent to {} cluster(s). {cluster}: {why}", troubles.by_cluster.len())
     });
     conditions.flag(NOT_SENT, "WorkNotWritten", unsent, now);
+    conditions.flag(DEPENDENCIES_LEFT_OUT, "OtherNamespace", left_out(binding), now);
     flag_not_summed(&mut status, troubles, now);
+    flag_not_interpreted(&mut status, interpreter, targets, now);
     status
 }
 
@@ -136,6 +135,48 @@ pub(super) fn is_shortened(status: &BindingStatus) -> bool {
 
 pub(super) fn flag_not_summed(status: &mut BindingStatus, troubles: &Troubles, now: Timestamp) {
     status.conditions.flag(NOT_SUMMED, "NotWritten", troubles.with_status.clone(), now);
+}
+
+/// Says where a script that needs the live object fails, or cannot run.
+pub(super) fn flag_not_interpreted(
+    status: &mut BindingStatus,
+    interpreter: &Interpreter,
+    targets: &[ClusterTarget],
+    now: Timestamp,
+) {
+    let failure = |target: &ClusterTarget| {
+        let of_status = target.reflection().map(|it| &it.error).filter(|error| !error.is_empty());
+        let of_health = target.unhealthy_verdict().filter(|verdict| {
+            verdict.state == State::Unknown && interpreter.has(Operation::InterpretHealth)
+        });
+        let why = of_status.map(|error| format!("{}.", capital(error)));
+        Some(format!("{}: {}", target.cluster, why.or(of_health.map(|it| it.reason.clone()))?))
+    };
+    let failures: Vec<_> = targets.iter().filter_map(failure).collect();
+    let unable =
+        targets.iter().filter(|it| it.is_hub_interpreting && interpreter.has(Operation::Retain));
+    let (reason, message) = match failures.first() {
+        Some(first) => (
+            "ScriptFailed",
+            Some(format!("It is not interpreted on {} cluster(s). {first}", failures.len())),
+        ),
+        None => {
+            let names = cluster_list::describe(unable.map(|target| &target.cluster));
+            let message = names.map(|names| {
+                format!("The script Retain does not run on {names}, where the agent is OCM's or an earlier one.")
+            });
+            ("AgentRunsNoScripts", message)
+        }
+    };
+    status.conditions.flag(NOT_INTERPRETED, reason, message, now);
+}
+
+fn left_out(plan: &BindingPlan<'_>) -> Option<String> {
+    let Dependency { kind, namespace, name, .. } = plan.foreign_dependencies.first()?;
+    Some(format!(
+        "It needs {} object(s) of other namespaces, such as {kind} {namespace}/{name}. Those need a policy of their own.",
+        plan.foreign_dependencies.len()
+    ))
 }
 
 fn unclaimed(plan: &BindingPlan<'_>) -> Option<String> {
@@ -201,16 +242,28 @@ fn capital(text: &str) -> String {
 }
 
 /// `trouble` is why its work could not be written.
-pub(super) fn of_copy(target: &ClusterTarget, trouble: Option<&String>) -> CopyStatus {
+pub(super) fn of_copy(
+    template: &Value,
+    target: &ClusterTarget,
+    trouble: Option<&String>,
+) -> CopyStatus {
     let why_not = trouble.cloned().or_else(|| why_not_applied(target));
-    let answers = target.answers();
-    let stated = answers.get(WHOLE).unwrap_or(answers).as_object();
     CopyStatus {
         cluster_name: target.cluster.clone(),
         applied: why_not.is_none(),
         applied_message: abridge(&why_not.unwrap_or_default(), MAX_TROUBLE_CHARS),
         health: target.health,
-        status: stated.filter(|fields| !fields.is_empty()).cloned().map(Freeform),
+        status: Some(Freeform::of(&stated_status(template, target))).filter(|it| !it.0.is_empty()),
+    }
+}
+
+/// As much of the copy's status as the hub has.
+fn stated_status(template: &Value, target: &ClusterTarget) -> Value {
+    let answers = target.answers();
+    match (target.reflection(), Rule::of(template)) {
+        (Some(reflection), _) if *reflection != Reflection::default() => reflection.status.clone(),
+        (_, Some(rule)) => rule.status_from(answers),
+        _ => answers.get(WHOLE).unwrap_or(answers).clone(),
     }
 }
 
@@ -224,37 +277,6 @@ fn why_not_applied(target: &ClusterTarget) -> Option<String> {
         (_, WorkAction::Suspend) => Some("Dispatching is suspended.".into()),
         _ if target.is_down => Some("The cluster is down, and gets it when it returns.".into()),
         _ => Some("It waits for the cluster's agent.".into()),
-    }
-}
-
-pub(super) fn of_template(
-    template: &Value,
-    binding: &BindingSpec,
-    targets: &[ClusterTarget],
-    is_scheduled: bool,
-    now: Timestamp,
-) -> TemplateStatus {
-    let counted = targets.iter().filter(|target| target.is_own || binding.placement.is_none());
-    let copies: Vec<_> = counted
-        .map(|it| status::Copy {
-            cluster: &it.cluster,
-            answers: it.answers(),
-            is_current: it.is_current,
-        })
-        .collect();
-    let kind = workload::built_in(template);
-    let Some(total) = status::total(kind, template, &copies, is_scheduled, now) else {
-        return TemplateStatus::NotSummed;
-    };
-    // The server leaves zeros out.
-    let is_stored = |(field, value): (&String, &Value)| match &template["status"][field] {
-        Value::Null => *value == 0 || json::covers(&Value::Null, value),
-        stored => !value.is_null() && json::covers(stored, value),
-    };
-    if total.iter().all(is_stored) {
-        TemplateStatus::UpToDate
-    } else {
-        TemplateStatus::Patch(total.into())
     }
 }
 

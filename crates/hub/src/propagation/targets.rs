@@ -3,18 +3,21 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
-use towline_api::{binding::Health, overrides::OverridePolicy};
+use towline_api::{binding::Health, overrides::OverridePolicy, work_extension::Reflection};
 use towline_control::json;
 use towline_kinds::{
     Kind,
     health::{self, State},
+    interpreter::Interpreter,
+    third_party::Rule,
 };
 use towline_schedule::propagation::{
     Member, Shares, claim::Subject, failover, find, overrides, workload,
 };
 
 use super::{
-    binding::BindingPlan,
+    binding::{BindingPlan, OVERRIDE_MISSING},
+    interpretation,
     work::{Applied, Work},
 };
 
@@ -39,6 +42,8 @@ pub(super) enum KeepReason {
     NoPolicy,
     #[error("Its policy is not in force yet.")]
     PolicyNotInForce,
+    #[error("It stays as it is until the binding can be scheduled.")]
+    NotScheduled,
     #[error("It waits for the evicted copy to go.")]
     AwaitsEviction,
     #[error("The cluster is being removed.")]
@@ -59,12 +64,16 @@ pub(super) struct ClusterTarget {
     pub(super) completions: Option<u32>,
     /// The digest of all that its work is made from, so that an unchanged one is not rendered.
     pub(super) input: String,
+    /// There are scripts for its agent, which runs none.
+    pub(super) is_hub_interpreting: bool,
 
     // The rest follows from the stored work.
     pub(super) work: Option<Arc<Work>>,
     /// Its work is made from that input, and applied.
     pub(super) is_current: bool,
     pub(super) health: Health,
+    verdict: Option<health::Health>,
+    reflection: Option<Reflection>,
     /// Its work was made for this template, and not for an earlier one of its name.
     is_of_this_template: bool,
 }
@@ -77,7 +86,8 @@ pub(super) fn of(plan: &BindingPlan<'_>) -> Vec<ClusterTarget> {
     let subject = Subject::of(snapshot.template);
     let mut in_reach = snapshot.overrides.clone();
     in_reach.retain(|policy| overrides::may_apply(policy, &subject, None));
-    let has_replicas = workload::replicas(snapshot.template).is_some();
+    let has_replicas = plan.workload.replicas.is_some();
+    let has_interpretation = plan.interpretation().is_some();
 
     let mut targets = Vec::new();
     for (cluster, action) in actions(plan, &shares) {
@@ -103,11 +113,19 @@ pub(super) fn of(plan: &BindingPlan<'_>) -> Vec<ClusterTarget> {
             }
             _ => action,
         };
+        let is_hub_interpreting =
+            has_interpretation && !member.is_some_and(Member::answers_queries);
+        let mut input =
+            vec![json!(common_input), json!(replicas), json!(completions), json!(applying)];
+        input.extend(is_hub_interpreting.then(|| json!("the hub interprets")));
         let mut target = ClusterTarget {
             cluster: cluster.clone(),
             is_own: shares.contains_key(cluster),
             is_down: member.is_none_or(Member::is_down),
-            input: json::digest(&json!([common_input, replicas, completions, applying])),
+            input: json::digest(&input.into()),
+            is_hub_interpreting,
+            reflection: None,
+            verdict: None,
             action,
             replicas,
             completions,
@@ -116,7 +134,7 @@ pub(super) fn of(plan: &BindingPlan<'_>) -> Vec<ClusterTarget> {
             health: Health::Unknown,
             is_of_this_template: false,
         };
-        target.observe(snapshot.template, work.cloned());
+        target.observe(snapshot.template, snapshot.interpreter, work.cloned());
         targets.push(target);
     }
     targets
@@ -140,6 +158,10 @@ fn actions<'a>(plan: &'a BindingPlan<'_>, shares: &'a Shares) -> BTreeMap<&'a St
     }
     let own = if plan.claim.is_none() {
         WorkAction::Keep(KeepReason::NoPolicy)
+    } else if plan.is_frozen
+        && plan.refusal.as_ref().is_some_and(|it| it.reason != OVERRIDE_MISSING)
+    {
+        WorkAction::Keep(KeepReason::NotScheduled)
     } else if plan.is_frozen {
         WorkAction::Keep(KeepReason::PolicyNotInForce)
     } else if evictions.iter().any(failover::is_direct) {
@@ -151,7 +173,12 @@ fn actions<'a>(plan: &'a BindingPlan<'_>, shares: &'a Shares) -> BTreeMap<&'a St
         actions.insert(cluster, own);
     }
     for cluster in spec.required_by.iter().flat_map(|parent| &parent.clusters) {
-        actions.insert(&cluster.name, WorkAction::Write);
+        // Its own copy is frozen for a reason that holds for a dependent's too.
+        if actions.get(&cluster.name) != Some(&WorkAction::Keep(KeepReason::NotScheduled))
+            || plan.workload.replicas.is_none()
+        {
+            actions.insert(&cluster.name, WorkAction::Write);
+        }
     }
     actions
 }
@@ -171,6 +198,8 @@ fn common_input(plan: &BindingPlan<'_>) -> String {
     if !kind.holds_data && !kind.runs_once {
         input.extend(plan.defaulted.iter().map(String::as_str));
     }
+    input.extend(plan.script_input());
+    input.extend(Rule::of(plan.snapshot.template).map(|_| "own rule"));
     input
 }
 
@@ -191,17 +220,24 @@ fn override_input(policy: &OverridePolicy, member: Option<&Member>) -> Vec<Value
 
 impl ClusterTarget {
     /// Works out how the copy stands from its work.
-    pub(super) fn observe(&mut self, template: &Value, work: Option<Arc<Work>>) {
+    pub(super) fn observe(
+        &mut self,
+        template: &Value,
+        interpreter: &Interpreter,
+        work: Option<Arc<Work>>,
+    ) {
         let uid = json::metadata(template, "uid");
         self.is_of_this_template = work.as_ref().is_some_and(|work| work.template_uid == uid);
+        (self.reflection, self.verdict) = work
+            .as_ref()
+            .map(|work| interpretation::of_copy(work, interpreter))
+            .unwrap_or_default();
         self.work = work;
         let applied = self.work.as_ref().filter(|work| work.applied == Applied::Yes);
         self.is_current =
             applied.is_some_and(|work| work.note.input == self.input && !work.is_edited());
         self.health = match applied {
-            Some(work) if !self.answers().is_null() => {
-                binding_health(template, work.health.as_ref())
-            }
+            Some(_) if !self.answers().is_null() => binding_health(template, self.verdict.as_ref()),
             _ => Health::Unknown,
         };
     }
@@ -218,8 +254,13 @@ impl ClusterTarget {
 
     /// Why it is not healthy, if its agent has said.
     pub(super) fn unhealthy_verdict(&self) -> Option<&health::Health> {
-        let verdict = self.work.as_ref()?.health.as_ref()?;
+        let verdict = self.verdict.as_ref()?;
         (verdict.state != State::Healthy && !self.answers().is_null()).then_some(verdict)
+    }
+
+    /// What a script has made of its status, as far as that can be believed.
+    pub(super) fn reflection(&self) -> Option<&Reflection> {
+        self.reflection.as_ref().filter(|_| !self.answers().is_null())
     }
 
     /// What the copy's status says, as far as that can be believed.

@@ -12,6 +12,7 @@ use towline_api::{
     propagation::{NO_EXECUTE_ANNOTATION, PropagationPolicy},
 };
 use towline_control::{Key, Unreadable};
+use towline_kinds::interpreter::Interpreter;
 use towline_schedule::propagation::Member;
 
 use super::{
@@ -95,6 +96,8 @@ impl Hub {
             id: &TemplateId::of_object(&self.template),
             template: &self.template,
             contents: contents::of(&self.template),
+            interpreter: &Interpreter::default(),
+            has_status_subresource: true,
             binding: self.binding.as_ref(),
             policies: policy.iter().collect(),
             overrides: self.overrides.iter().collect(),
@@ -367,7 +370,7 @@ proptest! {
             hub.now += SignedDuration::from_secs(10);
             let mut binding = hub.binding.clone().unwrap();
             let works = [(cluster, hub.work(cluster))];
-            let status = settled.as_mut().and_then(|it| it.take_in(&hub.template, &binding, works, hub.now));
+            let status = settled.as_mut().and_then(|it| it.take_in(&hub.template, &Interpreter::default(), &binding, works, hub.now));
             let (words, replanned) = hub.reconcile();
             if status.is_some() {
                 binding.status = status;

@@ -38,10 +38,21 @@ pub(super) fn of_templates(caches: &Caches) -> Watches<TemplateId> {
     }
     for cache in caches.bindings.both() {
         let queue = caches.template_queue.clone();
+        let templates = caches.templates.clone();
         watches = watches.on_each_and_change(cache, move |_, key, old, new| {
-            binding_changed(&queue, key, old, new);
+            binding_changed(&queue, &templates, key, old, new);
         });
     }
+
+    let templates = caches.templates.clone();
+    let watches = watches.on_change(&caches.customizations, move |_, _, old, new| {
+        if old.map(|it| &it.spec) != new.map(|it| &it.spec) {
+            for target in old.into_iter().chain(new).map(|it| &it.spec.target) {
+                templates
+                    .replan(Some(&GroupKind::new(&target.api_version, &target.kind)), |_| true);
+            }
+        }
+    });
 
     let queue = caches.template_queue.clone();
     let watches = watches.on_each_and_change(&caches.works.cache, move |_, key, old, new| {
@@ -138,6 +149,7 @@ pub(super) fn is_binding_changed(
 
 fn binding_changed(
     queue: &TemplateQueue,
+    templates: &Templates,
     key: &Key,
     old: Option<&ResourceBinding>,
     new: Option<&ResourceBinding>,
@@ -147,7 +159,11 @@ fn binding_changed(
     }
     for binding in old.into_iter().chain(new) {
         for dependency in dependencies::of_binding(key, binding) {
-            queue.replan(dependency);
+            if dependency.name.is_empty() {
+                templates.replan(Some(&dependency.kind), |it| it.namespace == key.namespace);
+            } else {
+                queue.replan(dependency);
+            }
         }
         queue.replan(TemplateId::of_binding(key, binding));
     }

@@ -6,14 +6,15 @@ use serde_json::Value;
 use towline_api::{
     abridge,
     work::UpdateStrategy,
+    work_extension::Reflection,
     work_status::{APPLIED, AVAILABLE, GUARDED},
 };
 use towline_control::json;
-use towline_kinds::health::Health;
+use towline_kinds::{health::Health, status::WHOLE};
 
 use super::id::TemplateId;
 use crate::work::{
-    feedback::answers,
+    feedback::{answers, reflection},
     names::PROPAGATED_LABEL,
     report::object_health,
     writer::{Note, WorkMeta},
@@ -32,6 +33,9 @@ pub(super) struct PropagationNote {
     pub(super) input: String,
     pub(super) replicas: i32,
     pub(super) is_suspended: bool,
+    /// The cluster's agent runs no scripts, so the hub does.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_hub_interpreting: bool,
     /// The generation that our write made.
     pub(super) generation: i64,
 }
@@ -59,6 +63,11 @@ pub(super) struct Work {
     pub(super) answers: Value,
     /// Nothing for an object that has no health to speak of.
     pub(super) health: Option<Health>,
+    /// What the agent's scripts have made of the object's status.
+    pub(super) reflection: Option<Reflection>,
+    /// If the hub runs the scripts: the manifest, with the status and generation that were reported.
+    pub(super) rebuilt: Option<Box<Value>>,
+    pub(super) has_feedback_failed: bool,
 }
 
 /// Whether a work's present generation is applied.
@@ -96,10 +105,14 @@ impl Work {
         };
         let exists = condition(manifest, AVAILABLE)["status"] == "True" && !is_unguarded;
         let copy = &work["spec"]["workload"]["manifests"][0];
+        let answers = if exists { answers(manifest).into() } else { Value::Null };
         Some(Self {
+            reflection: reflection(manifest).filter(|_| exists),
+            rebuilt: (exists && note.is_hub_interpreting).then(|| rebuilt(copy, &answers).into()),
+            has_feedback_failed: condition(manifest, "StatusFeedbackSynced")["status"] == "False",
             orphans: work["spec"]["deleteOption"]["propagationPolicy"] == "Orphan",
             template_uid: json::annotation(copy, TEMPLATE_UID).unwrap_or_default().to_owned(),
-            answers: if exists { answers(manifest).into() } else { Value::Null },
+            answers,
             health: object_health(&work, manifest),
             meta,
             note,
@@ -118,6 +131,14 @@ impl Work {
             && self.orphans == other.orphans
             && self.template_uid == other.template_uid
     }
+}
+
+fn rebuilt(manifest: &Value, answers: &Value) -> Value {
+    let mut object = manifest.clone();
+    json::map_at(&mut object, &["metadata"])
+        .insert("generation".into(), answers["generation"].clone());
+    json::map_at(&mut object, &[]).insert("status".into(), answers[WHOLE].clone());
+    object
 }
 
 fn condition<'a>(holder: &'a Value, type_: &str) -> &'a Value {

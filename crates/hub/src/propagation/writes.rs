@@ -16,8 +16,9 @@ use super::{
     id::TemplateId,
     plan::Plan,
     render::{self, RenderError},
-    status::{TemplateStatus, Troubles},
+    status::Troubles,
     targets::ClusterTarget,
+    template_status::TemplateStatus,
     templates::StoredTemplate,
     work::Work,
 };
@@ -190,6 +191,10 @@ impl Writes<'_> {
                 ));
                 return;
             }
+            (TemplateStatus::Failed(failure), None) => {
+                troubles.with_status = Some(format!("Its status is not summed, since {failure}."));
+                return;
+            }
             (TemplateStatus::Patch(status), None) => status,
         };
         match self
@@ -216,12 +221,12 @@ impl Writes<'_> {
         let write = async |status: &Value| {
             let version = &template.object["metadata"]["resourceVersion"];
             let patch = json!({ "metadata": { "resourceVersion": version }, "status": status });
-            template
-                .watched
-                .cache
-                .objects()
-                .merge_subresource(&self.id.key(), "status", &patch)
-                .await
+            let objects = template.watched.cache.objects();
+            if template.watched.served.has_subresource("status") {
+                objects.merge_subresource(&self.id.key(), "status", &patch).await
+            } else {
+                objects.merge(&self.id.key(), &patch).await
+            }
         };
         let written = write(status).await;
         let is_invalid = written.as_ref().is_err_and(|error| error.code() == Some(422));

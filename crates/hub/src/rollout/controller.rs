@@ -29,6 +29,7 @@ use super::{
         withdrawal, works,
     },
     blocked::Blocked,
+    health_scripts::{self, HealthScripts},
     history::History,
     parts::sum::{self, Summed},
     plan::{self, Member, Plan, Snapshot, Write},
@@ -102,6 +103,15 @@ impl Controller for RolloutController<'_> {
             .reads(self.fleet.sets())
             .reads(self.fleet.bindings());
 
+        // It is not declared, since a hub with an earlier release's rights must run without it.
+        let replica_sets = self.replica_sets.clone();
+        let queue = self.queue.clone();
+        self.fleet.customizations().on_later_change(move |_, old, new| {
+            if old.map(|it| &it.spec) != new.map(|it| &it.spec) {
+                replica_sets.each(|key, _| queue.add(key.clone()));
+            }
+        });
+
         let replica_sets = self.replica_sets.clone();
         let watches = watches.on_change(self.fleet.placements(), move |queue, key, _, _| {
             queue.add_all(users_of(&replica_sets, key));
@@ -132,7 +142,8 @@ impl Controller for RolloutController<'_> {
             }
             let state = |cluster: &ManagedCluster| {
                 let conditions = cluster.status.as_ref().map(|status| &status.conditions);
-                (is_accepted(cluster), conditions.and_then(|all| all.status(AVAILABLE)))
+                let available = conditions.and_then(|all| all.status(AVAILABLE));
+                (is_accepted(cluster), available, cluster.answers_queries())
             };
             if old.map(state) != new.map(state) {
                 for (key, work) in works.in_namespace(&cluster.name) {
@@ -196,6 +207,8 @@ struct Prepared {
     targets: Vec<Target>,
     /// Nothing for a rollout whose works are plain copies of its template.
     application: Option<Rendering>,
+    /// Nothing while the customizations cannot be read.
+    scripts: Option<HealthScripts>,
 }
 
 /// What the failed writes of one reconcile come to.
@@ -226,15 +239,24 @@ impl RolloutController<'_> {
             .iter()
             .any(|(_, work)| work.note.part.is_some_and(|part| part.index > 0));
         let application = self.applications.prepare(replica_set, clusters, has_parts).await?;
-        Ok(Prepared { template, revision, targets, application })
+        let kinds = || {
+            let bundled = self.applications.bundled_kinds(replica_set);
+            let manifests = &replica_set.spec.manifest_work_template.workload.manifests;
+            bundled.unwrap_or_else(|| health_scripts::kinds_of(manifests))
+        };
+        let customizations = self.fleet.customizations();
+        let is_known = customizations.is_current().await;
+        let scripts = is_known.then(|| HealthScripts::new(&customizations.values(), kinds));
+        Ok(Prepared { template, revision, targets, application, scripts })
     }
 
     async fn roll_out(
         &self,
         replica_set: &ManifestWorkReplicaSet,
-        Prepared { template, revision, targets, application }: &Prepared,
+        prepared: &Prepared,
         status: &mut StatusWriter,
     ) -> Outcome {
+        let Prepared { template, revision, targets, application, scripts } = prepared;
         let key = Key::of(replica_set);
         let sets = self.fleet.sets_of(&key.namespace);
         let sets: Vec<_> = sets.iter().filter_map(|set| set.to_members().ok()).collect();
@@ -256,6 +278,7 @@ impl RolloutController<'_> {
             member: &member,
             inputs: application.as_ref().map_or(&no_inputs, |it| &it.inputs),
             recipe: application.as_ref().map_or("", |it| &it.recipe_digest),
+            scripts: scripts.as_ref(),
             awaited: &|cluster| dependencies.awaited_on(cluster),
             now: Timestamp::now(),
         };
@@ -268,8 +291,7 @@ impl RolloutController<'_> {
             lock(&self.hindered).remove(&key);
         }
 
-        let mut failures =
-            self.write_works(replica_set, application.as_ref(), &plan, &mut unwritable).await?;
+        let mut failures = self.write_works(replica_set, prepared, &plan, &mut unwritable).await?;
         self.unwritable.set(&key, template, unwritable);
         failures.new.extend(self.delete_works(&plan.deletions, None).await);
         for (key, work) in &superseded {
@@ -294,20 +316,28 @@ impl RolloutController<'_> {
     async fn write_works(
         &self,
         replica_set: &ManifestWorkReplicaSet,
-        application: Option<&Rendering>,
+        Prepared { application, scripts, .. }: &Prepared,
         plan: &Plan<'_>,
         unwritable: &mut Unwritable,
     ) -> Result<WriteFailures, Failure> {
-        let mut spec = None;
-        if application.is_none() && plan.writes.iter().any(|write| write.with_spec) {
-            let template = health_rules::with_rules(&replica_set.spec.manifest_work_template);
-            spec = Some(SpecPatch::new(&template).step("read its template")?);
+        let scripts_of = |write: &Write| {
+            scripts.as_ref().map_or(&[][..], |scripts| scripts.configs_for(&write.note.scripts))
+        };
+        // There is one for the agents that run scripts, and one for the others.
+        let mut specs = BTreeMap::new();
+        for write in plan.writes.iter().filter(|write| write.with_spec && application.is_none()) {
+            if !specs.contains_key(&write.note.scripts) {
+                let mut spec = health_rules::with_rules(&replica_set.spec.manifest_work_template);
+                spec.manifest_configs.extend_from_slice(scripts_of(write));
+                specs.insert(&write.note.scripts, SpecPatch::new(&spec).step("read its template")?);
+            }
         }
         let write = async |write: &Write| {
-            if let Some(application) = application.filter(|_| write.with_spec) {
-                return works::write(self.writer, replica_set, application, write).await;
+            if let Some(application) = application.as_ref().filter(|_| write.with_spec) {
+                let scripts = scripts_of(write);
+                return works::write(self.writer, replica_set, application, scripts, write).await;
             }
-            let spec = spec.as_ref().filter(|_| write.with_spec);
+            let spec = specs.get(&write.note.scripts).filter(|_| write.with_spec);
             let update = WorkUpdate { labels: &write.labels, note: &write.note, spec };
             let stored = write.stored.as_ref().map(|work| &work.meta);
             self.writer.write(&write.key, stored, &update).await

@@ -13,6 +13,7 @@ pub(crate) mod application;
 pub(crate) mod blocked;
 mod cleanup;
 mod controller;
+mod health_scripts;
 mod history;
 mod parts;
 mod plan;

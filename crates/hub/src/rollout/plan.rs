@@ -17,6 +17,7 @@ use towline_schedule::rollout::{self, Attempt, Held, Report, Setting, Stage, Sta
 
 use super::{
     application::inputs::{InputsByCluster, Unmet},
+    health_scripts::HealthScripts,
     set_aside::SetAside,
     targets::Target,
     unwritable::Unwritable,
@@ -38,6 +39,8 @@ pub(super) struct Snapshot<'a> {
     pub(super) inputs: &'a InputsByCluster,
     /// A digest of what the author decides besides the template, such as the override policies.
     pub(super) recipe: &'a str,
+    /// It is `None` while the customizations cannot be read.
+    pub(super) scripts: Option<&'a HealthScripts>,
     /// Why a cluster is not ready for the rollout, if one that it depends on is not healthy there.
     pub(super) awaited: &'a dyn Fn(&str) -> Option<String>,
     pub(super) now: Timestamp,
@@ -329,7 +332,8 @@ impl Snapshot<'_> {
         labels: &Arc<BTreeMap<String, String>>,
         plan: &mut Plan<'_>,
     ) -> Result<State, SetAside> {
-        let is_edited = work.meta.generation > work.note.generation;
+        let is_edited = work.meta.generation > work.note.generation
+            || self.needs_other_scripts(&key.namespace, &work);
         let report = if is_edited { &Report::Silent } else { &work.report };
         let is_soaking = target.pace.soaks() && matches!(report, Report::Healthy { .. });
         let healthy_since = is_soaking.then(|| work.note.healthy_since().unwrap_or(self.now));
@@ -420,9 +424,20 @@ impl Snapshot<'_> {
         let mut note = RolloutNote::new(self.template, self.now);
         note.inputs = self.inputs_digest(cluster).unwrap_or_default().to_owned();
         self.recipe.clone_into(&mut note.recipe);
+        self.scripts_digest(cluster).unwrap_or_default().clone_into(&mut note.scripts);
         note.is_install = !note.inputs.is_empty()
             && stored.is_none_or(|work| work.is_still_installing(self.template));
         note
+    }
+
+    fn scripts_digest(&self, cluster: &str) -> Option<&str> {
+        Some(self.scripts?.digest_for((self.member)(cluster).cluster.as_deref()))
+    }
+
+    /// A script changes no object, so a new one needs no pace.
+    fn needs_other_scripts(&self, cluster: &str, work: &Work) -> bool {
+        self.scripts_digest(cluster).is_some_and(|digest| digest != work.note.scripts)
+            && !(self.member)(cluster).is_unaccepted()
     }
 
     fn is_current(&self, cluster: &str, work: &Work) -> bool {
@@ -509,6 +524,7 @@ mod tests {
             ]
             .into(),
             recipe: "",
+            scripts: None,
             awaited: &|cluster| (cluster == "unready").then(String::new),
             now: NOW,
         };

@@ -42,6 +42,9 @@ pub(super) struct RolloutNote {
     /// For an application, a digest of the settings and policies that those were made from.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) recipe: String,
+    /// A digest of the health scripts that the work carries.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) scripts: String,
     /// The cluster has had no earlier template as a whole.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_install: bool,

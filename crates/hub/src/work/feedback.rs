@@ -1,13 +1,17 @@
 //! The values that an agent reports of a propagated copy, within limits that keep them harmless.
 
 use serde_json::{Map, Value};
-use towline_api::{abridge, json_limits};
+use towline_api::{
+    abridge, json_limits,
+    work_extension::{MAX_REFLECTED_BYTES, REFLECTION_FEEDBACK, Reflection},
+};
 use towline_control::json;
 
 const MAX_ANSWER_CHARS: usize = 1024;
 const MAX_ANSWERS: usize = 16;
 /// An answer goes into the binding, which must stay readable.
 const MAX_ANSWER_DEPTH: usize = 16;
+const MAX_REFLECTED_DEPTH: usize = 32;
 
 fn depth(value: &Value) -> usize {
     let children =
@@ -32,9 +36,26 @@ pub(crate) fn answers(manifest: &Value) -> Map<String, Value> {
     };
     json::items(&manifest["statusFeedback"]["values"])
         .iter()
+        .filter(|entry| entry["name"] != REFLECTION_FEEDBACK)
         .filter_map(answer)
         .take(MAX_ANSWERS)
         .collect()
+}
+
+pub(crate) fn reflection(manifest: &Value) -> Option<Reflection> {
+    let values = json::items(&manifest["statusFeedback"]["values"]);
+    let entry = values.iter().find(|entry| entry["name"] == REFLECTION_FEEDBACK)?;
+    let text = entry["fieldValue"]["string"].as_str()?;
+    let within_limits =
+        Some(text).filter(|text| text.len() <= MAX_REFLECTED_BYTES + MAX_ANSWER_CHARS);
+    let parsed = within_limits.and_then(|text| json_limits::parse(text).ok());
+    Some(match parsed.filter(|parsed| depth(parsed) <= MAX_REFLECTED_DEPTH) {
+        Some(parsed) => match parsed["error"].as_str() {
+            Some(error) => Reflection::failed(abridge(error, MAX_ANSWER_CHARS)),
+            None => Reflection::of(parsed["status"].clone()),
+        },
+        None => Reflection::failed("its status is too large or too deep to read"),
+    })
 }
 
 #[cfg(test)]

@@ -1,12 +1,12 @@
 //! Reads and checks each application's Bundles once, and again when one of them changes.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
 };
 
 use kube::Client;
-use towline_api::work::Manifest;
+use towline_api::{interpreter::TypeName, work::Manifest};
 use towline_application::{
     download::{DownloadError, Downloads},
     needs::{InvalidManifest, Needs},
@@ -14,7 +14,7 @@ use towline_application::{
 use towline_control::{Failure, Key, lock};
 
 use super::bundles::{self, Bundles};
-use crate::rollout::blocked::Blocked;
+use crate::rollout::{blocked::Blocked, health_scripts};
 
 pub(super) struct Contents {
     client: Client,
@@ -29,6 +29,7 @@ struct Entry {
     /// They are kept only while some are still to be read.
     downloads: Downloads,
     needs: Option<Result<Arc<Needs>, Flaw>>,
+    kinds: BTreeSet<TypeName>,
     /// They are kept only while the hub expands them for some cluster.
     manifests: Option<Arc<Vec<Manifest>>>,
 }
@@ -87,6 +88,11 @@ impl Contents {
         }
     }
 
+    /// They are known once the needs are.
+    pub(super) fn kinds(&self, rollout: &Key) -> BTreeSet<TypeName> {
+        lock(&self.by_rollout).get(rollout).map(|entry| entry.kinds.clone()).unwrap_or_default()
+    }
+
     pub(super) fn drop_manifests(&self, rollout: &Key) {
         if let Some(entry) = lock(&self.by_rollout).get_mut(rollout) {
             entry.manifests = None;
@@ -108,7 +114,10 @@ impl Contents {
         let mut by_rollout = lock(&self.by_rollout);
         let entry = by_rollout.entry(rollout.clone()).or_default();
         match &manifests {
-            Ok(manifests) => entry.manifests = Some(manifests.clone()),
+            Ok(manifests) => {
+                entry.kinds = health_scripts::kinds_of(manifests);
+                entry.manifests = Some(manifests.clone());
+            }
             Err(DownloadError::Content(_)) => {}
             Err(_) => entry.downloads = downloads,
         }

@@ -1,7 +1,7 @@
 //! Gathers what an application's works are made of, and queues its rollout when any of that changes.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
 };
 
@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use towline_api::{
+    interpreter::TypeName,
     overrides::{ALL_IMAGES_ANNOTATION, OverridePolicy},
     replica_set::ManifestWorkReplicaSet,
     work::Manifest,
@@ -167,6 +168,15 @@ impl<'a> Applications<'a> {
         let overrides_digest = digest(&policies);
         let recipe_digest = inputs::short_digest(&json!([settings.substitutes, overrides_digest]));
         Ok(Some(Rendering { inputs, overrides_digest, recipe_digest, content, secrets }))
+    }
+
+    /// The kinds in a prepared rollout's Bundles. Nothing if its template holds the manifests.
+    pub(in crate::rollout) fn bundled_kinds(
+        &self,
+        rollout: &ManifestWorkReplicaSet,
+    ) -> Option<BTreeSet<TypeName>> {
+        template::reference(rollout).ok()??;
+        Some(self.contents.kinds(&Key::of(rollout)))
     }
 
     pub(in crate::rollout) fn forget(&self, rollout: &Key) {

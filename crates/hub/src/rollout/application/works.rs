@@ -3,7 +3,7 @@
 use towline_api::{
     application::{Application, StandIn},
     replica_set::ManifestWorkReplicaSet,
-    work::ManifestWorkSpec,
+    work::{ManifestConfig, ManifestWorkSpec},
 };
 use towline_application::render::{self, SecretData};
 use towline_connect::RequestError;
@@ -26,6 +26,7 @@ pub(in crate::rollout) async fn write(
     writer: &WorkWriter<Work>,
     rollout: &ManifestWorkReplicaSet,
     rendering: &Rendering,
+    scripts: &[ManifestConfig],
     write: &Write,
 ) -> Result<(), WriteError> {
     let cluster = &write.key.namespace;
@@ -38,7 +39,7 @@ pub(in crate::rollout) async fn write(
         application.manifests.clone_from(&template.workload.manifests);
     }
     if inputs.agent == Agent::Current {
-        return write_whole(writer, rollout, &application, write).await;
+        return write_whole(writer, rollout, &application, scripts, write).await;
     }
     let secrets = read_secrets(rendering, &application).await?;
     let content = rendering.content.as_deref().unwrap_or(&application.manifests);
@@ -56,10 +57,12 @@ async fn write_whole(
     writer: &WorkWriter<Work>,
     rollout: &ManifestWorkReplicaSet,
     application: &Application,
+    scripts: &[ManifestConfig],
     write: &Write,
 ) -> Result<(), WriteError> {
     let mut spec: ManifestWorkSpec = rollout.spec.manifest_work_template.clone();
     spec.workload.manifests = vec![application.to_manifest().map_err(RequestError::from)?];
+    spec.manifest_configs.extend_from_slice(scripts);
     let spec = SpecPatch::new(&spec).map_err(RequestError::from)?;
     let update = WorkUpdate { labels: &write.labels, note: &write.note, spec: Some(&spec) };
     let stored = write.stored.as_ref();
