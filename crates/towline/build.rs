@@ -14,6 +14,7 @@ fn enable_tests_with_outside_files() {
     for (name, variable) in [
         ("ocm", "OCM_BIN"),
         ("sample_apps", "TOWLINE_SAMPLE_APPS"),
+        ("karmada_source", "KARMADA_SOURCE"),
         ("released", "TOWLINE_RELEASED"),
     ] {
         println!("cargo::rustc-check-cfg=cfg({name})");

@@ -8,8 +8,8 @@ use towline_connect::Selection;
 
 use crate::{
     accept, access, addon, agent, apply, cordon, delete, deny, diff, doctor, explain, get, help,
-    hub, install, label, logs, operation, operator, output::print_yaml, pause, remove, rollout,
-    status, team, ui,
+    hub, install, interpret, label, logs, operation, operator, output::print_yaml, pause, remove,
+    rollout, status, team, ui,
 };
 
 /// Manage a fleet of Kubernetes clusters from one hub, also through proxies.
@@ -99,6 +99,8 @@ enum Command {
     Kubeconfig(access::kubeconfig::Args),
     /// List any kind across the fleet. Exits with 1 if a cluster could not be asked
     Search(access::search::Args),
+    /// Check or run the Lua scripts of ResourceInterpreterCustomizations, with no cluster
+    Interpret(interpret::Args),
     /// Run the hub's controllers
     Hub(hub::Args),
     /// Run the agent that joins this cluster to a hub and applies its work
@@ -182,6 +184,7 @@ impl Cli {
             Command::Kubectl(args) => return args.run(&selection.load()?).await,
             Command::Kubeconfig(args) => args.run(&selection.load()?).await,
             Command::Search(args) => return args.run(&selection.load()?).await,
+            Command::Interpret(args) => args.run(),
             Command::Crds => print_crds(),
         };
         outcome.map(|()| ExitCode::SUCCESS)

@@ -57,6 +57,8 @@ doctor
 doctor --context edge1
 diff -f rollout.yaml
 diff -f manifests/ -o json
+interpret -f widgets.yaml --check
+interpret -f widgets.yaml --operation InterpretHealth --observed-file widget.yaml
 get apps -A
 get clusters -l ring=canary -o wide
 get works -n edge1 -w

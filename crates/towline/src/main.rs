@@ -20,6 +20,7 @@ mod get;
 mod help;
 mod hub;
 mod install;
+mod interpret;
 mod label;
 mod logs;
 mod operation;

@@ -27,6 +27,7 @@ mod hosts;
 mod identity;
 mod inspecting;
 mod installing;
+mod interpreting;
 mod isolation;
 mod joining;
 mod klusterlets;

@@ -5,6 +5,7 @@ mod claims;
 mod delivery;
 mod failover;
 mod identities;
+mod interpreters;
 mod moves;
 mod overrides;
 mod selectors;
@@ -56,6 +57,19 @@ fn fleet() -> &'static Fleet {
 /// A new namespace on the fleet's hub, and the three members.
 async fn in_fleet(name: &str) -> (Team, [Api; 3]) {
     (Team::new(fleet().hub, name).await, [0, 1, 2].map(|index| fleet().members[index].0.api()))
+}
+
+/// Returns once each of the servers serves the namespaced kind.
+async fn define(kind: Kind, servers: &[&Api]) {
+    let crd = crd(kind, "Namespaced");
+    for api in servers {
+        api.objects(CRD).create(&crd).await.unwrap();
+        api.until_condition(CRD, text(&crd["metadata"]["name"]), "Established", "True").await;
+    }
+}
+
+fn problem(object: &Value) -> &str {
+    object["metadata"]["annotations"]["towline.dev/problem"].as_str().unwrap_or_default()
 }
 
 fn selecting(kinds: &[Kind]) -> Value {
@@ -124,6 +138,27 @@ impl Team {
         self.until_shares(expected).await;
         pause(1).await;
         assert_eq!(self.shares().await, expected);
+    }
+
+    /// As an agent that gives no verdict would, with these feedback values.
+    async fn report_answers(&self, work: &Value, answers: Value) {
+        let value = |(name, value): (&String, &Value)| match value {
+            Value::Number(_) => {
+                json!({"name": name, "fieldValue": {"type": "Integer", "integer": value}})
+            }
+            _ => {
+                json!({"name": name, "fieldValue": {"type": "JsonRaw", "jsonRaw": value.to_string()}})
+            }
+        };
+        let current = |type_| {
+            let mut condition = stated(type_, "True");
+            condition["observedGeneration"] = work["metadata"]["generation"].clone();
+            condition
+        };
+        let values: Vec<_> = answers.as_object().unwrap().iter().map(value).collect();
+        let manifest = json!({"resourceMeta": {"ordinal": 0}, "conditions": [current("Available"), current("towline.dev/Guarded")], "statusFeedback": {"values": values}});
+        let status = json!({"conditions": [current("Applied")], "resourceStatus": {"manifests": [manifest]}});
+        self.api.patch_status(WORK, &towline_control::Key::of_json(work).to_string(), status).await;
     }
 
     /// Waits until the binding's status holds these words.

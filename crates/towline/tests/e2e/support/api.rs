@@ -36,6 +36,11 @@ pub(crate) const CRD: Kind =
     Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub(crate) const CSR: Kind =
     Kind("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
+pub(crate) const CUSTOMIZATION: Kind = Kind(
+    "config.karmada.io/v1alpha1",
+    "ResourceInterpreterCustomization",
+    "resourceinterpretercustomizations",
+);
 pub(crate) const DEPLOYMENT: Kind = Kind("apps/v1", "Deployment", "deployments");
 pub(crate) const KLUSTERLET: Kind =
     Kind("operator.open-cluster-management.io/v1", "Klusterlet", "klusterlets");
