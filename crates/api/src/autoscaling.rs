@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, Freeform, Quantity, Time, is_default, selector::LabelSelector};
+use crate::{Condition, Conditions, Freeform, Quantity, Time, is_default, selector::LabelSelector};
 
 pub const ABLE_TO_SCALE: &str = "AbleToScale";
 pub const SCALING_ACTIVE: &str = "ScalingActive";
@@ -302,6 +302,24 @@ pub struct AutoscalerStatus {
     pub last_scale_time: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "complete_conditions")]
+    #[schemars(with = "Vec<SparseCondition>")]
     pub conditions: Conditions,
+}
+
+/// One aspect of an autoscaler's state.
+#[derive(JsonSchema)]
+#[schemars(transform = require_only_type_and_status)]
+#[expect(dead_code, reason = "it only gives the schema")]
+struct SparseCondition(Condition);
+
+fn require_only_type_and_status(schema: &mut schemars::Schema) {
+    schema.insert("required".into(), serde_json::json!(["type", "status"]));
+}
+
+/// The hub always writes every field, so it replaces a condition that lacks one.
+fn complete_conditions<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Conditions, D::Error> {
+    let mut all = Vec::<serde_json::Value>::deserialize(from)?;
+    all.retain(|condition| Condition::deserialize(condition).is_ok());
+    serde_json::from_value(all.into()).map_err(serde::de::Error::custom)
 }

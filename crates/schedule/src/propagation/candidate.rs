@@ -29,6 +29,23 @@ impl fmt::Display for Exclusion<'_> {
     }
 }
 
+/// The same, with the reasons that do not come from the placement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Barrier<'a> {
+    Placement(Exclusion<'a>),
+    Limit(&'a str),
+}
+
+impl fmt::Display for Barrier<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Placement(exclusion) => exclusion.fmt(f),
+            Self::Limit(why) => why.fmt(f),
+        }
+    }
+}
+
 /// A cluster that can have the object.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {

@@ -61,6 +61,7 @@ fn for_health(
         producer: "ApplicationFailover".into(),
         reason: APPLICATION_FAILURE.into(),
         message: format!("It was unhealthy there for {seconds} s."),
+        clusters_before_failover: spec.clusters.iter().map(|it| it.name.clone()).collect(),
         grace_period_seconds: failover.grace_period_seconds,
         ..eviction_from(cluster, failover.manner.purge_mode, now)
     };
@@ -96,6 +97,10 @@ pub fn is_over(task: &Eviction, progress: &Progress, now: Timestamp) -> bool {
     !is_direct(task) && (progress.is_replaced || is_past_deadline)
 }
 
+pub fn is_for_health(task: &Eviction) -> bool {
+    task.reason == APPLICATION_FAILURE
+}
+
 /// Whether the old copy must be gone before a new one is written.
 pub fn is_direct(task: &Eviction) -> bool {
     task.purge_mode == Some(PurgeMode::Directly)
@@ -104,7 +109,6 @@ pub fn is_direct(task: &Eviction) -> bool {
 /// Whether an object with nowhere else to go may return to the cluster that this task evicts it
 /// from. `due` are the evictions that drive it out of its present clusters.
 pub fn may_return(task: &Eviction, due: &[Eviction]) -> bool {
-    let is_for_health = |task: &Eviction| task.reason == APPLICATION_FAILURE;
     // An application that is broken everywhere would otherwise go back and forth.
     let is_no_better = is_for_health(task) && due.iter().all(is_for_health);
     !is_direct(task) && !is_no_better

@@ -8,6 +8,7 @@ use towline_api::{
     cluster::{ManagedCluster, TaintEffect, UNAVAILABLE_TAINT, UNREACHABLE_TAINT},
     propagation::{Affinity, NO_EXECUTE_ANNOTATION, Toleration},
     selector::SelectorError,
+    taint_policy::{AddedTaint, Effect},
 };
 
 use crate::placement::{labels, name};
@@ -72,6 +73,8 @@ pub(super) struct Taint {
     alias: Option<&'static str>,
     value: String,
     evicts: bool,
+    /// The hub has set it, because of the cluster's conditions.
+    is_automatic: bool,
     added: Option<Timestamp>,
 }
 
@@ -128,6 +131,11 @@ impl Member {
             .map_or(&[], |(_, values)| values)
     }
 
+    /// Whether work must leave it now for a taint that a person has set.
+    pub fn is_drained_by_hand(&self, tolerations: &[Toleration], now: Timestamp) -> bool {
+        self.untolerated(tolerations, now).any(|taint| taint.evicts && !taint.is_automatic)
+    }
+
     /// The taints that keep new work out.
     pub(super) fn untolerated(
         &self,
@@ -157,6 +165,7 @@ impl Taint {
         let annotations = cluster.metadata.annotations.as_ref();
         let no_execute_keys =
             annotations.and_then(|all| all.get(NO_EXECUTE_ANNOTATION)).map_or("", String::as_str);
+        let by_policies = AddedTaint::all_on(cluster);
         let mut taints = Vec::new();
         for given in &cluster.spec.taints {
             if given.effect == TaintEffect::PreferNoSelect {
@@ -170,8 +179,20 @@ impl Taint {
                 alias,
                 value: given.value.clone(),
                 evicts: no_execute_keys.split(',').map(str::trim).any(names_it),
+                is_automatic: alias.is_some(),
                 added: given.time_added.as_ref().and_then(|time| time.timestamp()),
             };
+            let records: Vec<_> =
+                by_policies.iter().filter(|added| added.key == given.key).collect();
+            taints.extend(records.iter().map(|added| Self {
+                evicts: added.effect == Effect::NoExecute,
+                is_automatic: true,
+                added: added.time_added.timestamp(),
+                ..taint.clone()
+            }));
+            if !taint.evicts && records.iter().any(|added| !added.was_present) {
+                continue;
+            }
             // Tolerating NoExecute on a dead cluster for a while must not allow new replicas there,
             // so such a cluster gets a NoSchedule taint as well.
             if taint.evicts && taint.says_down() {

@@ -9,6 +9,8 @@ mod candidate;
 pub mod claim;
 mod divide;
 pub mod failover;
+pub mod groups;
+mod limits;
 mod member;
 pub mod moves;
 pub mod overrides;
@@ -23,8 +25,9 @@ pub mod workload;
 pub use towline_kinds::{dependencies, status};
 
 pub use self::{
-    candidate::{Candidate, Exclusion},
+    candidate::{Barrier, Candidate, Exclusion},
     divide::Strategy,
+    limits::Limits,
     member::{InvalidAffinity, KARMADA_TAINT_KEYS, Member, check_affinity, find},
     request::{Assignment, Refusal, Request, Shares, UNSCHEDULABLE},
     validity::{InvalidPolicy, validate},

@@ -9,8 +9,9 @@ use towline_api::{
 };
 
 use super::{
-    candidate::{Candidate, Exclusion},
+    candidate::{Barrier, Candidate, Exclusion},
     divide::{Divider, Start, Strategy},
+    limits::Limits,
     member::{Member, find},
     spread::{self, Constraint},
     webster,
@@ -75,17 +76,23 @@ impl<'a> Request<'a> {
 
     /// `members` must be sorted by name.
     pub fn schedule(&self, members: &'a [Member]) -> Result<Assignment, Refusal> {
-        self.try_terms(members, false)
+        self.schedule_within(members, &Limits::default(), false)
     }
 
     /// Schedules replicas that cannot be divided. They all go to the best of the clusters that would share them.
     pub fn schedule_whole(&self, members: &'a [Member]) -> Result<Assignment, Refusal> {
-        self.try_terms(members, true)
+        self.schedule_within(members, &Limits::default(), true)
     }
 
-    fn try_terms(&self, members: &'a [Member], is_whole: bool) -> Result<Assignment, Refusal> {
+    /// As [`Self::schedule`] or [`Self::schedule_whole`], and keeps to further limits.
+    pub fn schedule_within(
+        &self,
+        members: &'a [Member],
+        limits: &Limits,
+        is_whole: bool,
+    ) -> Result<Assignment, Refusal> {
         let attempt = |term: &str| {
-            let shares = self.attempt(term, members, is_whole)?;
+            let shares = self.attempt(term, members, limits, is_whole)?;
             Ok(Assignment { shares, term: term.to_owned() })
         };
         let mut terms = self.terms_in_order().into_iter();
@@ -150,6 +157,25 @@ impl<'a> Request<'a> {
         Ok(Candidate { member, tier, weight, free, is_down, is_present, held })
     }
 
+    /// As [`Self::judge`], and keeps to further limits.
+    pub fn judge_within<'l>(
+        &self,
+        term: &str,
+        member: &'a Member,
+        limits: &'l Limits,
+    ) -> Result<Candidate<'a>, Barrier<'l>>
+    where
+        'a: 'l,
+    {
+        let mut candidate = self.judge(term, member).map_err(Barrier::Placement)?;
+        if let Some(why) = limits.barred.get(&member.name).filter(|_| !candidate.is_present) {
+            return Err(Barrier::Limit(why));
+        }
+        candidate.free =
+            limits.room.get(&member.name).map_or(candidate.free, |room| candidate.free.min(*room));
+        Ok(candidate)
+    }
+
     /// Returns `None` if there is a list of static weights, and no entry matches the cluster.
     fn weight(&self, member: &Member) -> Option<u64> {
         match self.strategy() {
@@ -176,9 +202,10 @@ impl<'a> Request<'a> {
         &self,
         term: &str,
         members: &'a [Member],
+        limits: &Limits,
         is_whole: bool,
     ) -> Result<Shares, Refusal> {
-        let ranked = self.ranked_candidates(term, members)?;
+        let ranked = self.ranked_candidates(term, members, limits)?;
         let needed = if self.strategy().needs_room() { self.total().into() } else { 0 };
         let mut chosen = spread::choose(&ranked, &self.placement.spread_constraints, needed)
             .map_err(|error| Refusal { reason: "SchedulerError", message: error.to_string() })?;
@@ -199,11 +226,12 @@ impl<'a> Request<'a> {
         &self,
         term: &str,
         members: &'a [Member],
+        limits: &Limits,
     ) -> Result<Vec<Candidate<'a>>, Refusal> {
         let mut candidates = Vec::new();
         let mut excluded = BTreeMap::<_, usize>::new();
         for member in members {
-            match self.judge(term, member) {
+            match self.judge_within(term, member, limits) {
                 Ok(candidate) => candidates.push(candidate),
                 Err(why) => *excluded.entry(why).or_default() += 1,
             }
