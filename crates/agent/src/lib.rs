@@ -20,6 +20,8 @@ mod metadata;
 mod options;
 mod pairs;
 mod pause;
+mod pod_requests;
+mod query;
 mod report;
 mod restore;
 mod route_history;

@@ -11,7 +11,7 @@ use crate::{
     addon::AddOnController,
     heartbeat,
     metadata::MetadataController,
-    pause,
+    pause, query,
     report::ReportController,
     restore,
     session::{Session, holder_of},
@@ -60,6 +60,7 @@ async fn run_controllers(session: &Session<'_>, tunnel: &Tunnel, is_hosted: bool
         let addons = AddOnController::new(session, is_hosted);
         tokio::select! {
             never = Manager::new().with(&report).with(&metadata).with(&addons).run() => match never {},
+            never = query::run_while_asked(session) => match never {},
             () = restore::until_noticed(session) => {}
         }
     };

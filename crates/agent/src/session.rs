@@ -16,7 +16,10 @@ use towline_connect::{Link, ProxyEnvironment};
 use towline_control::{Cache, Failure, Health, Key, Scope};
 use towline_delivery::RestoreGuard;
 
-use crate::{Options, hub_history::HubHistory, identity::Identity, secret::WatchedSecret};
+use crate::{
+    Options, hub_history::HubHistory, identity::Identity, pod_requests::SharedPodWatch,
+    secret::WatchedSecret,
+};
 
 pub(crate) struct Session<'a> {
     pub(crate) options: &'a Options,
@@ -40,6 +43,7 @@ pub(crate) struct Session<'a> {
     pub(crate) hub_ca: watch::Sender<Option<String>>,
     pub(crate) is_paused: watch::Sender<bool>,
     pub(crate) restore: Arc<RestoreGuard>,
+    pub(crate) pod_watch: SharedPodWatch,
     was_removed: Arc<AtomicBool>,
 }
 
@@ -70,6 +74,7 @@ impl<'a> Session<'a> {
             is_paused: watch::Sender::new(false),
             hub_ca: watch::Sender::new(None),
             restore: Arc::new(RestoreGuard::new(history.restore_noticed, history.heartbeat)),
+            pod_watch: SharedPodWatch::default(),
             home,
             clusters,
             was_removed,

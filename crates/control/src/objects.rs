@@ -71,14 +71,17 @@ impl Objects {
         unless_gone(self.send(request).await, key)
     }
 
-    /// Such as `scale`. `query` holds the request's parameters.
-    pub async fn get_subresource(
+    /// Reads what is below an object, such as its `scale`. `query` holds the request's parameters.
+    pub async fn get_below(
         &self,
         key: &Key,
-        subresource: &str,
+        segments: &[&str],
         query: &[(&str, &str)],
     ) -> Result<Value, RequestError> {
-        let path = format!("{}/{}", self.object(key)?, segment(subresource)?);
+        let mut path = self.object(key)?;
+        for part in segments {
+            path = format!("{path}/{}", segment(part)?);
+        }
         self.send(build(Method::GET, &path, query, JSON, Vec::new())?).await
     }
 

@@ -84,7 +84,7 @@ impl<'a> ReportController<'a> {
             is_hosted,
             api_server: watch::Sender::new(None),
             nodes: Nodes::watch(session.local, &trigger),
-            free_capacity: FreeCapacity::new(session.local, &trigger),
+            free_capacity: FreeCapacity::new(&trigger),
             claims: Claims::watch(session.local, &session.options.claims, &trigger),
             namespaces: ManagedNamespaces::watch(session.local, &hub_hash, &trigger),
             trigger,
@@ -133,7 +133,8 @@ impl<'a> ReportController<'a> {
             nodes = self.nodes.current().await;
             claims = self.claims.current().await;
         }
-        let (free_capacity, recount) = self.free_capacity.claim_value(cluster, &self.nodes);
+        let (free_capacity, recount) =
+            self.free_capacity.claim_value(self.session, cluster, &self.nodes);
         let (namespaces, retry) = match cluster.pause() {
             Some(_) => (BTreeMap::new(), Next::Idle),
             None => self.namespaces.sync(cluster).await,

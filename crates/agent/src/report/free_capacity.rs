@@ -10,36 +10,38 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Client, ResourceExt};
-use serde_json::Value;
+use kube::ResourceExt;
 use tokio::time::Instant;
 use towline_api::{
     capacity::{Capacity, FREE_CLAIM, WANTED_ANNOTATION},
     cluster::ManagedCluster,
 };
-use towline_control::{Cache, Health, Next, Objects, Scope, lock};
+use towline_control::{Cache, Health, Next, lock};
 
 use super::{nodes::Nodes, trigger::Trigger};
+use crate::{
+    pod_requests::{self, PodRequests},
+    session::Session,
+};
 
 /// Pods come and go all the time, and each new count is a write to the hub.
 const MIN_INTERVAL: Duration = Duration::from_secs(5);
 const RECHECK_FIRST_LIST: Duration = Duration::from_millis(200);
 
 pub(super) struct FreeCapacity {
-    local: Client,
     trigger: Trigger,
     counter: Mutex<Option<Counter>>,
 }
 
 impl FreeCapacity {
-    pub(super) fn new(local: &Client, trigger: &Trigger) -> Self {
-        Self { local: local.clone(), trigger: trigger.clone(), counter: Mutex::default() }
+    pub(super) fn new(trigger: &Trigger) -> Self {
+        Self { trigger: trigger.clone(), counter: Mutex::default() }
     }
 
     /// The value of the claim, if the hub wants one, and when to count again.
     pub(super) fn claim_value(
         &self,
+        session: &Session<'_>,
         cluster: &ManagedCluster,
         nodes: &Nodes,
     ) -> (Option<String>, Next) {
@@ -48,7 +50,7 @@ impl FreeCapacity {
             *counter = None;
             return (None, Next::Idle);
         }
-        let counter = counter.get_or_insert_with(|| Counter::start(&self.local, &self.trigger));
+        let counter = counter.get_or_insert_with(|| Counter::start(session, &self.trigger));
         let next = counter.count_if_due(nodes);
         let value = match &counter.last_count {
             Some(count) => Some(count.value.clone()),
@@ -60,7 +62,7 @@ impl FreeCapacity {
 }
 
 struct Counter {
-    pods: Cache<PodRequests>,
+    pods: Arc<Cache<PodRequests>>,
     /// A report has been triggered since the last count, so further changes need trigger none.
     is_triggered: Arc<AtomicBool>,
     last_count: Option<Count>,
@@ -71,24 +73,9 @@ struct Count {
     value: String,
 }
 
-/// This is all that is kept of a pod. The requests are text, which takes the least memory.
-#[derive(PartialEq)]
-struct PodRequests {
-    node: Box<str>,
-    requests: Box<str>,
-}
-
 impl Counter {
-    fn start(local: &Client, trigger: &Trigger) -> Self {
-        let project = |pod: Value| {
-            Some(PodRequests {
-                node: pod["spec"]["nodeName"].as_str().unwrap_or_default().into(),
-                requests: Capacity::of_pod(&pod["spec"]).to_string().into(),
-            })
-        };
-        let fields = "status.phase!=Succeeded,status.phase!=Failed".into();
-        let unfinished = Scope { fields, ..Scope::default() };
-        let pods = Cache::start(Objects::of::<Pod>(local), unfinished, project);
+    fn start(session: &Session<'_>, trigger: &Trigger) -> Self {
+        let pods = session.pod_watch.get(session.local);
         let is_triggered = Arc::new(AtomicBool::new(true));
         let flag = is_triggered.clone();
         let trigger = trigger.clone();
@@ -116,21 +103,14 @@ impl Counter {
             return Next::After(MIN_INTERVAL);
         };
         self.is_triggered.store(false, Relaxed);
-        let value = free(allocatable, &self.pods.values()).to_string();
+        let value = free(allocatable, &self.pods).to_string();
         self.last_count = Some(Count { time: Instant::now(), value });
         Next::Idle
     }
 }
 
-fn free(mut by_node: HashMap<String, Capacity>, pods: &[Arc<PodRequests>]) -> Capacity {
-    let mut unscheduled = Capacity::default();
-    for pod in pods {
-        if let Some(node) = by_node.get_mut(&*pod.node) {
-            node.take(&Capacity::from_claim(&pod.requests));
-        } else if pod.node.is_empty() {
-            unscheduled.add(&Capacity::from_claim(&pod.requests));
-        }
-    }
+fn free(mut by_node: HashMap<String, Capacity>, pods: &Cache<PodRequests>) -> Capacity {
+    let unscheduled = pod_requests::subtract(&mut by_node, pods);
     let mut total = Capacity::default();
     for node in by_node.values() {
         total.add(node);

@@ -127,6 +127,15 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         settled.is_ok_and(|health| health.is_live())
     }
 
+    /// As [`Self::is_current`], with the cause if it is not.
+    pub async fn check_current(&self) -> Result<(), towline_connect::RequestError> {
+        self.is_current().await;
+        match &*self.shared.health.borrow() {
+            Health::Failing(cause) => Err(cause.clone()),
+            _ => Ok(()),
+        }
+    }
+
     /// Closes the watch and keeps the contents, or lists and watches again.
     pub fn suspend(&self, suspended: bool) {
         self.shared.suspended.send_replace(suspended);

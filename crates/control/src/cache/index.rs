@@ -12,6 +12,12 @@ pub struct Indexed<G, T> {
     groups: Arc<Mutex<HashMap<G, Group>>>,
 }
 
+impl<G, T> Clone for Indexed<G, T> {
+    fn clone(&self) -> Self {
+        Self { cache: self.cache.clone(), groups: self.groups.clone() }
+    }
+}
+
 impl<G: Eq + Hash + Send + 'static, T: PartialEq + Send + Sync + 'static> Indexed<G, T> {
     pub fn new(cache: Cache<T>, group_of: fn(&Key, &T) -> G) -> Self {
         Self::under_each(cache, move |key, object| vec![group_of(key, object)])

@@ -121,6 +121,11 @@ fn reporting_rules() -> Vec<PolicyRule> {
         rule("cluster.open-cluster-management.io", "clusterclaims", READ),
         rule("about.k8s.io", "clusterproperties", READ),
         rule("apiextensions.k8s.io", "customresourcedefinitions", &["get"]),
+        // These answer the hub's queries.
+        rule("*", "*/scale", &["get"]),
+        rule("metrics.k8s.io", "pods", &["list"]),
+        rule("custom.metrics.k8s.io", "*", &["get", "list"]),
+        rule("discovery.k8s.io", "endpointslices", READ),
     ]
 }
 
