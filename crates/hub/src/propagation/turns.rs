@@ -1,0 +1,78 @@
+//! Who goes first where templates compete: for room or quota, and within a namespace.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, Weak},
+};
+
+use tokio::sync::OwnedMutexGuard;
+use towline_control::lock;
+
+use super::id::TemplateId;
+
+#[derive(Default)]
+pub(super) struct Turns {
+    priorities: Mutex<Priorities>,
+    namespaces: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+/// Each `u64` is a reading of `clock`.
+#[derive(Default)]
+struct Priorities {
+    clock: u64,
+    /// The templates that lack room or quota, by priority, with when each last tried.
+    waiting: std::collections::BTreeMap<i64, HashMap<TemplateId, u64>>,
+    /// Those that have stood back, with when they first did.
+    yielding: HashMap<TemplateId, u64>,
+}
+
+impl Turns {
+    pub(super) fn now(&self) -> u64 {
+        let mut state = lock(&self.priorities);
+        state.clock += 1;
+        state.clock
+    }
+
+    pub(super) fn note_waiting(&self, id: &TemplateId, priority: i64) {
+        let now = self.now();
+        let mut state = lock(&self.priorities);
+        state.yielding.remove(id);
+        state.waiting.entry(priority).or_default().insert(id.clone(), now);
+    }
+
+    /// To be called after each reconcile, with the time of its start.
+    pub(super) fn forget_older(&self, id: &TemplateId, started: u64) {
+        lock(&self.priorities).waiting.retain(|_, waiting| {
+            if waiting.get(id).is_some_and(|tried| *tried < started) {
+                waiting.remove(id);
+            }
+            !waiting.is_empty()
+        });
+    }
+
+    /// The templates of a higher priority that must try again before this one takes anything.
+    pub(super) fn ahead_of(&self, id: &TemplateId, priority: i64) -> Vec<TemplateId> {
+        let now = self.now();
+        let mut state = lock(&self.priorities);
+        let since = state.yielding.remove(id).unwrap_or(now);
+        let higher = state.waiting.range(priority.saturating_add(1)..).rev().flat_map(|(_, it)| it);
+        let untried = higher.filter(|(other, tried)| **tried < since && *other != id);
+        let ahead: Vec<_> = untried.map(|(other, _)| other.clone()).collect();
+        if !ahead.is_empty() {
+            state.yielding.insert(id.clone(), since);
+        }
+        ahead
+    }
+
+    /// Held from a plan until its binding is written, it lets the next plan see that binding.
+    pub(super) async fn lock_namespace(&self, namespace: &str) -> OwnedMutexGuard<()> {
+        let mutex = {
+            let mut all = lock(&self.namespaces);
+            all.retain(|_, mutex| mutex.strong_count() > 0);
+            let mutex = all.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
+            all.insert(namespace.to_owned(), Arc::downgrade(&mutex));
+            mutex
+        };
+        mutex.lock_owned().await
+    }
+}
