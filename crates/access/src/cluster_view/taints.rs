@@ -9,6 +9,7 @@ use towline_api::{
     cluster::{ManagedCluster, Taint, TaintEffect},
     names,
     propagation::NO_EXECUTE_ANNOTATION,
+    taint_policy::{self, AddedTaint},
 };
 use towline_schedule::propagation::KARMADA_TAINT_KEYS;
 
@@ -68,12 +69,18 @@ fn evicting_keys(cluster: &ManagedCluster) -> BTreeSet<String> {
     listed.split(',').map(str::trim).filter(|key| !key.is_empty()).map(str::to_owned).collect()
 }
 
+fn evicting_by_policy(cluster: &ManagedCluster) -> BTreeSet<String> {
+    let added = AddedTaint::all_on(cluster).into_iter();
+    added.filter(|it| it.effect == taint_policy::Effect::NoExecute).map(|it| it.key).collect()
+}
+
 fn evicts(taint: &Taint, keys: &BTreeSet<String>) -> bool {
     keys.contains(&taint.key) || keys.contains(shown_key(taint))
 }
 
 pub(super) fn of(cluster: &ManagedCluster) -> Vec<ClusterTaint> {
-    let keys = evicting_keys(cluster);
+    let mut keys = evicting_keys(cluster);
+    keys.extend(evicting_by_policy(cluster));
     let show = |taint: &Taint| ClusterTaint {
         key: shown_key(taint).to_owned(),
         value: taint.value.clone(),
@@ -91,6 +98,7 @@ pub(super) fn set_taints(
 ) -> Result<(), TaintError> {
     let old_keys = evicting_keys(cluster);
     let mut keys = old_keys.clone();
+    let by_policy = evicting_by_policy(cluster);
     let is_wanted = |taint: &Taint, effect: Option<Effect>| {
         wanted.iter().any(|it| {
             it.key == shown_key(taint)
@@ -118,7 +126,9 @@ pub(super) fn set_taints(
         let is_same =
             |it: &&Taint| !is_hidden(it) && shown_key(it) == taint.key && it.value == taint.value;
         let present = taints.iter().find(is_same);
-        if taint.effect == Effect::NoExecute && !present.is_some_and(|it| evicts(it, &keys)) {
+        if taint.effect == Effect::NoExecute
+            && !present.is_some_and(|it| evicts(it, &keys) || evicts(it, &by_policy))
+        {
             keys.insert(taint.key.clone());
         }
         if present.is_none() {
