@@ -1,0 +1,188 @@
+//! Whom a MultiClusterService asks, what each consumer gets, and how that stands.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+use towline_api::{
+    Condition,
+    binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED},
+    multi_cluster_service::{MultiClusterService, SERVICE_APPLIED, SLICES_DISPATCHED},
+    query::{ClusterQuery, MAX_ENDPOINTS, NamespacedName, QuerySpec},
+    work::{Manifest, ManifestWorkSpec},
+};
+use towline_control::{Failure, Key};
+use towline_schedule::propagation::{Member, find};
+
+use super::slices::{self, Slices};
+use crate::propagation::{queries::store, side_works, work::Work};
+
+/// All of a Service's slices travel in one work, which must stay small enough to store.
+const MAX_ENDPOINTS_IN_ALL: usize = 4000;
+
+/// Each map is by cluster.
+pub(in crate::propagation) struct Snapshot<'a> {
+    pub(in crate::propagation) object: &'a MultiClusterService,
+    /// The hub's Service.
+    pub(in crate::propagation) service: &'a Value,
+    pub(in crate::propagation) service_works: &'a BTreeMap<String, Arc<Work>>,
+    pub(in crate::propagation) queries: &'a BTreeMap<String, Arc<ClusterQuery>>,
+    pub(in crate::propagation) members: &'a [Member],
+}
+
+pub(in crate::propagation) struct Provided {
+    pub(in crate::propagation) slices: Slices,
+    /// Why these are not all of its endpoints.
+    pub(in crate::propagation) trouble: Option<String>,
+}
+
+pub(in crate::propagation) fn query_name(service: &Key) -> String {
+    store::name_for("endpoints", service)
+}
+
+impl Snapshot<'_> {
+    /// The clusters that have our copy of the Service. One that has its own of that name must neither
+    /// give away its endpoints nor get others.
+    fn clusters(&self) -> impl Iterator<Item = &String> {
+        let has_copy = |work: &Work| !work.answers.is_null() && !work.meta.is_terminating;
+        self.service_works
+            .iter()
+            .filter(move |(_, work)| has_copy(work))
+            .map(|(cluster, _)| cluster)
+    }
+
+    fn providers(&self) -> impl Iterator<Item = &String> {
+        self.clusters().filter(|cluster| self.object.spec.has_provider(cluster))
+    }
+
+    pub(super) fn questions(&self) -> BTreeMap<String, QuerySpec> {
+        let Key { namespace, name } = Key::of(self.object);
+        let mut spec = QuerySpec::default();
+        spec.service = Some(NamespacedName { namespace, name });
+        self.providers().map(|cluster| (cluster.clone(), spec.clone())).collect()
+    }
+
+    /// A provider that is down keeps its last endpoints, since its pods may well serve.
+    pub(in crate::propagation) fn provided(&self) -> BTreeMap<&String, Provided> {
+        let status = |cluster: &String| self.queries.get(cluster)?.status.as_ref();
+        let groups = |cluster: &String| status(cluster)?.endpoints.as_deref();
+        let busy =
+            self.providers().filter(|it| groups(it).is_some_and(|all| !all.is_empty())).count();
+        let most = (MAX_ENDPOINTS_IN_ALL / busy.max(1)).min(MAX_ENDPOINTS);
+        let provided = |cluster: &String| {
+            let slices = slices::of_provider(
+                self.service,
+                cluster,
+                groups(cluster).unwrap_or_default(),
+                most,
+            );
+            let trouble = match status(cluster) {
+                _ if !find(self.members, cluster).is_some_and(Member::answers_queries) => {
+                    Some("its agent is OCM's or an earlier one, and reports no endpoints".into())
+                }
+                None => Some("it has not reported its endpoints yet".into()),
+                Some(status) if !status.error.is_empty() => {
+                    Some(format!("its agent says: {}", status.error))
+                }
+                Some(_) if slices.left_out > 0 => Some(format!(
+                    "{} of its endpoints are invalid, or over its limit of {most}",
+                    slices.left_out
+                )),
+                Some(_) => None,
+            };
+            Provided { slices, trouble }
+        };
+        self.providers().map(|cluster| (cluster, provided(cluster))).collect()
+    }
+
+    /// A consumer for which the others have no endpoint gets no work.
+    pub(super) fn works(
+        &self,
+        provided: &BTreeMap<&String, Provided>,
+    ) -> serde_json::Result<BTreeMap<String, ManifestWorkSpec>> {
+        let mut manifests = Vec::new();
+        for (provider, Provided { slices, .. }) in provided {
+            for slice in &slices.manifests {
+                manifests.push((*provider, Manifest::new(slice)?));
+            }
+        }
+        let work = |consumer: &String| {
+            let others = manifests.iter().filter(|(provider, _)| *provider != consumer);
+            let mut spec = ManifestWorkSpec::default();
+            spec.workload.manifests = others.map(|(_, manifest)| manifest.clone()).collect();
+            (!spec.workload.manifests.is_empty()).then(|| (consumer.clone(), spec))
+        };
+        Ok(self
+            .clusters()
+            .filter(|it| self.object.spec.has_consumer(it))
+            .filter_map(work)
+            .collect())
+    }
+}
+
+fn outcome(type_: &str, trouble: Option<String>, success: &str) -> Condition {
+    let reason = format!("{type_}{}", if trouble.is_none() { "Succeed" } else { "Failed" });
+    Condition::new(type_, trouble.is_none(), &reason, trouble.as_deref().unwrap_or(success))
+}
+
+pub(super) fn without_service(why: &str) -> [Condition; 2] {
+    [SERVICE_APPLIED, SLICES_DISPATCHED].map(|type_| outcome(type_, Some(why.to_owned()), ""))
+}
+
+pub(super) fn service_applied(
+    snapshot: &Snapshot<'_>,
+    binding: Option<&ResourceBinding>,
+) -> Condition {
+    let spec = &snapshot.object.spec;
+    let status = binding.and_then(|binding| binding.status.as_ref());
+    let of_binding = [SCHEDULED, FULLY_APPLIED].into_iter().find_map(|type_| {
+        let Some(condition) = status.and_then(|status| status.conditions.get(type_)) else {
+            return Some("The Service has not been scheduled yet.".to_owned());
+        };
+        (condition.status != true.into()).then(|| condition.message.clone())
+    });
+    let mut named = spec.provider_clusters.iter().chain(&spec.consumer_clusters);
+    let absent = named.find(|it| !snapshot.service_works.contains_key(&it.name)).map(|it| {
+        let why = if find(snapshot.members, &it.name).is_some() {
+            "it is tainted or down"
+        } else {
+            "there is no such cluster"
+        };
+        format!("The Service is not on {}: {why}.", it.name)
+    });
+    outcome(
+        SERVICE_APPLIED,
+        of_binding.or(absent),
+        "The Service is on every provider and consumer.",
+    )
+}
+
+pub(super) fn slices_dispatched<'a>(
+    provided: &BTreeMap<&String, Provided>,
+    consumers: impl Iterator<Item = &'a String>,
+    works: &BTreeMap<String, Arc<Work>>,
+    write_failure: Option<&Failure>,
+) -> Condition {
+    let of_providers = provided
+        .iter()
+        .filter_map(|(cluster, it)| Some(format!("Provider {cluster}: {}.", it.trouble.as_ref()?)));
+    let of_consumers = consumers.filter_map(|cluster| {
+        Some(format!("Consumer {cluster}: {}.", side_works::trouble(works.get(cluster))?))
+    });
+    let none = provided.is_empty().then(|| "No provider has the Service yet.".to_owned());
+    let of_hub = write_failure.map(|failure| format!("The hub {failure}."));
+    let troubles: Vec<_> =
+        of_hub.into_iter().chain(of_providers).chain(of_consumers).chain(none).collect();
+    let more = if troubles.len() > 1 {
+        format!(" {} more problem(s) are not named.", troubles.len() - 1)
+    } else {
+        String::new()
+    };
+    let trouble = troubles.first().map(|first| format!("{first}{more}"));
+    let has_endpoints = provided.values().any(|it| it.slices.endpoints > 0);
+    let success = if has_endpoints {
+        "Every consumer has the other providers' endpoints."
+    } else {
+        "No provider has an endpoint that serves."
+    };
+    outcome(SLICES_DISPATCHED, trouble, success)
+}
