@@ -15,7 +15,10 @@ use towline_api::{
 use towline_control::{Cache, Indexed, Key, Objects, Scope, metrics};
 
 use crate::{
-    placement::decision::{self, Decision},
+    placement::{
+        decision::{self, Decision},
+        outage::holds::Holds,
+    },
     registration::holder::{self, Holder},
     stored_addon::AddOn,
 };
@@ -24,6 +27,9 @@ pub(crate) struct Fleet {
     pub(crate) client: Client,
     /// How many controllers have yet to start.
     starting: Cell<usize>,
+    /// Clusters are held in an outage of over this share of the fleet.
+    hold_percent: u8,
+    holds: OnceCell<Holds>,
     clusters: OnceCell<Cache<ManagedCluster>>,
     sets: OnceCell<Cache<ManagedClusterSet>>,
     bindings: OnceCell<Cache<ManagedClusterSetBinding>>,
@@ -35,10 +41,12 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    pub(crate) fn new(client: Client, controllers: usize) -> Self {
+    pub(crate) fn new(client: Client, controllers: usize, hold_percent: u8) -> Self {
         Self {
             client,
             starting: Cell::new(controllers),
+            hold_percent,
+            holds: OnceCell::new(),
             clusters: OnceCell::new(),
             sets: OnceCell::new(),
             bindings: OnceCell::new(),
@@ -63,6 +71,10 @@ impl Fleet {
     pub(crate) fn clusters(&self) -> &Cache<ManagedCluster> {
         let objects = || Objects::of::<ManagedCluster>(&self.client);
         self.clusters.get_or_init(|| Cache::typed_partial(objects(), Scope::default()))
+    }
+
+    pub(crate) fn holds(&self) -> &Holds {
+        self.holds.get_or_init(|| Holds::watch(self.clusters(), self.hold_percent))
     }
 
     pub(crate) fn sets(&self) -> &Cache<ManagedClusterSet> {

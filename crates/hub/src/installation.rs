@@ -110,6 +110,8 @@ pub fn cluster_rules(options: &Options) -> Vec<PolicyRule> {
         // Any kind can be a template, which the hub annotates and gives a status.
         rules.push(rule("*", "*", &[READ, &["patch"]].concat()));
         rules.push(rule("work.karmada.io", "*", READ_WRITE));
+        rules.push(rule("towline.dev", "clusterqueries", READ_WRITE));
+        rules.push(rule("apps.karmada.io", "workloadrebalancers", &["delete"]));
     }
     if options.controllers.manages_addons() {
         rules.extend(addon_rules());

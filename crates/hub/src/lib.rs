@@ -37,8 +37,8 @@ pub use placement::{
     explain::{ExplainError, Explanation, PlacementFacts, Reasons, explain},
 };
 pub use propagation::{
-    Destination, Forecast, Propagation, WorkChange, explain_template, global_kind,
-    preview_propagation,
+    Account, Destination, Forecast, Propagation, WorkChange, explain_resource, explain_template,
+    global_kind, preview_propagation,
 };
 pub use proposal::Proposal;
 pub use rollout::{

@@ -28,14 +28,14 @@ async fn run_controllers(client: Client, options: Options, offers_access: bool) 
         retry_forever(|| installation::run(&client, &options)).await;
         tracing::info!("CRDs, roles and admission policies are installed");
     }
-    let fleet = Fleet::new(client, options.controllers.iter().count() + 1);
+    let fleet = Fleet::new(client, options.controllers.iter().count() + 1, options.hold_percent);
     fleet.note_started();
     let controllers = options.controllers.iter().map(|controller| match controller {
         Controller::Registration => {
             registration::run(&fleet, &options, offers_access).boxed_local()
         }
         Controller::WorkTtl => work::expiry::run(&fleet).boxed_local(),
-        Controller::Placement => placement::run(&fleet, options.hold_percent).boxed_local(),
+        Controller::Placement => placement::run(&fleet).boxed_local(),
         Controller::Rollout => rollout::run(&fleet).boxed_local(),
         Controller::Propagation => propagation::run(&fleet).boxed_local(),
     });
@@ -47,6 +47,13 @@ async fn run_controllers(client: Client, options: Options, offers_access: bool) 
         .any(|it| matches!(it, Controller::Rollout | Controller::Propagation))
     {
         running.push(interpreters::run(&fleet).boxed_local());
+    }
+    if options
+        .controllers
+        .iter()
+        .any(|it| matches!(it, Controller::Placement | Controller::Propagation))
+    {
+        running.push(placement::outage::run(&fleet).boxed_local());
     }
     if options.controllers.manages_addons() {
         running.push(addon::run(&fleet, &options.labels).boxed_local());

@@ -82,7 +82,7 @@ impl AddOnView {
     pub async fn watch(client: &Client, name: &str) -> Result<Self, Failure> {
         let key = Key::global(name);
         let view = Self {
-            fleet: Fleet::new(client.clone(), 0),
+            fleet: Fleet::new(client.clone(), 0, 100),
             definitions: Cache::start(
                 Objects::of::<Definition>(client),
                 Scope::named(&key),

@@ -4,4 +4,4 @@
 mod controller;
 mod plan;
 
-pub(crate) use self::controller::run;
+pub(crate) use self::{controller::run, plan::problems};

@@ -23,7 +23,7 @@ use super::{
     decision,
     decision_writer::DecisionWriter,
     expressions::{Answers, ScoreSheet},
-    outage::{Holds, OutageController},
+    outage::Holds,
     plan::{self, Misconfiguration},
     snapshot::{self, Snapshot},
     status,
@@ -34,22 +34,16 @@ use crate::fleet::Fleet;
 /// Other Placements' decisions move the Balance scores, and are no trigger.
 const RESYNC: Duration = Duration::from_secs(600);
 
-/// Decisions are held in an outage of over `hold_percent` of the fleet.
-pub(crate) async fn run(fleet: &Fleet, hold_percent: u8) -> Infallible {
+pub(crate) async fn run(fleet: &Fleet) -> Infallible {
     let scores = Objects::of::<AddOnPlacementScore>(&fleet.client);
     let placements = PlacementController {
         fleet,
         scores: Cache::start(scores, Scope::default(), snapshot::read_scores),
         changes: Changes::new(fleet.placements()),
-        holds: Holds::watch(fleet.clusters(), hold_percent),
+        holds: fleet.holds().clone(),
         usage: Mutex::default(),
         memories: Mutex::default(),
         writing: Arc::default(),
-    };
-    let outages = OutageController {
-        fleet,
-        holds: &placements.holds,
-        on_new_verdicts: &|clusters| placements.reschedule_users_of(clusters),
     };
     fleet.decisions().cache.synced().await;
     let mut decided = HashSet::new();
@@ -60,7 +54,11 @@ pub(crate) async fn run(fleet: &Fleet, hold_percent: u8) -> Infallible {
     for placement in decided {
         placements.note_stored_decisions(&placement);
     }
-    Manager::new().with(&placements).with(&outages).run_and_notify(|| fleet.note_started()).await
+    tokio::select! {
+        biased;
+        never = fleet.holds().on_each_new_verdict(|cluster| placements.reschedule_users_of(&[cluster.to_owned()].into())) => never,
+        never = Manager::new().with(&placements).run_and_notify(|| fleet.note_started()) => never,
+    }
 }
 
 struct PlacementController<'a> {

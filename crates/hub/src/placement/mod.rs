@@ -10,7 +10,7 @@ pub(crate) mod decision;
 mod decision_writer;
 pub(crate) mod explain;
 mod expressions;
-mod outage;
+pub(crate) mod outage;
 mod plan;
 mod snapshot;
 pub(crate) mod status;

@@ -5,14 +5,16 @@ use k8s_openapi::{
     api::admissionregistration::v1::NamedRuleWithOperations,
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
-use towline_api::{overrides::OverridePolicy, propagation::PropagationPolicy};
-use towline_control::policy::{Policy, forbidden, invalid, policy};
+use towline_api::{
+    overrides::OverridePolicy, propagation::PropagationPolicy, quota::FederatedResourceQuota,
+};
+use towline_control::policy::{Policy, forbidden, invalid, policy, variable};
 
 use crate::work::admission::MAX_LOOP_ITEMS;
 
 const PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
 
-pub(crate) fn policies() -> [Policy; 3] {
+pub(crate) fn policies() -> [Policy; 4] {
     let in_own_namespace = || {
         invalid(
             &format!(
@@ -82,6 +84,7 @@ pub(crate) fn policies() -> [Policy; 3] {
             overrides,
         )),
         protection(),
+        quotas(),
     ]
 }
 
@@ -89,6 +92,33 @@ pub(crate) fn policies() -> [Policy; 3] {
 fn each_selector(test: &str) -> String {
     let selectors = "object.spec.?resourceSelectors.orValue([])";
     format!("size({selectors}) > {MAX_LOOP_ITEMS} || {selectors}.all(s, {test})")
+}
+
+fn quotas() -> Policy {
+    let number = |quantity: &str| format!("quantity(string({quantity})).asApproximateFloat()");
+    let assigned =
+        format!("variables.assignments.map(a, r in a.hard ? {} : 0.0).sum()", number("a.hard[r]"));
+    let overall = number("object.spec.overall[r]");
+    let validations = vec![
+        invalid("size(object.metadata.name) <= 63", "the name may have at most 63 characters"),
+        invalid(
+            &format!("object.spec.overall.all(r, {overall} >= 0.0)"),
+            "a limit cannot be negative",
+        ),
+        invalid(
+            "variables.assignments.all(a, a.hard.all(r, r in object.spec.overall))",
+            "each resource of a static assignment must also be in overall",
+        ),
+        // The margin is for the rounding of floats.
+        invalid(
+            &format!(
+                "size(variables.assignments) == 0 || object.spec.overall.all(r, {assigned} <= {overall} * 1.000000001)"
+            ),
+            "the static assignments add up to more than overall",
+        ),
+    ];
+    let variables = vec![variable("assignments", "object.spec.?staticAssignments.orValue([])")];
+    policy::<FederatedResourceQuota>("federatedresourcequotas.towline.dev", variables, validations)
 }
 
 fn protection() -> Policy {

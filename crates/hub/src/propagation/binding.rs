@@ -10,20 +10,21 @@ use towline_api::{
     Freeform,
     binding::{Dependent, ObjectReference, ResourceBinding, TargetCluster},
     capacity::Capacity,
-    propagation::{ConflictResolution, PropagationPolicy},
+    propagation::{ConflictResolution, Grouping, PropagationPolicy},
 };
 use towline_control::{Key, json};
 use towline_kinds::{
     dependencies::Dependency,
     interpreter::{ScriptFailure, Workload},
 };
-use towline_schedule::propagation::{self, Refusal, Shares, Strategy};
+use towline_schedule::propagation::{self, Refusal, Shares, Strategy, workload};
 
 use super::{
     contents, defaulted, dependencies,
     id::TemplateId,
     memory::Memory,
     policy_labels::{self, Entry},
+    settings,
     snapshot::{Claim, Snapshot, title},
 };
 
@@ -56,6 +57,10 @@ pub(super) struct BindingPlan<'a> {
     pub(super) is_frozen: bool,
     /// Why an eviction that is due has not begun.
     pub(super) held_eviction: Option<String>,
+    /// Why replicas that are due to be descheduled stay.
+    pub(super) held_descheduling: Option<String>,
+    /// A sentence on the replicas that this plan deschedules.
+    pub(super) descheduled: Option<String>,
     /// When the plan changes by the passing of time alone.
     pub(super) wake: Option<Timestamp>,
 }
@@ -71,6 +76,9 @@ impl<'a> BindingPlan<'a> {
         let workload = snapshot.interpreter.workload(template);
         let claim = snapshot.claim();
         let mut memory = Memory::of(&object);
+        memory.full_until.retain(|_, until| *until > snapshot.now.as_second());
+        memory.has_ended = workload::has_ended(template)
+            && !snapshot.surroundings.quotas(&snapshot.id.namespace).is_empty();
         let mut plan = Self {
             defaulted: defaulted::pointers(template, &mut memory.allocated_ports),
             workload: Workload::default(),
@@ -80,6 +88,8 @@ impl<'a> BindingPlan<'a> {
             is_frozen: claim.is_none(),
             refusal: None,
             held_eviction: None,
+            held_descheduling: None,
+            descheduled: None,
             wake: None,
             snapshot,
             claim,
@@ -178,6 +188,17 @@ impl<'a> BindingPlan<'a> {
         spec.preserve_resources_on_deletion = given.preserve_resources_on_deletion;
         spec.propagate_deps = given.propagate_deps;
         spec.scheduler_name = given.scheduler_name.clone();
+        let class = settings::priority_class(policy).ok().flatten();
+        let priority = class.and_then(|class| self.snapshot.surroundings.priority_of_class(&class));
+        spec.schedule_priority = priority.map(|it| Freeform::of(&json!({ "priority": it })));
+        let affinity = settings::workload_affinity(policy).unwrap_or_default();
+        let group = |grouping: Option<Grouping>| {
+            let key = grouping?.group_by_label_key;
+            Some(format!("{key}={}", json::label(self.snapshot.template, &key)?))
+        };
+        let groups = json!({ "affinityGroup": group(affinity.affinity), "antiAffinityGroup": group(affinity.anti_affinity) });
+        spec.workload_affinity_groups =
+            Some(Freeform::of(&json::without_nulls(groups))).filter(|groups| !groups.0.is_empty());
         self.memory.edit = contents::edit_digest(&self.snapshot.contents);
     }
 
@@ -266,6 +287,18 @@ impl<'a> BindingPlan<'a> {
     pub(super) fn shares(&self) -> Shares {
         let clusters = self.object.spec.clusters.iter();
         clusters.map(|it| (it.name.clone(), it.replicas.try_into().unwrap_or(0))).collect()
+    }
+
+    /// The replicas that each cluster gets beyond those of the stored binding.
+    pub(super) fn gains(&self) -> Shares {
+        let mut gains = self.shares();
+        for had in self.snapshot.binding.iter().flat_map(|stored| &stored.spec.clusters) {
+            if let Some(share) = gains.get_mut(&had.name) {
+                *share = share.saturating_sub(had.replicas.unsigned_abs());
+            }
+        }
+        gains.retain(|_, gain| *gain > 0);
+        gains
     }
 
     pub(super) fn wake_at(&mut self, time: Timestamp) {

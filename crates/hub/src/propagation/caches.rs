@@ -1,25 +1,41 @@
-//! What propagation's three controllers share.
+//! What propagation's controllers share.
 
 use std::{collections::BTreeMap, hash::Hash, sync::Arc};
 
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::Client;
 use serde_json::Value;
 use towline_api::{
     binding::ResourceBinding,
+    capacity::Capacity,
     cluster::ManagedCluster,
     interpreter::{ResourceInterpreterCustomization, TypeName},
+    multi_cluster_service::MultiClusterService,
     overrides::OverridePolicy,
     propagation::PropagationPolicy,
+    quota::FederatedResourceQuota,
 };
-use towline_control::{Cache, Indexed, Key, Queue, Scope, Unreadable, Watches};
+use towline_control::{Cache, Indexed, Key, Objects, Queue, Scope, Unreadable, Watches};
 use towline_kinds::interpreter::{Interpreter, scripts_for};
 
 use super::{
-    dependencies, id::TemplateId, members::Members, queue::TemplateQueue, scoped::Scoped,
-    teams::Teams, templates::Templates, work::Work,
+    dependencies,
+    groups::Group,
+    id::TemplateId,
+    members::Members,
+    queries::store::Queries,
+    queue::TemplateQueue,
+    reservations::Reservations,
+    scoped::Scoped,
+    surroundings::{Asked, Surroundings},
+    teams::Teams,
+    templates::Templates,
+    usage::{NamespaceUsage, UsageLedger},
+    work::Work,
 };
 use crate::{
     fleet::Fleet,
+    placement::outage::holds::Holds,
     work::{names::PROPAGATED_LABEL, writer::WorkWriter},
 };
 
@@ -39,6 +55,15 @@ pub(super) struct Caches {
     pub(super) bindings: Scoped<ResourceBinding>,
     pub(super) customizations: Cache<ResourceInterpreterCustomization>,
     pub(super) works: WorkWriter<Work>,
+    pub(super) queries: Queries,
+    pub(super) quotas: Cache<FederatedResourceQuota>,
+    pub(super) services: Cache<MultiClusterService>,
+    /// Each one's value.
+    pub(super) priority_classes: Cache<i32>,
+    pub(super) holds: Holds,
+    pub(super) usage: UsageLedger,
+    pub(super) reservations: Reservations,
+    bindings_by_group: Indexed<Group, ResourceBinding>,
     bindings_by_template: [Indexed<TemplateId, ResourceBinding>; 2],
     bindings_by_dependency: Indexed<TemplateId, ResourceBinding>,
     works_by_name: Indexed<String, Work>,
@@ -61,6 +86,18 @@ impl Caches {
             policies: Scoped::watch(client),
             overrides: Scoped::watch_partial(client),
             customizations: fleet.customizations().clone(),
+            queries: Queries::watch(client),
+            quotas: Cache::of(client, Scope::default()).empty_if_unserved(),
+            services: Cache::of(client, Scope::default()).empty_if_unserved(),
+            priority_classes: Cache::start(
+                Objects::of::<PriorityClass>(client),
+                Scope::default(),
+                |class| class["value"].as_i64().unwrap_or(0).try_into().ok(),
+            ),
+            holds: fleet.holds().clone(),
+            usage: UsageLedger::watch(&bindings.namespaced),
+            reservations: Reservations::default(),
+            bindings_by_group: Indexed::under_each(bindings.namespaced.clone(), Group::of_binding),
             bindings_by_template: bindings.both().map(by_template),
             bindings_by_dependency: Indexed::under_each(
                 bindings.namespaced.clone(),
@@ -91,6 +128,10 @@ impl Caches {
             .reads(&self.bindings.namespaced)
             .reads(&self.bindings.global)
             .reads(&self.customizations)
+            .reads(self.queries.cache())
+            .reads(&self.quotas)
+            .reads(&self.services)
+            .reads(&self.priority_classes)
             .reads(&self.works.cache)
     }
 
@@ -136,5 +177,35 @@ impl Caches {
     ) -> BTreeMap<Key, Unreadable> {
         let keys = policies.iter().map(|policy| Key::of(&**policy));
         keys.filter_map(|key| self.overrides.why_unreadable(&key).map(|why| (key, why))).collect()
+    }
+}
+
+impl Surroundings for Caches {
+    fn scheduling_query(&self, cluster: &str) -> Asked {
+        self.queries.for_scheduling(cluster)
+    }
+
+    fn free_after_reservations(&self, cluster: &str) -> Option<Capacity> {
+        self.reservations.ceiling(cluster)
+    }
+
+    fn group_members(&self, group: &Group) -> Vec<Arc<ResourceBinding>> {
+        self.bindings_by_group.of(group).into_iter().map(|(_, binding)| binding).collect()
+    }
+
+    fn priority_of_class(&self, name: &str) -> Option<i32> {
+        self.priority_classes.get(&Key::global(name)).map(|value| *value)
+    }
+
+    fn quotas(&self, namespace: &str) -> Vec<Arc<FederatedResourceQuota>> {
+        self.quotas.in_namespace(namespace).into_iter().map(|(_, quota)| quota).collect()
+    }
+
+    fn usage(&self, namespace: &str) -> Arc<NamespaceUsage> {
+        self.usage.of(namespace)
+    }
+
+    fn is_in_outage(&self, cluster: &str) -> bool {
+        self.holds.is_failover_held(cluster)
     }
 }

@@ -5,7 +5,10 @@ use towline_api::propagation::REBALANCE_ANNOTATION;
 use towline_control::json;
 use towline_schedule::propagation::workload;
 
-use super::policy_labels::{self, AWAITING_EDIT};
+use super::{
+    policy_labels::{self, AWAITING_EDIT},
+    service_policy::CLAIMED_BY,
+};
 
 /// A change of policy alone changes none of it.
 pub(super) fn of(template: &Value) -> Value {
@@ -13,7 +16,7 @@ pub(super) fn of(template: &Value) -> Value {
     workload::prune(&mut contents);
     let ours = policy_labels::of(None);
     retain_keys(&mut contents, |key| {
-        ![AWAITING_EDIT, REBALANCE_ANNOTATION].contains(&key)
+        ![AWAITING_EDIT, REBALANCE_ANNOTATION, CLAIMED_BY].contains(&key)
             && ours.iter().all(|entry| entry.key != key)
     });
     contents

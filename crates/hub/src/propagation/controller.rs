@@ -1,30 +1,35 @@
 use std::{
     collections::HashMap,
+    convert::Infallible,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::{sync::OwnedMutexGuard, time::timeout};
 use towline_api::binding::ResourceBinding;
 use towline_control::{
-    Controller, Key, Next, ObjectRef, Outcome, Step, Unfinished, Watches, json, lock,
+    Controller, Key, Next, ObjectRef, Outcome, Queue, Step, Unfinished, Watches, json, lock,
 };
 use towline_kinds::interpreter::Interpreter;
 
 use super::{
-    binding::{INTERPRETER_FAILED, INVALID_POLICY},
+    binding::{BindingPlan, INTERPRETER_FAILED, INVALID_POLICY},
     caches::{ALL_POLICIES, Caches},
     contents,
     id::TemplateId,
     plan::{self, Action, Plan},
+    questions,
     queue::Reports,
     reports::Settled,
+    service_policy,
     snapshot::Snapshot,
     status::{self, Troubles},
+    surroundings::Surroundings,
     template_status::Summing,
     templates::{KindState, StoredTemplate, Watched},
+    turns::Turns,
     watches,
     writes::Writes,
 };
@@ -32,6 +37,8 @@ use super::{
 const WHILE_UNSURE: Duration = Duration::from_secs(1);
 const WHILE_UNREADABLE: Duration = Duration::from_secs(10);
 const WHILE_A_SCRIPT_RUNS: Duration = Duration::from_secs(2);
+const WHILE_YIELDING: Duration = Duration::from_millis(20);
+const YIELDING: &str = "Yielding";
 const BETWEEN_EVICTIONS: SignedDuration = SignedDuration::from_secs(2);
 /// Each write of a binding's status carries an entry for every copy, so reports are gathered for
 /// this long per copy.
@@ -40,6 +47,7 @@ const PAUSE_PER_COPY: Duration = Duration::from_micros(250);
 pub(super) struct TemplateController<'a> {
     caches: &'a Caches,
     eviction_turns: Mutex<EvictionTurns>,
+    turns: Turns,
 }
 
 /// Evictions take turns, over the whole hub.
@@ -60,9 +68,20 @@ impl Controller for TemplateController<'_> {
     async fn reconcile(&self, id: &TemplateId) -> Outcome {
         let reports = self.caches.template_queue.begin(id);
         let mut settled = None;
+        let started = self.turns.now();
         let outcome = self.reconcile_template(id, reports, &mut settled).await;
+        if !outcome.as_ref().is_err_and(|it| it.reason() == YIELDING) {
+            self.turns.forget_older(id, started);
+        }
         self.caches.template_queue.end(id, settled);
         outcome
+    }
+
+    async fn other_triggers(&self, _: &Queue<TemplateId>) -> Infallible {
+        let replan = |cluster: &str| {
+            watches::replan_users_of(&self.caches.template_queue, &self.caches.works.cache, cluster)
+        };
+        self.caches.holds.on_each_new_verdict(replan).await
     }
 
     fn object(&self, id: &TemplateId) -> Option<ObjectRef> {
@@ -79,7 +98,7 @@ impl Controller for TemplateController<'_> {
 
 impl<'a> TemplateController<'a> {
     pub(super) fn new(caches: &'a Caches) -> Self {
-        Self { caches, eviction_turns: Mutex::default() }
+        Self { caches, eviction_turns: Mutex::default(), turns: Turns::default() }
     }
 
     /// Sets `settled` if later reports can be taken in without a new plan.
@@ -200,6 +219,8 @@ impl<'a> TemplateController<'a> {
             has_status_subresource: template.watched.served.has_subresource("status"),
             binding: binding.as_deref(),
             policies: policies.iter().map(Arc::as_ref).collect(),
+            service_policy: service_policy::for_template(id, |key| caches.services.get(key)),
+            surroundings: caches,
             overrides: overrides.iter().map(Arc::as_ref).collect(),
             unreadable_overrides: caches.unreadable_overrides(&overrides),
             parents: parents.iter().map(Arc::as_ref).collect(),
@@ -241,6 +262,7 @@ impl<'a> TemplateController<'a> {
     ) -> Outcome {
         let id = snapshot.id;
         let writes = Writes { caches: self.caches, id };
+        let namespace_turn = self.lock_namespace_if_needed(snapshot).await;
         let plan = plan::plan(snapshot, || lock(&self.eviction_turns).take(id, snapshot.now));
         if plan.binding.held_eviction.is_none() {
             lock(&self.eviction_turns).given.remove(id);
@@ -252,7 +274,9 @@ impl<'a> TemplateController<'a> {
             return Ok(Next::Idle);
         }
 
-        let binding = writes.write_binding(&plan.binding).await?;
+        self.take_turn(&plan.binding)?;
+        let binding = writes.write_binding_with_room(&plan.binding).await?;
+        drop(namespace_turn);
         for event in status::events(&plan.binding) {
             event.record_on(&template.watched.cache.object_ref(&id.key()));
         }
@@ -272,6 +296,39 @@ impl<'a> TemplateController<'a> {
         let next = outcome(&plan, troubles)?;
         *settled = Settled::of(plan, &binding).filter(|_| !snapshot.interpreter.is_waiting());
         Ok(next)
+    }
+
+    /// Under a quota or in a group, each plan must see the bindings of those before it.
+    async fn lock_namespace_if_needed(
+        &self,
+        snapshot: &Snapshot<'_>,
+    ) -> Option<OwnedMutexGuard<()>> {
+        let namespace = &snapshot.id.namespace;
+        let has_groups =
+            snapshot.policies.iter().any(|it| it.spec.placement.workload_affinity.is_some());
+        if has_groups || !self.caches.quotas(namespace).is_empty() {
+            Some(self.turns.lock_namespace(namespace).await)
+        } else {
+            None
+        }
+    }
+
+    /// Room or quota that has come free is first offered to those of a higher priority that lack it.
+    fn take_turn(&self, plan: &BindingPlan<'_>) -> Result<(), Unfinished> {
+        let id = plan.snapshot.id;
+        let spec = &plan.object.spec;
+        let competes = questions::needs_room(spec) || !self.caches.quotas(&id.namespace).is_empty();
+        if competes && plan.refusal.is_some() {
+            self.turns.note_waiting(id, spec.priority());
+        } else if competes && !plan.gains().is_empty() {
+            let ahead = self.turns.ahead_of(id, spec.priority());
+            if !ahead.is_empty() {
+                ahead.into_iter().for_each(|other| self.caches.template_queue.replan(other));
+                let waiting = Unfinished::waiting(YIELDING, "those of a higher priority go first");
+                return Err(waiting.recheck_after(WHILE_YIELDING));
+            }
+        }
+        Ok(())
     }
 
     /// Carries out the actions that concern only a binding on its way out.

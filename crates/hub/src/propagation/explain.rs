@@ -15,7 +15,7 @@ use towline_api::{
 };
 use towline_control::{Failure, Key, Objects, Scope, Step, discovery};
 use towline_schedule::propagation::{
-    Member, Request, Strategy,
+    Limits, Member, Request, Strategy,
     claim::{self, Specificity},
     overrides,
 };
@@ -23,6 +23,7 @@ use towline_schedule::propagation::{
 use super::{
     binding::BindingPlan,
     dependencies,
+    groups::Group,
     id::TemplateId,
     images,
     listing::Listing,
@@ -92,7 +93,7 @@ pub async fn explain_template(client: &Client, template: &Value) -> Result<Propa
 }
 
 /// By cluster.
-async fn read_works(
+pub(super) async fn read_works(
     client: &Client,
     id: &TemplateId,
 ) -> Result<BTreeMap<String, Arc<Work>>, Failure> {
@@ -128,6 +129,13 @@ fn notes(plan: &BindingPlan<'_>) -> Vec<String> {
             functions.join(", ")
         ));
     }
+    for group in Group::all_of(&plan.snapshot.id.namespace, &plan.object.spec) {
+        let relation = if group.keeps_apart { "apart from" } else { "with" };
+        notes.push(format!("It is kept {relation} the others that have the label {}.", group.name));
+    }
+    if plan.object.spec.schedule_priority.is_some() {
+        notes.push(format!("Its priority for room and quota is {}.", plan.object.spec.priority()));
+    }
     if !plan.memory.term.is_empty() {
         notes.push(format!("Its affinity term is {}.", plan.memory.term));
     }
@@ -146,6 +154,9 @@ fn notes(plan: &BindingPlan<'_>) -> Vec<String> {
 }
 
 fn policy_notes(plan: &BindingPlan<'_>) -> Vec<String> {
+    if let Some(policy) = &plan.snapshot.service_policy {
+        return vec![format!("{} has taken it from any policy.", title(policy))];
+    }
     let subject = plan.snapshot.subject();
     let is_holder = |policy| plan.claim.is_some_and(|claim| std::ptr::eq(claim.policy, policy));
     let mut notes = Vec::new();
@@ -197,6 +208,7 @@ fn destinations(plan: &Plan<'_>) -> Vec<Destination> {
     let binding = &plan.binding;
     let shares = binding.shares();
     let request = binding.object.spec.placement.as_ref().map(|it| binding.request(it, &shares));
+    let limits = request.as_ref().map(|it| binding.find_limits(it).limits).unwrap_or_default();
     let stated = binding.object.status.iter().flat_map(|status| &status.aggregated_status);
     let stated: BTreeMap<_, &CopyStatus> = stated.map(|copy| (&copy.cluster_name, copy)).collect();
     let destination = |member: &Member| {
@@ -215,7 +227,7 @@ fn destinations(plan: &Plan<'_>) -> Vec<Destination> {
             applied: stated.is_some_and(|stated| stated.applied),
             health: target.map(|target| target.health).unwrap_or_default(),
             overrides: applied_overrides.into_iter().map(overrides::title).collect(),
-            reason: reason(binding, request.as_ref(), member, target),
+            reason: reason(binding, request.as_ref(), &limits, member, target),
             trouble: trouble.unwrap_or_default(),
         }
     };
@@ -231,6 +243,7 @@ fn replicas(target: &ClusterTarget) -> Option<u32> {
 fn reason<'a>(
     plan: &BindingPlan<'_>,
     request: Option<&Request<'a>>,
+    limits: &Limits,
     member: &'a Member,
     target: Option<&ClusterTarget>,
 ) -> String {
@@ -249,7 +262,7 @@ fn reason<'a>(
             None => "no object there needs it".into(),
         };
     };
-    let candidate = match request.judge(&plan.memory.term, member) {
+    let candidate = match request.judge_within(&plan.memory.term, member, limits) {
         Ok(candidate) => candidate,
         Err(why) if target.is_some() => {
             return format!("{why}, but it stays until it is scheduled again");
@@ -271,6 +284,12 @@ fn reason<'a>(
     let is_awaited = moving.awaits(&member.name) && !target.is_some_and(ClusterTarget::is_ready);
     if is_awaited && moving.surplus(request.present).next().is_some() {
         parts.push("the move waits for it".into());
+    }
+    if let Some(count) = target.map(ClusterTarget::unschedulable_pods).filter(|count| *count > 0) {
+        parts.push(format!("{count} pod(s) are unschedulable"));
+    }
+    if let Some((_, until)) = plan.memory.full().find(|(cluster, _)| **cluster == member.name) {
+        parts.push(format!("gets no more until {until}, since replicas were descheduled from it"));
     }
     if candidate.tier > 0 {
         parts.push("overflow".into());

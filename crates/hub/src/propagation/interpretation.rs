@@ -12,7 +12,7 @@ use towline_kinds::{
     interpreter::Interpreter,
 };
 
-use super::{binding::BindingPlan, work::Work};
+use super::{binding::BindingPlan, state_rules, work::Work};
 
 const TOO_LARGE: &str =
     "its agent reports at most 1 KiB of a status; upgrade it to Towline's latest";
@@ -25,7 +25,12 @@ impl BindingPlan<'_> {
         scripts.retain(|operation, _| Operation::ON_CLUSTER.contains(operation));
         let reports_status = interpreter.has(Operation::InterpretStatus)
             || interpreter.has(Operation::AggregateStatus)
-            || self.object.spec.failover.manners().any(|it| it.state_preservation.is_some());
+            || self
+                .object
+                .spec
+                .failover
+                .manners()
+                .any(|it| state_rules::rules(it).is_ok_and(|read| !read.rules.is_empty()));
         Interpretation::new(scripts, reports_status)
     }
 

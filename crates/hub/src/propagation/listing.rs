@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -10,15 +11,26 @@ use towline_api::{
     binding::ResourceBinding,
     cluster::ManagedCluster,
     interpreter::{ResourceInterpreterCustomization, TypeName},
+    multi_cluster_service::MultiClusterService,
     overrides::OverridePolicy,
     propagation::PropagationPolicy,
+    query::{ClusterQuery, SCHEDULING_QUERY},
+    quota::FederatedResourceQuota,
 };
-use towline_control::{Failure, Key, Kind, Partial, Unreadable};
+use towline_control::{Failure, Key, Kind, Objects, Partial, Scope, Step, Unreadable};
 use towline_kinds::interpreter::{Interpreter, scripts_for};
 use towline_schedule::propagation::Member;
 
 use super::{
-    contents, id::TemplateId, scoped::global_kind, snapshot::Snapshot, teams::Confinement,
+    contents,
+    groups::Group,
+    id::TemplateId,
+    scoped::global_kind,
+    service_policy,
+    snapshot::Snapshot,
+    surroundings::{Asked, Surroundings},
+    teams::Confinement,
+    usage::NamespaceUsage,
     work::Work,
 };
 use crate::Proposal;
@@ -28,7 +40,12 @@ pub(super) struct Listing {
     pub(super) overrides: Listed<OverridePolicy>,
     pub(super) bindings: BTreeMap<TemplateId, ResourceBinding>,
     customizations: Vec<ResourceInterpreterCustomization>,
-    members: Vec<Member>,
+    services: Vec<MultiClusterService>,
+    quotas: Vec<Arc<FederatedResourceQuota>>,
+    priority_classes: Vec<PriorityClass>,
+    /// The scheduler's, by cluster.
+    queries: BTreeMap<String, Arc<ClusterQuery>>,
+    pub(super) members: Vec<Member>,
     /// By namespace.
     teams: BTreeMap<String, Confinement>,
 }
@@ -59,12 +76,17 @@ impl Listing {
         let clusters = clusters.values().filter_map(|cluster| Partial::decode(cluster).ok());
         let clusters: Vec<_> = clusters.map(|cluster| Arc::new(cluster.object)).collect();
         let by_template = |binding| (TemplateId::of_binding(&Key::of(&binding), &binding), binding);
+        let quotas = read_optional(client, proposal, namespace.unwrap_or_default()).await?;
         Ok(Self {
             policies,
             overrides,
             bindings: bindings.readable.into_iter().map(by_template).collect(),
             members: clusters.iter().map(|cluster| Member::of(cluster)).collect(),
             customizations: read_optional(client, proposal, "").await?,
+            services: read_optional(client, proposal, namespace.unwrap_or_default()).await?,
+            quotas: quotas.into_iter().map(Arc::new).collect(),
+            priority_classes: read_optional(client, proposal, "").await?,
+            queries: read_queries(client, SCHEDULING_QUERY).await?,
             teams: Confinement::read_all(client, &clusters).await?,
         })
     }
@@ -97,6 +119,10 @@ impl Listing {
             unreadable_overrides: self.overrides.unreadable.clone(),
             members: confinement.map_or(&self.members, |own| &own.members),
             team: confinement.map(|own| &*own.team),
+            service_policy: service_policy::for_template(id, |key| {
+                self.services.iter().find(|it| Key::of(*it) == *key)
+            }),
+            surroundings: self,
             reports_due: None,
             is_policy_unreadable: &|key| self.policies.unreadable.contains_key(key),
             is_binding_name_free: &|_| true,
@@ -115,6 +141,51 @@ impl Listing {
         let sentences = self.overrides.unreadable.keys().map(|key| self.overrides.describe(key));
         sentences.map(|it| format!("{it}. The hub changes no copy of an object that it selects."))
     }
+}
+
+impl Surroundings for Listing {
+    fn scheduling_query(&self, cluster: &str) -> Asked {
+        Asked { query: self.queries.get(cluster).cloned(), ..Asked::default() }
+    }
+
+    fn group_members(&self, group: &Group) -> Vec<Arc<ResourceBinding>> {
+        let all = self
+            .bindings
+            .iter()
+            .filter(|(id, it)| Group::all_of(&id.namespace, &it.spec).contains(group));
+        all.map(|(_, binding)| Arc::new(binding.clone())).collect()
+    }
+
+    fn priority_of_class(&self, name: &str) -> Option<i32> {
+        self.priority_classes.iter().find(|class| Key::of(*class).name == name).map(|it| it.value)
+    }
+
+    fn quotas(&self, namespace: &str) -> Vec<Arc<FederatedResourceQuota>> {
+        self.quotas
+            .iter()
+            .filter(|quota| Key::of(&***quota).namespace == namespace)
+            .cloned()
+            .collect()
+    }
+
+    fn usage(&self, namespace: &str) -> Arc<NamespaceUsage> {
+        let own = self.bindings.iter().filter(|(id, _)| id.namespace == namespace);
+        NamespaceUsage::of(own.map(|(_, binding)| binding)).into()
+    }
+}
+
+/// The queries of one name, by cluster. There are none for someone who may not read them.
+pub(super) async fn read_queries(
+    client: &Client,
+    name: &str,
+) -> Result<BTreeMap<String, Arc<ClusterQuery>>, Failure> {
+    let scope = Scope::named(&Key::global(name));
+    let listed: Vec<ClusterQuery> =
+        match Objects::of::<ClusterQuery>(client).list_partial_as(&scope).await {
+            Err(error) if matches!(error.code(), Some(403 | 404)) => Vec::new(),
+            listed => listed.step("list the clusters' queries")?,
+        };
+    Ok(listed.into_iter().map(|query| (Key::of(&query).namespace, Arc::new(query))).collect())
 }
 
 /// For a kind that an earlier hub lacks, and that a team's member may not read.

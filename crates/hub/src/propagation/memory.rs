@@ -44,9 +44,28 @@ pub(super) struct Memory {
     /// The clusters outside its spec that still have a copy, which needs its dependencies.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) leaving: Vec<String>,
+    /// By cluster.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) unschedulable: BTreeMap<String, Unschedulable>,
+    /// For each cluster that replicas were descheduled from: until which second it gets no more.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) full_until: BTreeMap<String, i64>,
+    /// By cluster, the labels that its copy has inherited from an evicted one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) preserved: BTreeMap<String, BTreeMap<String, String>>,
+    /// It has run to its end, and so uses no quota. It is noted only in a namespace that has one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_ended: bool,
     /// For each binding in `requiredBy`, the name of its works.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) dependents: BTreeMap<String, String>,
+}
+
+/// At least `count` pods have had no node since this millisecond.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Unschedulable {
+    pub(super) since: i64,
+    pub(super) count: u32,
 }
 
 impl Memory {
@@ -58,6 +77,12 @@ impl Memory {
             .get(Self::ANNOTATION)
             .and_then(|text| serde_json::from_str(text).ok())
             .unwrap_or_default()
+    }
+
+    pub(super) fn full(&self) -> impl Iterator<Item = (&String, Timestamp)> {
+        self.full_until
+            .iter()
+            .map(|(cluster, until)| (cluster, Timestamp::from_second(*until).unwrap_or_default()))
     }
 
     pub(super) fn unhealthy(&self) -> BTreeMap<String, Timestamp> {

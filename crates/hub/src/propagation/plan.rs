@@ -83,13 +83,18 @@ pub(super) fn plan<'a>(
         return Plan { binding, targets: Vec::new() };
     }
     binding.schedule();
+    binding.hold_edit_over_quota();
     let mut targets = targets::of(&binding);
 
     let scheduled = (binding.object.spec.clone(), binding.memory.moving.clone());
     binding.note_unhealthy_copies(&targets);
     binding.end_evictions(&targets);
     binding.observe_move(&targets);
+    binding.note_unschedulable_pods(&targets);
     binding.start_evictions(eviction_turn);
+    if binding.object.spec.clusters == scheduled.0.clusters {
+        binding.deschedule(&targets);
+    }
     if (&binding.object.spec, &binding.memory.moving) != (&scheduled.0, &scheduled.1) {
         targets = targets::of(&binding);
     }

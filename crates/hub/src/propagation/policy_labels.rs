@@ -4,6 +4,8 @@ use kube::{ResourceExt, api::ObjectMeta};
 use towline_api::propagation::PropagationPolicy;
 use towline_control::Key;
 
+use super::service_policy;
+
 /// On a template of a lazy policy, it holds the digest that an edit must change.
 pub(super) const AWAITING_EDIT: &str = "towline.dev/awaiting-edit";
 
@@ -25,7 +27,7 @@ impl Entry {
         Self { is_label: false, key, value }
     }
 
-    fn label(key: &'static str, value: Option<String>) -> Self {
+    pub(super) fn label(key: &'static str, value: Option<String>) -> Self {
         Self { is_label: true, key, value }
     }
 
@@ -46,6 +48,7 @@ impl Entry {
 
 /// Every entry, with its value under this policy.
 pub(super) fn of(policy: Option<&PropagationPolicy>) -> [Entry; 5] {
+    let policy = policy.filter(|policy| !service_policy::is_of_service(policy));
     let namespaced = policy.filter(|policy| policy.metadata.namespace.is_some());
     let global = policy.filter(|policy| policy.metadata.namespace.is_none());
     let id = |policy| id_label(policy).1;

@@ -15,6 +15,7 @@ use towline_api::{
         Manifest, ManifestConfig, ManifestWorkSpec, ResourceIdentifier, UpdateStrategy,
         UpdateStrategyType, Workload,
     },
+    work_extension::UNSCHEDULABLE_FEEDBACK,
 };
 use towline_control::{Key, Unreadable, json};
 use towline_kinds::{defaults, interpreter::ScriptFailure, third_party::Rule};
@@ -107,6 +108,10 @@ pub(super) fn object<'a>(
         applied = apply_overrides(&mut object, &policies, &snapshot.unreadable_overrides, member)?;
     }
     defaults::remove(&plan.defaulted, &snapshot.contents, &mut object);
+    for (key, value) in plan.memory.preserved.get(&target.cluster).into_iter().flatten() {
+        json::map_at(&mut object, &["metadata", "labels"])
+            .insert(key.clone(), value.as_str().into());
+    }
     add_karmadas_metadata(plan, &mut object);
     Ok((object, applied))
 }
@@ -213,6 +218,10 @@ fn questions(plan: &BindingPlan<'_>, target: &ClusterTarget) -> Vec<(&'static st
     let template = plan.snapshot.template;
     let built_in = || status::questions(workload::built_in(template));
     let mut all = Rule::of(template).map_or_else(built_in, Rule::questions);
+    // The path finds nothing. An agent that knows the name counts the pods.
+    all.extend(
+        plan.can_be_descheduled().then(|| (UNSCHEDULABLE_FEEDBACK, ".unschedulable".into())),
+    );
     if target.is_hub_interpreting {
         for (name, path) in [(status::WHOLE, ".status"), ("generation", ".metadata.generation")] {
             if all.iter().all(|(asked, _)| *asked != name) {

@@ -28,6 +28,7 @@ impl Settled {
         let Plan { binding, targets } = plan;
         let is_at_rest = binding.refusal.is_none()
             && binding.held_eviction.is_none()
+            && binding.memory.unschedulable.is_empty()
             && binding.memory.moving.is_idle()
             && written.spec.graceful_eviction_tasks.is_empty();
         let settled = Self {
@@ -69,6 +70,10 @@ impl Settled {
             // Application failover counts the time for which a copy has been unhealthy.
             let is_unhealthy = target.health == Health::Unhealthy;
             if was_unhealthy != is_unhealthy && binding.spec.failover.application.is_some() {
+                return None;
+            }
+            // So does the descheduler for pods without a node.
+            if target.unschedulable_pods() > 0 {
                 return None;
             }
             *status.aggregated_status.get_mut(index)? = status::of_copy(template, target, None);

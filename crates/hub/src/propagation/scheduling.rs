@@ -12,7 +12,8 @@ use towline_schedule::propagation::{
     Assignment, Refusal, Request, Shares, Strategy, UNSCHEDULABLE, failover, find, workload,
 };
 
-use super::{binding::BindingPlan, policy_labels::Entry};
+use super::{binding::BindingPlan, limits::Findings, policy_labels::Entry, questions};
+use crate::cluster_list;
 
 const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
 
@@ -24,6 +25,7 @@ impl BindingPlan<'_> {
         let request = self.request(&placement, &present);
         let is_settled = request.is_settled(snapshot.members);
         let reports_due = snapshot.reports_due.filter(|due| *due > snapshot.now);
+        let mut wake = None;
         let keep = |shares| Ok(Assignment { shares, term: self.memory.term.clone() });
         let outcome = if self.is_divided_job(&request) && !present.is_empty() {
             // A Job's completions cannot change once it is on a cluster.
@@ -35,14 +37,20 @@ impl BindingPlan<'_> {
             keep(kept)
         } else if is_settled {
             keep(present.clone())
-        } else if let Some(due) = reports_due.filter(|_| request.strategy().needs_room()) {
-            self.wake_at(due);
+        } else if let Some(due) = reports_due.filter(|_| questions::needs_room(&self.object.spec)) {
+            wake = Some(due);
             let message = "it waits for clusters to report their free capacity".into();
             Err(Refusal { reason: UNSCHEDULABLE, message })
         } else {
-            self.assign(&request, &[])
+            let findings = self.find_limits(&request);
+            let outcome = self.assign(&request, &findings, &[]);
+            wake = findings.expiry.filter(|_| outcome.is_err() || !findings.awaited.is_empty());
+            outcome
         };
-        match outcome {
+        if let Some(time) = wake {
+            self.wake_at(time);
+        }
+        match outcome.and_then(|it| self.check_quotas(&it.shares).map(|()| it)) {
             Ok(assignment) => self.take(assignment, &placement),
             Err(refusal) => {
                 let clusters = &mut self.object.spec.clusters;
@@ -93,14 +101,21 @@ impl BindingPlan<'_> {
     pub(super) fn assign(
         &self,
         request: &Request<'_>,
+        findings: &Findings,
         due: &[Eviction],
     ) -> Result<Assignment, Refusal> {
+        // Whole copies can go to a cluster later, when it has answered. Anything else is decided once.
+        let can_add_later = request.strategy() == Strategy::Duplicated
+            && !request.present.is_empty()
+            && !(request.is_fresh || request.is_placement_new)
+            && due.is_empty();
+        if let Some(clusters) = cluster_list::describe(&findings.awaited).filter(|_| !can_add_later)
+        {
+            let message = format!("it waits for {clusters} to answer the scheduler");
+            return Err(Refusal { reason: UNSCHEDULABLE, message });
+        }
         let schedule = |request: &Request<'_>| {
-            if self.is_indivisible() {
-                request.schedule_whole(self.snapshot.members)
-            } else {
-                request.schedule(self.snapshot.members)
-            }
+            request.schedule_within(self.snapshot.members, &findings.limits, self.is_indivisible())
         };
         let mut returning = request.clone();
         for task in &self.object.spec.graceful_eviction_tasks {
@@ -132,6 +147,7 @@ impl BindingPlan<'_> {
                 workload::completions(self.snapshot.template, &shares, self.snapshot.uid());
         }
         self.record_move(&shares);
+        self.memory.preserved.retain(|cluster, _| shares.contains_key(cluster));
         let spec = &mut self.object.spec;
         spec.graceful_eviction_tasks.retain(|task| !shares.contains_key(&task.from_cluster));
         spec.clusters = (shares.iter())

@@ -22,11 +22,10 @@ use super::{
     id::TemplateId,
     memory::Memory,
     policy_labels::{self, AWAITING_EDIT, Entry},
+    service_policy::{self, CLAIMANT, CLAIMED_BY},
+    surroundings::Surroundings,
     work::Work,
 };
-
-/// A template with this label belongs to another controller.
-const CLAIMED_BY: &str = "resourcetemplate.karmada.io/claimed-by";
 
 pub(super) struct Snapshot<'a> {
     pub(super) id: &'a TemplateId,
@@ -37,6 +36,8 @@ pub(super) struct Snapshot<'a> {
     pub(super) has_status_subresource: bool,
     pub(super) binding: Option<&'a ResourceBinding>,
     pub(super) policies: Vec<&'a PropagationPolicy>,
+    /// It stands for the MultiClusterService that takes the template from any policy.
+    pub(super) service_policy: Option<PropagationPolicy>,
     pub(super) overrides: Vec<&'a OverridePolicy>,
     /// Those of `overrides` that could be read only in part.
     pub(super) unreadable_overrides: BTreeMap<Key, Unreadable>,
@@ -55,6 +56,7 @@ pub(super) struct Snapshot<'a> {
     /// Whether a binding is gone while its works of this name remain. They do for a moment when
     /// someone deletes a binding that the hub then makes again.
     pub(super) is_parent_lingering: &'a dyn Fn(&Key, &str) -> bool,
+    pub(super) surroundings: &'a dyn Surroundings,
     pub(super) now: Timestamp,
 }
 
@@ -67,6 +69,9 @@ pub(super) struct Claim<'a> {
 }
 
 pub(super) fn title(policy: &PropagationPolicy) -> String {
+    if service_policy::is_of_service(policy) {
+        return format!("{CLAIMANT} {}", policy.name_any());
+    }
     format!(
         "{}PropagationPolicy {}",
         if policy.metadata.namespace.is_some() { "" } else { "Cluster" },
@@ -83,7 +88,7 @@ impl<'a> Snapshot<'a> {
     pub(super) fn is_exempt(&self) -> bool {
         self.id.kind.is_reserved()
             || self.id.is_reserved()
-            || json::label(self.template, CLAIMED_BY).is_some()
+            || json::label(self.template, CLAIMED_BY).is_some_and(|it| it != CLAIMANT)
     }
 
     pub(super) fn parents(&self) -> &[&'a ResourceBinding] {
@@ -109,7 +114,10 @@ impl<'a> Snapshot<'a> {
         self.holder().filter(self.is_policy_unreadable)
     }
 
-    pub(super) fn claim(&self) -> Option<Claim<'a>> {
+    pub(super) fn claim(&self) -> Option<Claim<'_>> {
+        if let Some(policy) = self.service_policy.as_ref().filter(|_| !self.is_exempt()) {
+            return Some(Claim { policy, is_dormant: false });
+        }
         let holder = self
             .holder()
             .and_then(|key| self.policies.iter().copied().find(|policy| Key::of(*policy) == key));
@@ -160,7 +168,11 @@ impl<'a> Snapshot<'a> {
         let metadata = &self.template["metadata"];
         let mut patch = Value::Null;
         let entries = policy_labels::of(claim.map(|claim| claim.policy)).into_iter();
-        for entry in entries.chain([Entry::annotation(AWAITING_EDIT, awaiting)]) {
+        let claimant =
+            claim.filter(|it| service_policy::is_of_service(it.policy)).map(|_| CLAIMANT.into());
+        let is_anothers = json::label(self.template, CLAIMED_BY).is_some_and(|it| it != CLAIMANT);
+        let claimed_by = (!is_anothers).then(|| Entry::label(CLAIMED_BY, claimant));
+        for entry in entries.chain([Entry::annotation(AWAITING_EDIT, awaiting)]).chain(claimed_by) {
             if metadata[entry.field()][entry.key].as_str() != entry.value.as_deref() {
                 patch[entry.field()][entry.key] = json!(entry.value);
             }

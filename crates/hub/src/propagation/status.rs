@@ -16,7 +16,7 @@ use towline_control::{Failure, events::Event};
 use towline_kinds::{
     dependencies::Dependency, health::State, interpreter::Interpreter, third_party::Rule,
 };
-use towline_schedule::propagation::{claim, status::WHOLE};
+use towline_schedule::propagation::{claim, find, status::WHOLE};
 
 use super::{
     binding::BindingPlan,
@@ -30,8 +30,10 @@ use crate::cluster_list;
 const UNCLAIMED: &str = "towline.dev/Unclaimed";
 const OUTRANKED: &str = "towline.dev/PolicyOutranked";
 pub(super) const EVICTION_HELD: &str = "towline.dev/EvictionHeld";
+pub(super) const DESCHEDULING_HELD: &str = "towline.dev/DeschedulingHeld";
+const NOT_MEASURED: &str = "towline.dev/RoomNotMeasured";
 const IDENTITIES: &str = "towline.dev/ReplicaIdentities";
-const MOVING: &str = "towline.dev/Moving";
+pub(super) const MOVING: &str = "towline.dev/Moving";
 const NOT_SUMMED: &str = "towline.dev/StatusNotSummed";
 const NOT_INTERPRETED: &str = "towline.dev/NotInterpreted";
 const DEPENDENCIES_LEFT_OUT: &str = "towline.dev/DependenciesLeftOut";
@@ -70,6 +72,8 @@ pub(super) fn of_binding(
     conditions.flag(UNCLAIMED, "NoPolicy", unclaimed(binding), now);
     conditions.flag(OUTRANKED, "ClaimIsSticky", outranked(binding), now);
     conditions.flag(EVICTION_HELD, "Waiting", binding.held_eviction.clone(), now);
+    conditions.flag(DESCHEDULING_HELD, "NoRoom", binding.held_descheduling.clone(), now);
+    conditions.flag(NOT_MEASURED, "AgentAnswersNoQueries", unmeasured(binding), now);
     conditions.flag(MOVING, "WaitingForNewReplicas", binding.describe_move(targets), now);
     let (reason, identities) = binding.describe_identities().unzip();
     conditions.flag(IDENTITIES, reason.unwrap_or_default(), identities.map(Into::into), now);
@@ -171,6 +175,16 @@ pub(super) fn flag_not_interpreted(
     status.conditions.flag(NOT_INTERPRETED, reason, message, now);
 }
 
+fn unmeasured(plan: &BindingPlan<'_>) -> Option<String> {
+    let own = plan.object.spec.clusters.iter().filter(|_| plan.can_be_descheduled());
+    let unable = own
+        .filter(|it| find(plan.snapshot.members, &it.name).is_some_and(|it| !it.answers_queries()));
+    let clusters = cluster_list::describe(unable.map(|it| &it.name))?;
+    Some(format!(
+        "The agent of {clusters} is an earlier one. It counts no room by node, and its unschedulable replicas are not moved."
+    ))
+}
+
 fn left_out(plan: &BindingPlan<'_>) -> Option<String> {
     let Dependency { kind, namespace, name, .. } = plan.foreign_dependencies.first()?;
     Some(format!(
@@ -185,7 +199,7 @@ fn unclaimed(plan: &BindingPlan<'_>) -> Option<String> {
 }
 
 fn outranked(plan: &BindingPlan<'_>) -> Option<String> {
-    let holder = plan.claim?.policy;
+    let holder = plan.claim.filter(|_| plan.snapshot.service_policy.is_none())?.policy;
     let (best, _) = *claim::rank(&plan.snapshot.subject(), &plan.snapshot.policies).first()?;
     (!std::ptr::eq(best, holder)).then(|| {
         format!(
@@ -208,6 +222,7 @@ pub(super) fn events(plan: &BindingPlan<'_>) -> Vec<Event> {
         let note = format!("It leaves {}. {}", task.from_cluster, task.message);
         events.push(Event::warning("Evicted", note));
     }
+    events.extend(plan.descheduled.iter().map(|note| Event::warning("Descheduled", note)));
     if old.clusters != new.clusters {
         let names = |spec: &BindingSpec| -> BTreeSet<_> {
             spec.clusters.iter().map(|it| it.name.clone()).collect()

@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
-use towline_api::{binding::Health, overrides::OverridePolicy, work_extension::Reflection};
+use towline_api::{
+    binding::Health,
+    overrides::OverridePolicy,
+    work_extension::{Reflection, UNSCHEDULABLE_FEEDBACK},
+};
 use towline_control::json;
 use towline_kinds::{
     Kind,
@@ -118,6 +122,7 @@ pub(super) fn of(plan: &BindingPlan<'_>) -> Vec<ClusterTarget> {
         let mut input =
             vec![json!(common_input), json!(replicas), json!(completions), json!(applying)];
         input.extend(is_hub_interpreting.then(|| json!("the hub interprets")));
+        input.extend(plan.memory.preserved.get(cluster).map(|labels| json!(labels)));
         let mut target = ClusterTarget {
             cluster: cluster.clone(),
             is_own: shares.contains_key(cluster),
@@ -199,6 +204,7 @@ fn common_input(plan: &BindingPlan<'_>) -> String {
         input.extend(plan.defaulted.iter().map(String::as_str));
     }
     input.extend(plan.script_input());
+    input.extend(plan.can_be_descheduled().then_some("counts unschedulable pods"));
     input.extend(Rule::of(plan.snapshot.template).map(|_| "own rule"));
     input
 }
@@ -256,6 +262,18 @@ impl ClusterTarget {
     pub(super) fn unhealthy_verdict(&self) -> Option<&health::Health> {
         let verdict = self.verdict.as_ref()?;
         (verdict.state != State::Healthy && !self.answers().is_null()).then_some(verdict)
+    }
+
+    pub(super) fn unschedulable_pods(&self) -> u32 {
+        self.count(UNSCHEDULABLE_FEEDBACK)
+    }
+
+    pub(super) fn ready_pods(&self) -> u32 {
+        self.count("readyReplicas")
+    }
+
+    fn count(&self, answer: &str) -> u32 {
+        self.answers()[answer].as_u64().map_or(0, |count| count.try_into().unwrap_or(u32::MAX))
     }
 
     /// What a script has made of its status, as far as that can be believed.

@@ -23,6 +23,7 @@ use super::{
     reports::Settled,
     snapshot::Snapshot,
     status::{self, Troubles},
+    surroundings::Surroundings,
     targets::WorkAction,
     work::{PropagationNote, TEMPLATE_UID, Work},
 };
@@ -42,6 +43,8 @@ struct Hub {
     has_unreadable_policies: bool,
     now: Timestamp,
 }
+
+impl Surroundings for Hub {}
 
 impl Hub {
     /// A Deployment of four replicas, whose policy divides it evenly over `a` and `b`.
@@ -105,6 +108,8 @@ impl Hub {
             parents: self.parents.iter().collect(),
             members: &self.clusters.values().map(member).collect::<Vec<_>>(),
             works: &works.collect(),
+            service_policy: None,
+            surroundings: self,
             reports_due: None,
             is_policy_unreadable: &|_| self.has_unreadable_policies,
             is_binding_name_free: &|_| true,

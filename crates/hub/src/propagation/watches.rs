@@ -1,13 +1,18 @@
 //! Which templates each change concerns.
 
+use std::cmp::Reverse;
+
 use kube::{ResourceExt, api::ObjectMeta};
 use towline_api::{
     binding::{ResourceBinding, SCHEDULED, TargetCluster},
     cluster::ManagedCluster,
     overrides::OverridePolicy,
-    propagation::{PropagationPolicy, REBALANCE_ANNOTATION, ResourceSelector},
+    propagation::{
+        DESCHEDULE_ANNOTATION, PropagationPolicy, REBALANCE_ANNOTATION, ResourceSelector,
+    },
+    query::{QueryStatus, SCHEDULING_QUERY},
 };
-use towline_control::{Cache, Key, Watches};
+use towline_control::{Cache, Indexed, Key, Watches};
 use towline_schedule::propagation::{Member, overrides};
 
 use super::{
@@ -16,7 +21,8 @@ use super::{
     id::{GroupKind, TemplateId},
     queue::TemplateQueue,
     scoped::Scoped,
-    status::EVICTION_HELD,
+    service_policy,
+    status::{DESCHEDULING_HELD, EVICTION_HELD},
     templates::Templates,
     work::Work,
 };
@@ -59,7 +65,7 @@ pub(super) fn of_templates(caches: &Caches) -> Watches<TemplateId> {
         work_changed(&queue, key, old, new);
     });
 
-    let watches = of_teams(caches, watches);
+    let watches = of_limits(caches, of_teams(caches, watches));
 
     let queue = caches.template_queue.clone();
     let bindings = caches.bindings.clone();
@@ -69,17 +75,117 @@ pub(super) fn of_templates(caches: &Caches) -> Watches<TemplateId> {
     })
 }
 
+/// Whatever else may keep a template from a cluster, or let it go there.
+fn of_limits(caches: &Caches, watches: Watches<TemplateId>) -> Watches<TemplateId> {
+    let queue = caches.template_queue.clone();
+    let bindings = caches.bindings.clone();
+    let watches = watches.on_change(caches.queries.cache(), move |_, key, old, new| {
+        if key.name == SCHEDULING_QUERY {
+            let [old, new] = [old, new].map(|query| query.and_then(|it| it.status.as_ref()));
+            answer_changed(&queue, &bindings, old, new);
+        }
+    });
+
+    let templates = caches.templates.clone();
+    let watches = watches.on_change(&caches.quotas, move |_, quota, old, new| {
+        if old.map(|it| &it.spec) != new.map(|it| &it.spec) {
+            templates.replan(None, |template| template.namespace == quota.namespace);
+        }
+    });
+
+    // What one binding gives up, another of its namespace may be waiting for.
+    let queue = caches.template_queue.clone();
+    let quotas = caches.quotas.clone();
+    let stuck = Indexed::under_each(caches.bindings.namespaced.clone(), |key, binding| {
+        Vec::from_iter(is_stuck(binding).then(|| key.namespace.clone()))
+    });
+    let watches = watches.on_change(&caches.bindings.namespaced, move |_, key, old, new| {
+        let Some(before) =
+            old.filter(|it| !it.spec.clusters.is_empty() && is_binding_changed(old, new))
+        else {
+            return;
+        };
+        if before.spec.workload_affinity_groups.is_some()
+            || !quotas.in_namespace(&key.namespace).is_empty()
+        {
+            for (other, binding) in
+                stuck.of(&key.namespace).into_iter().filter(|(other, _)| other != key)
+            {
+                queue.replan(TemplateId::of_binding(&other, &binding));
+            }
+        }
+    });
+
+    let queue = caches.template_queue.clone();
+    let watches = watches.on_change(&caches.services, move |_, key, old, new| {
+        if old.map(|it| &it.spec) != new.map(|it| &it.spec) {
+            queue.replan(service_policy::service_id(key));
+        }
+    });
+
+    let templates = caches.templates.clone();
+    let policies = caches.policies.clone();
+    watches.on_change(&caches.priority_classes, move |_, _, _, _| {
+        for policy in policies.values().iter().filter(|it| it.spec.schedule_priority.is_some()) {
+            replan_selected(&templates, &Key::of(&**policy), &policy.spec.resource_selectors);
+        }
+    })
+}
+
+fn answer_changed(
+    queue: &TemplateQueue,
+    bindings: &Scoped<ResourceBinding>,
+    old: Option<&QueryStatus>,
+    new: Option<&QueryStatus>,
+) {
+    let Some(new) = new.filter(|new| old != Some(new)) else { return };
+    let mut newly_served = new.served_kinds.clone();
+    newly_served.retain(|kind| old.is_none_or(|old| !old.served_kinds.contains(kind)));
+    replan_if(queue, bindings, |binding| {
+        let resource = &binding.spec.resource;
+        is_stuck(binding)
+            || newly_served
+                .iter()
+                .any(|it| it.kind == resource.kind && it.api_version == resource.api_version)
+    });
+}
+
+/// The highest priority is queued first, and among equals the oldest.
+fn replan_if(
+    queue: &TemplateQueue,
+    bindings: &Scoped<ResourceBinding>,
+    is_concerned: impl Fn(&ResourceBinding) -> bool,
+) {
+    let mut concerned = Vec::new();
+    bindings.each(|key, binding| {
+        if is_concerned(binding) {
+            let rank = (Reverse(binding.spec.priority()), binding.creation_timestamp());
+            concerned.push((rank, TemplateId::of_binding(key, binding)));
+        }
+    });
+    concerned.sort();
+    for (_, id) in concerned {
+        queue.replan(id);
+    }
+}
+
+pub(super) fn replan_users_of(queue: &TemplateQueue, works: &Cache<Work>, cluster: &str) {
+    for id in works.in_namespace(cluster).iter().filter_map(|(_, it)| it.note.template.clone()) {
+        queue.replan(id);
+    }
+}
+
 /// A team's clusters follow its bindings, their sets, and the clusters' labels.
 fn of_teams(caches: &Caches, watches: Watches<TemplateId>) -> Watches<TemplateId> {
     let templates = caches.templates.clone();
     let teams = caches.teams.namespaces.clone();
-    let replan_if = move |has_changed: bool| {
+    let replan_teams_if = move |has_changed: bool| {
         if has_changed && !teams.values().is_empty() {
             templates
                 .replan(None, |template| teams.get(&Key::global(&template.namespace)).is_some());
         }
     };
-    let [on_team, on_set, on_binding, on_cluster] = [(); 4].map(|()| replan_if.clone());
+    let [on_team, on_set, on_binding, on_cluster] = [(); 4].map(|()| replan_teams_if.clone());
     watches
         .on_change(&caches.teams.namespaces, move |_, _, _, _| on_team(true))
         .on_change(&caches.teams.sets, move |_, _, old, new| {
@@ -100,7 +206,9 @@ fn policy_changed(
     new: Option<&PropagationPolicy>,
 ) {
     let terms = |policy: &PropagationPolicy| {
-        (spec_version(&policy.metadata), policy.annotations().get(REBALANCE_ANNOTATION).cloned())
+        let annotations = [REBALANCE_ANNOTATION, DESCHEDULE_ANNOTATION]
+            .map(|key| policy.annotations().get(key).cloned());
+        (spec_version(&policy.metadata), annotations)
     };
     if old.map(terms) != new.map(terms) {
         for policy in old.into_iter().chain(new) {
@@ -195,21 +303,18 @@ fn cluster_changed(
     // Free capacity changes all the time, and matters only to a binding that lacks room.
     let [old, new] = [old, new].map(|member| member.map(Member::without_room));
     let is_only_capacity = old == new;
-    bindings.each(|key, binding| {
-        if is_stuck(binding) || (!is_only_capacity && may_use(binding, name, new.as_ref())) {
-            queue.replan(TemplateId::of_binding(key, binding));
-        }
+    replan_if(queue, bindings, |binding| {
+        is_stuck(binding) || (!is_only_capacity && may_use(binding, name, new.as_ref()))
     });
     if !is_only_capacity {
-        for id in works.in_namespace(name).iter().filter_map(|(_, it)| it.note.template.clone()) {
-            queue.replan(id);
-        }
+        replan_users_of(queue, works, name);
     }
 }
 
 fn is_stuck(binding: &ResourceBinding) -> bool {
     let Some(status) = &binding.status else { return binding.spec.placement.is_some() };
-    let is_held = status.conditions.get(EVICTION_HELD).is_some();
+    let is_held =
+        [EVICTION_HELD, DESCHEDULING_HELD].iter().any(|it| status.conditions.get(it).is_some());
     binding.spec.placement.is_some() && (is_held || !status.conditions.is_true(SCHEDULED))
 }
 

@@ -98,7 +98,9 @@ impl Work {
             Some("True") => Applied::Yes,
             Some(_) => {
                 // A status that was too large has no entry for the manifest.
-                let cause = if manifest.is_null() { stated } else { condition(manifest, APPLIED) };
+                let entries = json::items(&work["status"]["resourceStatus"]["manifests"]).iter();
+                let mut causes = entries.map(|entry| condition(entry, APPLIED));
+                let cause = causes.find(|cause| cause["status"] != "True").unwrap_or(stated);
                 Applied::No(abridge(cause["message"].as_str().unwrap_or_default(), MAX_CAUSE_CHARS))
             }
             None => Applied::NotReported,

@@ -15,6 +15,7 @@ use super::{
     caches::Caches,
     id::TemplateId,
     plan::Plan,
+    questions,
     render::{self, RenderError},
     status::Troubles,
     targets::ClusterTarget,
@@ -45,10 +46,33 @@ enum NotSent {
 }
 
 impl Writes<'_> {
-    pub(super) async fn write_binding(
+    /// The room that it takes is reserved first, since other templates are planned during the write.
+    pub(super) async fn write_binding_with_room(
         &self,
         plan: &BindingPlan<'_>,
     ) -> Result<Arc<ResourceBinding>, Failure> {
+        let reservations = &self.caches.reservations;
+        let mut taken = Vec::new();
+        if questions::needs_room(&plan.object.spec) {
+            for (cluster, gain) in plan.gains() {
+                let Some(free) =
+                    find(plan.snapshot.members, &cluster).and_then(|it| it.free.as_ref())
+                else {
+                    continue;
+                };
+                let amount = plan.per_replica.times(gain);
+                reservations.reserve(&cluster, free, &amount);
+                taken.push((cluster, amount));
+            }
+        }
+        let written = self.write_binding(plan).await;
+        for (cluster, amount) in taken.iter().filter(|_| written.is_err()) {
+            reservations.cancel(cluster, amount);
+        }
+        written
+    }
+
+    async fn write_binding(&self, plan: &BindingPlan<'_>) -> Result<Arc<ResourceBinding>, Failure> {
         let new = &plan.object;
         let outline = |it: &ResourceBinding| json!({ "metadata": it.metadata, "spec": it.spec });
         let written = match plan.snapshot.binding {

@@ -66,6 +66,8 @@ pub(crate) fn shared() -> [ClusterRole; 4] {
         rule(addon, "managedclusteraddons", &["get", "list", "watch"]),
         rule(addon, "managedclusteraddons/status", &["patch", "update"]),
         rule("events.k8s.io", "events", &["create"]),
+        rule("towline.dev", "clusterqueries", rbac::READ),
+        rule("towline.dev", "clusterqueries/status", &["patch"]),
         named(rule("", "secrets", &["get"]), &[RECOVERY_NAME, ROUTE_SECRET]),
         named(rule("", "configmaps", rbac::READ), &[ROOT_CA_CONFIG_MAP]),
     ];

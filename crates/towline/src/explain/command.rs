@@ -9,7 +9,7 @@ use crate::{flags, get::Kind};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// An app, an add-on, a cluster, a rollout, a Placement or a propagated object, as `KIND NAME` or `KIND/NAME`
+    /// An app, an add-on, a cluster, a rollout, a Placement, a propagated object, or an autoscaler, quota or other of Karmada's kinds, as `KIND NAME` or `KIND/NAME`
     #[arg(value_name = "KIND NAME", num_args = 0..=2, required_unless_present = "filename")]
     what: Vec<String>,
     /// Preview the Placements in a file, and change nothing. `-` is standard input

@@ -1,5 +1,6 @@
 //! `towline explain`, with one file for each thing that it explains.
 
+mod account;
 mod addon;
 mod cluster;
 mod command;

@@ -1,4 +1,4 @@
-//! `explain KIND/NAME`, for an object that policies propagate.
+//! `explain KIND/NAME`, for an object that policies propagate or that steers propagation.
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::Client;
@@ -9,7 +9,10 @@ use towline_control::{
 };
 use towline_hub::{Destination, Propagation};
 
-use super::format::{Format, json_list};
+use super::{
+    account,
+    format::{Format, json_list},
+};
 use crate::output::{one_line, say, table};
 
 pub(super) async fn run(client: &Client, kind: &str, key: &Key, format: Format) -> Result<()> {
@@ -22,6 +25,9 @@ pub(super) async fn run(client: &Client, kind: &str, key: &Key, format: Format) 
     let title = format!("{} {key}", served.kind);
     let object = served.objects(client).get(&key).await.step(format_args!("read {title}"))?;
     let object = object.with_context(|| format!("there is no {title}"))?;
+    if let Some(account) = towline_hub::explain_resource(client, &object).await? {
+        return account::print(&served.kind, &key, &account, format);
+    }
     let propagation = match towline_hub::explain_template(client, &object).await {
         Err(failure) if failure.cause.is_not_found() => bail!(
             "this cluster is not a hub that propagates; `towline init --propagation` makes it one"

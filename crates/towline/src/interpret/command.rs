@@ -36,13 +36,13 @@ enum Format {
     Json,
 }
 
-fn operation(name: &str) -> Result<Operation, String> {
+fn operation(name: &str) -> Result<Operation> {
     let is_meant = |operation: &Operation| {
         [&operation.to_string(), operation.function()]
             .iter()
             .any(|it| it.eq_ignore_ascii_case(name))
     };
-    Operation::ALL.into_iter().find(is_meant).ok_or_else(|| {
+    Operation::ALL.into_iter().find(is_meant).with_context(|| {
         format!("expected one of {}", Operation::ALL.map(|it| it.to_string()).join(", "))
     })
 }

@@ -36,6 +36,8 @@ pub(super) fn shared_roles() -> [Manifest; 2] {
         rule(cluster, "placements", READ_WRITE),
         rule(cluster, "placementdecisions managedclustersetbindings", READ),
         rule("policy.karmada.io", "propagationpolicies overridepolicies", READ_WRITE),
+        rule("policy.karmada.io", "federatedresourcequotas", READ),
+        rule("autoscaling.karmada.io", "federatedhpas cronfederatedhpas", READ_WRITE),
         rule("work.karmada.io", "resourcebindings", READ),
         rule("", "namespaces", &["get"]),
         rule("", "events", READ),
@@ -51,6 +53,7 @@ pub(super) fn shared_roles() -> [Manifest; 2] {
     // RBAC cannot narrow a list. Each cluster decides what a request through its proxy may read.
     let reader = vec![
         rule(cluster, "managedclusters managedclustersets", READ),
+        rule("config.karmada.io", "resourceinterpretercustomizations", READ),
         rule(CLUSTER_GROUP, "clusters", READ),
         rule(CLUSTER_GROUP, "clusters/proxy", &["get"]),
     ];

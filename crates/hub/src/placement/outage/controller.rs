@@ -1,11 +1,11 @@
-use std::collections::{BTreeSet, HashMap};
+use std::{collections::HashMap, convert::Infallible};
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::Value;
 use towline_api::names::CLUSTER_LEASE;
 use towline_control::{
-    Controller, Failure, Key, ObjectRef, Objects, Outcome, Scope, Step, Watches, json,
+    Controller, Failure, Key, Manager, ObjectRef, Objects, Outcome, Scope, Step, Watches, json,
 };
 use towline_schedule::outage::TOGETHER;
 
@@ -15,11 +15,13 @@ use super::{
 };
 use crate::fleet::Fleet;
 
-pub(crate) struct OutageController<'a> {
-    pub(crate) fleet: &'a Fleet,
-    pub(crate) holds: &'a Holds,
-    /// It is called with the clusters whose verdict has changed.
-    pub(crate) on_new_verdicts: &'a dyn Fn(&BTreeSet<String>),
+pub(crate) async fn run(fleet: &Fleet) -> Infallible {
+    Manager::new().with(&OutageController { fleet, holds: fleet.holds() }).run().await
+}
+
+struct OutageController<'a> {
+    fleet: &'a Fleet,
+    holds: &'a Holds,
 }
 
 impl Controller for OutageController<'_> {
@@ -45,7 +47,7 @@ impl Controller for OutageController<'_> {
         let has_recent_loss = losses.any(|since| now.duration_since(since) < TOGETHER);
         let heartbeats = if has_recent_loss { self.heartbeats().await? } else { HashMap::new() };
         let (verdicts, next) = plan::plan(&clusters, &heartbeats, self.holds.percent, now);
-        (self.on_new_verdicts)(&self.holds.set_verdicts(verdicts));
+        self.holds.set_verdicts(verdicts);
         Ok(next)
     }
 

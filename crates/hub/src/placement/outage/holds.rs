@@ -1,11 +1,13 @@
 //! Which clusters Placements keep although they are unreachable.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
+    convert::Infallible,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
+use tokio::sync::mpsc;
 use towline_api::{
     ConditionStatus,
     cluster::{AVAILABLE, JOINED, ManagedCluster},
@@ -27,6 +29,7 @@ pub(crate) enum Hold {
     Awaited,
 }
 
+#[derive(Clone)]
 pub(crate) struct Holds {
     clusters: Cache<ManagedCluster>,
     pub(super) percent: u8,
@@ -37,6 +40,8 @@ pub(crate) struct Holds {
 struct State {
     histories: HashMap<String, History>,
     verdicts: Verdicts,
+    /// Each gets the clusters whose verdict has changed.
+    followers: Vec<mpsc::UnboundedSender<String>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -83,6 +88,19 @@ impl Holds {
         self.percent < 100 && self.was_working(&cluster) && !is_released
     }
 
+    /// Whether a silent cluster keeps what is propagated to it, whatever its taints say. Unlike a
+    /// Placement's hold, this one also covers the loss of a proxy that serves only part of the fleet.
+    pub(crate) fn is_failover_held(&self, name: &str) -> bool {
+        let Some(cluster) = self.clusters.get(&Key::global(name)) else { return false };
+        if unreachable_since(&cluster).is_none() {
+            // Its taint is about to follow, and it is judged after that.
+            let is_unknown =
+                cluster.conditions().status(AVAILABLE) == Some(ConditionStatus::Unknown);
+            return is_unknown && self.percent < 100;
+        }
+        self.is_held(name) || lock(&self.state).verdicts.behind_lost_proxy.contains(name)
+    }
+
     pub(crate) fn has_just_returned(&self, name: &str) -> bool {
         is_recent(self.history(name).returned)
     }
@@ -106,17 +124,28 @@ impl Holds {
             && was_available.unwrap_or_else(|| cluster.conditions().is_true(JOINED))
     }
 
-    /// Returns the clusters whose verdict has changed.
-    pub(super) fn set_verdicts(&self, verdicts: Verdicts) -> BTreeSet<String> {
-        let old = &mut lock(&self.state).verdicts;
+    /// Calls `handler` with each cluster whose verdict changes from now on.
+    pub(crate) async fn on_each_new_verdict(&self, handler: impl Fn(&str)) -> Infallible {
+        let (sender, mut clusters) = mpsc::unbounded_channel();
+        lock(&self.state).followers.push(sender);
+        while let Some(cluster) = clusters.recv().await {
+            handler(&cluster);
+        }
+        std::future::pending().await
+    }
+
+    pub(super) fn set_verdicts(&self, verdicts: Verdicts) {
+        let state = &mut *lock(&self.state);
+        let old = &mut state.verdicts;
         if old.held.is_empty() && !verdicts.held.is_empty() {
             tracing::warn!(
                 "most of the fleet is unreachable; Placements keep the clusters that they have"
             );
         }
-        let changed = old.differences(&verdicts);
+        for cluster in old.differences(&verdicts) {
+            state.followers.retain(|follower| follower.send(cluster.clone()).is_ok());
+        }
         *old = verdicts;
-        changed
     }
 
     fn history(&self, name: &str) -> History {
@@ -173,6 +202,7 @@ mod tests {
             let verdicts = Verdicts {
                 held: held.map(String::from).into_iter().collect(),
                 released: released.map(|name| (name.to_owned(), lost_at)).into_iter().collect(),
+                ..Verdicts::default()
             };
             let mut state = State { verdicts, ..State::default() };
             state.observe("a", Some(&gone), Some(&ManagedCluster::default()));

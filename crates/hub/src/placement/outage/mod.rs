@@ -1,10 +1,9 @@
-//! Decides which unreachable clusters Placements may let go. Until it has, they keep them.
+//! Decides which unreachable clusters Placements may let go, and templates may fail over from. Until
+//! it has, both stay.
 
 mod controller;
-mod holds;
+pub(crate) mod holds;
 mod plan;
 
-pub(super) use self::{
-    controller::OutageController,
-    holds::{Hold, Holds, is_denied, is_silent},
-};
+pub(crate) use self::controller::run;
+pub(super) use self::holds::{Hold, Holds, is_denied, is_silent};

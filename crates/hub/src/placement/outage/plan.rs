@@ -19,12 +19,16 @@ pub(super) const SETTLE: Duration = Duration::from_secs(3);
 const WHILE_HOLDING: Duration = Duration::from_secs(10);
 /// A healthy agent is silent for at most one and a quarter lease durations.
 const SILENT_LEASES: u32 = 2;
+/// A proxy for fewer clusters may well have gone down with their site, and their failover is no mass one.
+const MIN_CLUSTERS_OF_PROXY: usize = 5;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Verdicts {
     /// Each with the time of its taint, so that a verdict is not taken for its next outage.
     pub(super) released: HashMap<String, Timestamp>,
     pub(super) held: BTreeSet<String>,
+    /// Lost together with most of the others that use their proxy.
+    pub(super) behind_lost_proxy: BTreeSet<String>,
 }
 
 impl Verdicts {
@@ -33,7 +37,12 @@ impl Verdicts {
         let released = self.released.keys().chain(other.released.keys());
         let released =
             released.filter(|name| self.released.get(*name) != other.released.get(*name));
-        released.chain(self.held.symmetric_difference(&other.held)).cloned().collect()
+        let behind_proxy = self.behind_lost_proxy.symmetric_difference(&other.behind_lost_proxy);
+        released
+            .chain(self.held.symmetric_difference(&other.held))
+            .chain(behind_proxy)
+            .cloned()
+            .collect()
     }
 }
 
@@ -65,7 +74,37 @@ pub(super) fn plan(
             verdicts.released.insert(name(cluster).to_owned(), since);
         }
     }
+    verdicts.behind_lost_proxy = behind_lost_proxy(clusters, &sightings, hold_percent, now);
+    if !verdicts.behind_lost_proxy.is_empty() {
+        next = next.min(Next::After(WHILE_HOLDING));
+    }
     (verdicts, next)
+}
+
+fn behind_lost_proxy(
+    clusters: &[Arc<ManagedCluster>],
+    sightings: &[Sighting],
+    hold_percent: u8,
+    now: Timestamp,
+) -> BTreeSet<String> {
+    let mut by_proxy = HashMap::<String, (Vec<&str>, Vec<Sighting>)>::new();
+    for (cluster, sighting) in clusters.iter().zip(sightings) {
+        if let Some(proxy) = cluster.agent().and_then(|agent| agent.proxy) {
+            let (names, sightings) = by_proxy.entry(proxy).or_default();
+            names.push(name(cluster));
+            sightings.push(*sighting);
+        }
+    }
+    let mut held = BTreeSet::new();
+    for (names, sightings) in
+        by_proxy.values().filter(|(names, _)| names.len() >= MIN_CLUSTERS_OF_PROXY)
+    {
+        let verdicts = names.iter().zip(outage::shared(sightings, hold_percent, now));
+        held.extend(
+            verdicts.filter(|(_, is_shared)| *is_shared).map(|(name, _)| (*name).to_owned()),
+        );
+    }
+    held
 }
 
 fn sighting(cluster: &ManagedCluster, heartbeat: Option<&Timestamp>, now: Timestamp) -> Sighting {

@@ -17,6 +17,8 @@ use crate::propagation::{
     dependencies,
     id::{GroupKind, TemplateId},
     memory::Memory,
+    questions::needs_room,
+    service_policy::service_id,
     templates::{KindState, Templates},
     watches::is_binding_changed,
 };
@@ -52,6 +54,13 @@ impl Controller for PolicyController<'_> {
                 }
             });
         }
+        let watches = watches
+            .on_change(&caches.priority_classes, |queue, _, _, _| queue.add(ALL_POLICIES))
+            .on_change(&caches.services, |queue, _, old, new| {
+                if old.is_some() != new.is_some() {
+                    queue.add(ALL_POLICIES);
+                }
+            });
         // A cluster that comes or goes also changes which names in a policy are unknown.
         watches.on_change(&caches.clusters, |queue, _, old, new| {
             if old.map(is_asked_for_capacity) != new.map(is_asked_for_capacity) {
@@ -65,14 +74,20 @@ impl Controller for PolicyController<'_> {
         let mut needs = Needs::default();
         caches.policies.each(|_, policy| needs.add_policy(policy));
         caches.bindings.each(|key, binding| needs.add_binding(key, binding));
+        caches.services.each(|key, _| needs.add_kind(service_id(key).kind));
         let mut watches_all =
             caches.templates.watch_only(&caches.client, needs.kinds.clone()).await;
 
         // One object that cannot be written holds up no other.
         let mut failures = self.ask_for_capacity(needs.free_capacity).await;
         for policy in caches.policies.values() {
-            let problems =
-                plan::problems(&policy, &caches.members.all(), |kind| self.serving(kind));
+            let has_class = |name: &str| caches.priority_classes.get(&Key::global(name)).is_some();
+            let problems = plan::problems(
+                &policy,
+                &caches.members.all(),
+                |kind| self.serving(kind),
+                has_class,
+            );
             watches_all &= !problems.iter().any(|it| matches!(it, Problem::WatchFailed { .. }));
             if let Some(patch) = plan::policy_patch(&policy, &problems) {
                 let key = Key::of(&*policy);
@@ -167,6 +182,7 @@ fn changes_needs(
     let old_images = old.map(|old| Memory::of(old).images_left_out).unwrap_or_default();
     let mut needed = dependencies::of_binding(key, new);
     needed.push(TemplateId::of_binding(key, new));
-    old_images != Memory::of(new).images_left_out
+    old.is_some_and(|old| needs_room(&old.spec)) != needs_room(&new.spec)
+        || old_images != Memory::of(new).images_left_out
         || needed.iter().any(|id| templates.state(&id.kind).is_none())
 }

@@ -17,7 +17,7 @@ use crate::propagation::{
     id::{GroupKind, TemplateId},
     images,
     memory::{ImagesByPolicy, Memory},
-    policy_labels,
+    policy_labels, questions, settings,
 };
 
 const MAX_PROBLEMS: usize = 5;
@@ -66,8 +66,8 @@ pub(super) enum Problem {
     WatchFailed { kind: String, cause: String },
     #[error("there is no cluster {0}")]
     UnknownCluster(String),
-    #[error("{0} is not acted on")]
-    IgnoredField(&'static str),
+    #[error("{0} is not acted on: {1}")]
+    IgnoredSetting(&'static str, String),
 }
 
 impl Needs {
@@ -83,9 +83,7 @@ impl Needs {
         for dependency in dependencies::of_binding(key, binding) {
             self.add_kind(dependency.kind);
         }
-        if let Some(placement) = &binding.spec.placement {
-            self.free_capacity |= Strategy::of(placement).needs_room();
-        }
+        self.free_capacity |= questions::needs_room(&binding.spec);
         for (policy, images) in Memory::of(binding).images_left_out {
             // A binding has no say on another namespace's policy.
             if policy.split_once('/').is_none_or(|(namespace, _)| namespace == key.namespace) {
@@ -102,7 +100,7 @@ impl Needs {
         Some(abridge(&format!("it {}", images::describe(images)), MAX_IMAGE_PROBLEM_CHARS))
     }
 
-    fn add_kind(&mut self, kind: GroupKind) {
+    pub(super) fn add_kind(&mut self, kind: GroupKind) {
         if !kind.is_reserved() {
             self.kinds.insert(kind);
         }
@@ -113,6 +111,7 @@ pub(super) fn problems(
     policy: &PropagationPolicy,
     members: &[Member],
     serving: impl Fn(&GroupKind) -> Option<Serving>,
+    has_class: impl Fn(&str) -> bool,
 ) -> Vec<Problem> {
     let spec = &policy.spec;
     let mut problems = Vec::from_iter(propagation::validate(policy).err().map(Problem::Invalid));
@@ -125,17 +124,8 @@ pub(super) fn problems(
             problems.push(Problem::UnknownCluster(name.clone()));
         }
     }
-    let for_application = spec.failover.application.iter().map(|given| &given.manner);
-    let mut failovers = for_application.chain(&spec.failover.cluster);
-    for (field, is_set) in [
-        ("schedulePriority", spec.schedule_priority.is_some()),
-        ("placement.workloadAffinity", spec.placement.workload_affinity.is_some()),
-        ("statePreservation", failovers.any(|manner| manner.state_preservation.is_some())),
-    ] {
-        if is_set {
-            problems.push(Problem::IgnoredField(field));
-        }
-    }
+    let ignored = settings::not_acted_on(policy, has_class).into_iter();
+    problems.extend(ignored.map(|(setting, why)| Problem::IgnoredSetting(setting, why)));
     problems.truncate(MAX_PROBLEMS);
     problems
 }
@@ -227,7 +217,7 @@ mod tests {
                 "spec": { "resourceSelectors": selectors, "placement": placement },
             }))
             .unwrap();
-            let patch = policy_patch(&policy, &problems(&policy, &[], serving)).unwrap();
+            let patch = policy_patch(&policy, &problems(&policy, &[], serving, |_| true)).unwrap();
             let said = patch["metadata"]["annotations"][PROBLEM_ANNOTATION].as_str();
             assert_eq!(said.unwrap_or_default(), expected);
         }

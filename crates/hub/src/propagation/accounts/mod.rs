@@ -1,0 +1,7 @@
+//! `explain` for the kinds that steer propagation: what each has last decided, and why.
+
+mod account;
+mod kinds;
+mod scaling;
+
+pub use self::{account::Account, kinds::explain_resource};
