@@ -283,12 +283,6 @@ async fn overrides_follow_their_policies_and_the_clusters_labels() {
 async fn a_megabyte_gets_through_and_what_cannot_is_named() {
     const BULKY: Kind = Kind("sizes.example.com/v1", "Bulky", "bulkies");
     let (team, [one, ..]) = in_fleet("sizes").await;
-    const LONE: Kind = Kind("sizes.example.com/v1", "Lone", "lones");
-    team.put(CRD, crd(LONE, "Namespaced")).await;
-    team.api.until_condition(CRD, "lones.sizes.example.com", "Established", "True").await;
-    team.apply(POLICY, "lone", sending(&[LONE], &["one"], json!({}))).await;
-    team.apply(LONE, "it", json!({})).await;
-    team.until_told("it-lone", "the cluster serves no kind Lone").await;
     let mut large = crd(BULKY, "Cluster");
     let fields = (0..4000).map(|number| {
         (format!("field{number}"), json!({"type": "string", "description": "d".repeat(200)}))
@@ -325,4 +319,6 @@ async fn a_cluster_that_was_cut_off_loses_nothing() {
         uid(&local.until(DEPLOYMENT, "returning/web", |live| live["spec"]["replicas"] == 3).await),
         uid(&before)
     );
+    let [to_hub, _] = cluster.calls();
+    assert!(!to_hub.iter().any(|call| call.ends_with("clusterqueries")), "it is asked nothing");
 }

@@ -160,3 +160,28 @@ async fn an_unhealthy_application_moves_and_its_old_copy_goes_as_the_policy_says
     };
     tokio::join!(graceful, never, expiring, direct);
 }
+
+#[tokio::test]
+async fn a_preserved_value_labels_the_new_copy_from_its_creation() {
+    let rules = json!([{"aliasLabelName": "example.com/ready", "jsonPath": "n{.readyReplicas}"}]);
+    let terms = json!({"purgeMode": "Directly", "statePreservation": {"rules": rules}});
+    let team = Team::on_first_of_two("preserved", json!({"cluster": terms})).await;
+    team.until_works(2).await;
+    let old = team.propagated().await.remove(1);
+    team.make_evicting("a").await;
+    team.set_available("a", "Unknown").await;
+    team.until_told("web-deployment", "no value at n{.readyReplicas}").await;
+    assert_eq!(team.shares().await, "a=1");
+
+    team.report_answers(&old, json!({"generation": 1, "*": {"readyReplicas": 1}})).await;
+    team.until_shares("b=1").await;
+    let label = async || {
+        let work = team.propagated().await.pop().unwrap();
+        let labels = &work["spec"]["workload"]["manifests"][0]["metadata"]["labels"];
+        json!([work["metadata"]["generation"], labels["example.com/ready"]])
+    };
+    assert_eq!(label().await, json!([1, "n1"]));
+    team.deploy(2).await;
+    team.until_shares("b=2").await;
+    assert_eq!(label().await, json!([2, "n1"]), "it outlasts the eviction's task");
+}

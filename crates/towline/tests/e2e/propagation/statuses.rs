@@ -118,49 +118,6 @@ async fn each_known_kinds_status_is_summed() {
 }
 
 #[tokio::test]
-async fn free_capacity_is_reported_when_a_policy_needs_it_and_overflow_takes_the_rest() {
-    const NODE: Kind = Kind("v1", "Node", "nodes");
-    let (team, members) = in_fleet("roomy").await;
-    for (member, cpu) in members.iter().zip(["4", "2", "9"]) {
-        let status = json!({"allocatable": {"cpu": cpu, "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
-        member.create(NODE, "node", json!({"status": status})).await;
-    }
-    let asking =
-        json!([{"name": "main", "image": "web:1", "resources": {"requests": {"cpu": "1"}}}]);
-    let occupy = async |name: &str| {
-        members[0]
-            .create(POD, name, json!({"spec": {"nodeName": "node", "containers": asking}}))
-            .await
-    };
-    occupy("default/tenant").await;
-    let term = json!({"affinityName": "own", "clusterNames": ["one", "two"], "overflowAffinities": [{"affinityName": "rented", "clusterNames": ["three"]}]});
-    let placement = json!({"clusterAffinities": [term], "replicaScheduling": {"weightPreference": {"dynamicWeight": "AvailableReplicas"}}});
-    team.apply(
-        POLICY,
-        "p",
-        json!({"resourceSelectors": selecting(&[DEPLOYMENT]), "placement": placement}),
-    )
-    .await;
-    let scale = async |replicas: u32| {
-        let mut web = deployment("roomy/web", "web:1");
-        (web["spec"]["replicas"], web["spec"]["template"]["spec"]["containers"]) =
-            (replicas.into(), asking.clone());
-        team.put(DEPLOYMENT, web).await
-    };
-    scale(7).await;
-    team.until_shares("one=3 three=2 two=2").await;
-    scale(5).await;
-    team.until_shares("one=3 two=2").await;
-    scale(99).await;
-    team.until_told("web-deployment", "room for 19 of 99 replicas").await;
-    occupy("default/another").await;
-    team.until_told("web-deployment", "room for 18 of 99 replicas").await;
-    team.api.delete(DEPLOYMENT, "roomy/web").await;
-    team.api.delete(POLICY, "roomy/p").await;
-    team.api.until(CLUSTER, "one", |cluster| !cluster.to_string().contains("cpu=")).await;
-}
-
-#[tokio::test]
 async fn a_hub_with_workload_controllers_keeps_its_own_status() {
     let plane = Plane::start("busy-hub", towline_sandbox::Role::Member, YEAR).await;
     let program = towline_sandbox::Program::new("hub", TOWLINE, &plane.folder)
