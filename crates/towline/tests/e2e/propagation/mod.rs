@@ -1,24 +1,43 @@
-//! Karmada's policies. `delivery` and `statuses` run on three real clusters with no workload
-//! controllers, and the others on clusters that are only objects.
+//! Karmada's policies. A test runs either `in_fleet`, on three real clusters with no workload
+//! controllers, or on clusters that are only objects.
 
+mod autoscalers;
 mod claims;
 mod delivery;
 mod failover;
+mod groups;
 mod identities;
 mod interpreters;
+mod metrics_api;
 mod moves;
 mod overrides;
+mod quotas;
+mod rebalancers;
+mod room;
 mod selectors;
+mod served_kinds;
+mod services;
 mod statuses;
+mod taints;
 mod templates;
+mod validation;
 
 use std::sync::LazyLock;
 
-use towline_control::{Scope, json::map_at};
+use towline_control::{Key, Scope, json::map_at};
 
 use crate::support::*;
 
 const JOB: Kind = Kind("batch/v1", "Job", "jobs");
+const AUTOSCALER: Kind = Kind("autoscaling.karmada.io/v1alpha1", "FederatedHPA", "federatedhpas");
+const CRON: Kind = Kind(AUTOSCALER.0, "CronFederatedHPA", "cronfederatedhpas");
+const QUERY: Kind = Kind(BUNDLE.0, "ClusterQuery", "clusterqueries");
+const QUOTA: Kind = Kind(POLICY.0, "FederatedResourceQuota", "federatedresourcequotas");
+const REBALANCER: Kind =
+    Kind("apps.karmada.io/v1alpha1", "WorkloadRebalancer", "workloadrebalancers");
+const SHARED_SERVICE: Kind =
+    Kind("networking.karmada.io/v1alpha1", "MultiClusterService", "multiclusterservices");
+const TAINT_POLICY: Kind = Kind(POLICY.0, "ClusterTaintPolicy", "clustertaintpolicies");
 const MEMBERS: [&str; 3] = ["one", "two", "three"];
 
 struct Fleet {
@@ -33,7 +52,8 @@ fn fleet() -> &'static Fleet {
         let serve = async move || {
             let hub = &*Box::leak(Box::new(Hub::start("propagating-hub", YEAR).await));
             let member = async |name| {
-                let plane = Plane::podless(&format!("plane-{name}")).await;
+                // The only Service that these tests have an API server call is on loopback.
+                let plane = Plane::podless_with_api_services(&format!("plane-{name}")).await;
                 let mut cluster = Cluster::on(hub, &plane, name).await;
                 cluster.join(&[]).await;
                 hub.api()
@@ -94,7 +114,54 @@ fn divided() -> Value {
     json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}})
 }
 
+/// A binding's clusters, each with its replicas if it has any.
+fn bound(binding: &Value) -> String {
+    let share = |cluster: &Value| match &cluster["replicas"] {
+        Value::Null => text(&cluster["name"]).to_owned(),
+        replicas => format!("{}={replicas}", text(&cluster["name"])),
+    };
+    items(&binding["spec"]["clusters"]).iter().map(share).collect::<Vec<_>>().join(" ")
+}
+
+/// A cluster's status with these claims.
+fn claims(all: &[(&str, &str)]) -> Value {
+    json!({"clusterClaims": all.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>()})
+}
+
+async fn explained(hub: &Hub, object: &str, namespace: &str) -> String {
+    let namespace = ["--namespace", namespace].into_iter().filter(|_| !namespace.is_empty());
+    hub.towline(&Vec::from_iter(["explain", object].into_iter().chain(namespace))).await.ok()
+}
+
+/// A pod of the Deployment's ReplicaSet `<name>-abc`, called `<name>-<number>`.
+async fn add_pod(api: &Api, deployment: &Value, number: usize, status: Value) {
+    let Key { namespace, name } = Key::of_json(deployment);
+    api.until_present(ACCOUNT, &format!("{namespace}/default")).await;
+    let set = Kind("apps/v1", "ReplicaSet", "replicasets");
+    let spec = json!({"selector": deployment["spec"]["selector"], "template": deployment["spec"]["template"]});
+    let object = set.object(&format!("{namespace}/{name}-abc"), json!({"spec": spec}));
+    let owner = api.objects(set).apply(&object, "test", true).await.unwrap();
+    let mut pod = deployment["spec"]["template"].clone();
+    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": set.0, "kind": set.1, "name": owner["metadata"]["name"], "uid": uid(&owner), "controller": true}]);
+    // A pod without a node would take from the room that other tests count.
+    if status["phase"] != "Pending" {
+        pod["spec"]["nodeName"] = "elsewhere".into();
+    }
+    let path = format!("{namespace}/{name}-{number}");
+    api.create(POD, &path, pod).await;
+    api.patch_status(POD, &path, status).await;
+}
+
 impl Team {
+    /// A Deployment whose replicas each ask for this many CPUs.
+    fn needing_cpus(&self, name: &str, replicas: u32, cpus: u32) -> Value {
+        let mut template = deployment(&self.path(name), "web:1");
+        template["spec"]["replicas"] = replicas.into();
+        template["spec"]["template"]["spec"]["containers"][0]["resources"] =
+            json!({"requests": {"cpu": cpus.to_string()}});
+        template
+    }
+
     async fn put(&self, kind: Kind, object: Value) -> Value {
         self.api.objects(kind).apply(&object, "test", true).await.unwrap()
     }
@@ -158,7 +225,7 @@ impl Team {
         let values: Vec<_> = answers.as_object().unwrap().iter().map(value).collect();
         let manifest = json!({"resourceMeta": {"ordinal": 0}, "conditions": [current("Available"), current("towline.dev/Guarded")], "statusFeedback": {"values": values}});
         let status = json!({"conditions": [current("Applied")], "resourceStatus": {"manifests": [manifest]}});
-        self.api.patch_status(WORK, &towline_control::Key::of_json(work).to_string(), status).await;
+        self.api.patch_status(WORK, &Key::of_json(work).to_string(), status).await;
     }
 
     /// Waits until the binding's status holds these words.

@@ -112,6 +112,11 @@ impl Plane {
         Self::start(name, Role::Hub, YEAR).await
     }
 
+    /// Its API server calls the Services of APIServices and webhooks, so each must be on loopback.
+    pub(crate) async fn podless_with_api_services(name: &str) -> Self {
+        Self::adjusted(name, Role::Hub, YEAR, async |_, api_server| api_server).await
+    }
+
     pub(crate) async fn towline(&self, args: &[&str]) -> Ran {
         towline(&self.kubeconfig, args).await
     }
