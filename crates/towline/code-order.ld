@@ -22,7 +22,13 @@ SECTIONS {
     *(.text.*towline_expression*)
     *(.text.*towline_access*)
     *(.text.*towline_delivery*)
+    *(.text.*towline_agent*query*)
     *(.text.*towline_agent*)
+
+    /* Only a hub or an agent that has been given a script needs Lua. */
+    *(.text.*mlua* .text.*towline_kinds*lua*)
+    *liblua5.1.a:*(.text .text.*)
+    *libmlua_sys*:*(.text .text.*)
 
     /* Every process runs these small functions, which would otherwise be scattered over the program. */
     *(.text.*drop_in_place*)

@@ -1,4 +1,5 @@
-//! What Towline costs on real API servers, beside OCM where `OCM_BIN` names its programs.
+//! What Towline costs on real API servers, beside OCM and Karmada where `OCM_BIN` and `KARMADA_BIN`
+//! name their programs.
 //! `docs/performance.md` has the method and the results.
 
 #![expect(clippy::unwrap_used, clippy::print_stdout, reason = "it is run by hand")]
@@ -26,7 +27,7 @@ use std::{env, io, os::unix::process::CommandExt, process::Command, time::Durati
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
 const IS_BENCHMARK: bool = true;
 const CONTAINERFILE: &str = include_str!("../../../../Containerfile");
-const PARTS: [&str; 17] = [
+const PARTS: [&str; 18] = [
     "access",
     "addons",
     "agent",
@@ -35,6 +36,7 @@ const PARTS: [&str; 17] = [
     "app-objects",
     "copies",
     "hub",
+    "interpreters",
     "large-work",
     "propagation",
     "reactions",
@@ -71,6 +73,7 @@ async fn main() {
             "app-objects" => applications::by_objects(size).await,
             "copies" => events::copies(size).await,
             "hub" => hub::run(size).await,
+            "interpreters" => propagation::run_with_scripts(size).await,
             "large-work" => large_work::run(size).await,
             "propagation" => propagation::run(size).await,
             "reactions" => reactions::run(size).await,
