@@ -10,9 +10,11 @@ use towline_api::{
     Freeform,
     binding::{Dependent, ObjectReference, ResourceBinding, TargetCluster},
     capacity::Capacity,
+    interpreter::Operation,
     propagation::{ConflictResolution, Grouping, PropagationPolicy},
 };
 use towline_control::{Key, json};
+use towline_kinds::Kind;
 use towline_kinds::{
     dependencies::Dependency,
     interpreter::{ScriptFailure, Workload},
@@ -114,7 +116,27 @@ impl<'a> BindingPlan<'a> {
                 works.map(|(cluster, work)| TargetCluster::new(cluster, work.note.replicas));
             plan.object.spec.clusters = clusters.collect();
         }
+        plan.count_whole_copies();
         plan
+    }
+
+    /// When a kind first gets a count of replicas, each copy that it has is running all of them.
+    fn count_whole_copies(&mut self) {
+        let interpreter = self.snapshot.interpreter;
+        let has_script = [Operation::InterpretReplica, Operation::InterpretComponent]
+            .into_iter()
+            .any(|operation| interpreter.has(operation));
+        if self.is_frozen {
+            return;
+        }
+        let was_counted = self.memory.is_counted;
+        self.memory.is_counted = self.workload.replicas.is_some()
+            && (has_script || !Kind::of(self.snapshot.template).is_known());
+        let spec = &mut self.object.spec;
+        if self.memory.is_counted && !was_counted && spec.clusters.iter().all(|it| it.replicas == 0)
+        {
+            spec.clusters.iter_mut().for_each(|cluster| cluster.replicas = spec.replicas);
+        }
     }
 
     fn take_workload(&mut self, workload: Result<Workload, ScriptFailure>) {

@@ -56,6 +56,9 @@ pub(super) struct Memory {
     /// It has run to its end, and so uses no quota. It is noted only in a namespace that has one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) has_ended: bool,
+    /// Its shares count replicas by a script or a third party's rule. Until then, 0 meant a whole copy.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_counted: bool,
     /// For each binding in `requiredBy`, the name of its works.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) dependents: BTreeMap<String, String>,

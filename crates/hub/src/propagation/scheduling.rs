@@ -104,12 +104,16 @@ impl BindingPlan<'_> {
         findings: &Findings,
         due: &[Eviction],
     ) -> Result<Assignment, Refusal> {
-        // Whole copies can go to a cluster later, when it has answered. Anything else is decided once.
-        let can_add_later = request.strategy() == Strategy::Duplicated
+        // Whole copies can go to a cluster later, when it has answered, and shrinking needs no room.
+        // Anything else is decided once.
+        let running = request.present.values().fold(0, |sum: u32, it| sum.saturating_add(*it));
+        let is_shrinking = request.replicas.is_some_and(|wanted| wanted < running);
+        let needs_no_answer = (request.strategy() == Strategy::Duplicated || is_shrinking)
             && !request.present.is_empty()
             && !(request.is_fresh || request.is_placement_new)
             && due.is_empty();
-        if let Some(clusters) = cluster_list::describe(&findings.awaited).filter(|_| !can_add_later)
+        if let Some(clusters) =
+            cluster_list::describe(&findings.awaited).filter(|_| !needs_no_answer)
         {
             let message = format!("it waits for {clusters} to answer the scheduler");
             return Err(Refusal { reason: UNSCHEDULABLE, message });

@@ -52,6 +52,10 @@ impl Summing<'_> {
         if !self.is_scheduled && self.counted().next().is_none() {
             return TemplateStatus::UpToDate;
         }
+        // Such a copy would count as having nothing. The binding names the failure.
+        if self.counted().any(|it| it.reflection().is_some_and(|it| !it.error.is_empty())) {
+            return TemplateStatus::UpToDate;
+        }
         let items = self.counted().map(|target| json!(of_copy(self.template, target, None)));
         let items = Some(Vec::from_iter(items)).filter(|items| !items.is_empty());
         let new = match self.interpreter.aggregate(self.template, &items.into()) {

@@ -241,3 +241,57 @@ async fn a_health_script_judges_an_application_and_a_plain_rollout() {
     verdicts(["1 of 1 are healthy", "shipped says that it is healthy"]).await;
     fleet().hub.towline(&["rollout", "status", "pool", "-n", "shipped"]).await.ok();
 }
+
+#[tokio::test]
+async fn copies_keep_their_replicas_when_their_kind_gets_a_count_and_cannot_be_scheduled() {
+    const HERD: Kind = Kind("counted.example.com/v1", "Herd", "herds");
+    let team = Team::new(paper_hub(), "counted").await;
+    team.add_plain(&["a", "b"]).await;
+    define(HERD, &[&team.api]).await;
+    let placement = json!({"replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Aggregated"}});
+    team.apply(
+        POLICY,
+        "p",
+        team.within(json!({"resourceSelectors": selecting(&[HERD]), "placement": placement})),
+    )
+    .await;
+    team.apply(HERD, "it", json!({"size": 4})).await;
+    team.until_works(2).await;
+    let scripts = json!({
+        "replicaResource": {"luaScript": "function GetReplicas(it) return it.spec.size end"},
+        "replicaRevision": {"luaScript": "function ReviseReplica(it, share) it.spec.size = share return it end"},
+    });
+    let spec = json!({"target": {"apiVersion": HERD.0, "kind": HERD.1}, "customizations": scripts});
+    team.api.create(CUSTOMIZATION, "counted", json!({"spec": spec})).await;
+    let counted =
+        team.api.until(BINDING, "counted/it-herd", |it| it["spec"]["replicas"] == 4).await;
+    assert_says(bound(&counted), "=4");
+    pause(1).await;
+    let size =
+        |work: &Value| work["spec"]["workload"]["manifests"][0]["spec"]["size"].as_u64().unwrap();
+    assert!(team.propagated().await.iter().map(size).sum::<u64>() >= 4);
+}
+
+#[tokio::test]
+async fn a_status_that_cannot_be_reflected_leaves_the_sum_as_it_was() {
+    const FLOCK: Kind = Kind("reflected.example.com/v1", "Flock", "flocks");
+    let team = Team::new(paper_hub(), "reflected").await;
+    team.add_plain(&["a"]).await;
+    define(FLOCK, &[&team.api]).await;
+    let scripts = json!({
+        "statusReflection": {"luaScript": "function ReflectStatus(it) return {ready = it.status.birds.ready} end"},
+        "statusAggregation": {"luaScript": "function AggregateStatus(it, items) it.status = {ready = (items[1].status or {}).ready or 0} return it end"},
+    });
+    let spec =
+        json!({"target": {"apiVersion": FLOCK.0, "kind": FLOCK.1}, "customizations": scripts});
+    team.api.create(CUSTOMIZATION, "reflected", json!({"spec": spec})).await;
+    team.apply(POLICY, "p", team.within(json!({"resourceSelectors": selecting(&[FLOCK])}))).await;
+    team.apply(FLOCK, "it", json!({})).await;
+    team.api.until(FLOCK, "reflected/it", |it| it["status"]["ready"] == 0).await;
+    let work = team.propagated().await.remove(0);
+    team.report_answers(&work, json!({"*": {"birds": {"ready": 3}}})).await;
+    team.api.until(FLOCK, "reflected/it", |it| it["status"]["ready"] == 3).await;
+    team.report_answers(&work, json!({"*": {"fish": 1}})).await;
+    team.until_told("it-flock", "ScriptFailed").await;
+    assert_eq!(team.api.get(FLOCK, "reflected/it").await["status"]["ready"], 3);
+}
