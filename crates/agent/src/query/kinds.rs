@@ -23,7 +23,7 @@ struct Finding {
 }
 
 impl ServedKinds {
-    /// A kind that cannot be looked up is in neither list.
+    /// A kind that cannot be looked up keeps its last answer.
     pub(super) async fn answer(
         &self,
         local: &Client,
@@ -31,8 +31,8 @@ impl ServedKinds {
         status: &mut QueryStatus,
         errors: &mut Vec<String>,
     ) -> Next {
-        status.served_kinds.clear();
-        status.unserved_kinds.clear();
+        let were_served = std::mem::take(&mut status.served_kinds);
+        let were_unserved = std::mem::take(&mut status.unserved_kinds);
         if asked.is_empty() {
             return Next::Idle;
         }
@@ -50,6 +50,10 @@ impl ServedKinds {
                     found.recheck_at.saturating_duration_since(Instant::now())
                 }
                 Err(error) => {
+                    status.served_kinds.extend(were_served.contains(kind).then(|| kind.clone()));
+                    status
+                        .unserved_kinds
+                        .extend(were_unserved.contains(kind).then(|| kind.clone()));
                     errors.push(format!("cannot look up {kind}: {error}"));
                     LATEST_RECHECK
                 }

@@ -13,12 +13,14 @@ use towline_control::{
     Controller, Key, Next, ObjectRef, Outcome, Queue, Step, Unfinished, Watches, json, lock,
 };
 use towline_kinds::interpreter::Interpreter;
+use towline_schedule::propagation::UNSCHEDULABLE;
 
 use super::{
     binding::{BindingPlan, INTERPRETER_FAILED, INVALID_POLICY},
     caches::{ALL_POLICIES, Caches},
     contents,
     id::TemplateId,
+    limits::QUOTA_EXCEEDED,
     plan::{self, Action, Plan},
     questions,
     queue::Reports,
@@ -29,7 +31,7 @@ use super::{
     surroundings::Surroundings,
     template_status::Summing,
     templates::{KindState, StoredTemplate, Watched},
-    turns::Turns,
+    turns::{Lack, Turns},
     watches,
     writes::Writes,
 };
@@ -317,11 +319,17 @@ impl<'a> TemplateController<'a> {
     fn take_turn(&self, plan: &BindingPlan<'_>) -> Result<(), Unfinished> {
         let id = plan.snapshot.id;
         let spec = &plan.object.spec;
-        let competes = questions::needs_room(spec) || !self.caches.quotas(&id.namespace).is_empty();
-        if competes && plan.refusal.is_some() {
-            self.turns.note_waiting(id, spec.priority());
+        let needs_room = questions::needs_room(spec);
+        let competes = needs_room || !self.caches.quotas(&id.namespace).is_empty();
+        let lack = match plan.refusal.as_ref().map(|refusal| refusal.reason) {
+            Some(QUOTA_EXCEEDED) => Some(Lack::Quota),
+            Some(UNSCHEDULABLE) if needs_room => Some(Lack::Room),
+            _ => None,
+        };
+        if let Some(lack) = lack {
+            self.turns.note_waiting(id, spec.priority(), lack);
         } else if competes && !plan.gains().is_empty() {
-            let ahead = self.turns.ahead_of(id, spec.priority());
+            let ahead = self.turns.ahead_of(id, spec.priority(), needs_room);
             if !ahead.is_empty() {
                 ahead.into_iter().for_each(|other| self.caches.template_queue.replan(other));
                 let waiting = Unfinished::waiting(YIELDING, "those of a higher priority go first");

@@ -16,6 +16,9 @@ use towline_schedule::propagation::{Member, Strategy};
 
 use super::surroundings::Asked;
 
+/// A query with the most questions must still be small enough to store.
+const MAX_REQUIREMENTS_BYTES: usize = 2048;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Questions {
     /// Every cluster serves the kinds in our table, so those are not asked about.
@@ -72,6 +75,7 @@ impl Questions {
             for_nodes.node_claim = all.node_claim;
             (format!("{:.12}", json::digest(&json!(for_nodes))), Freeform::of(&for_nodes))
         });
+        let room = room.filter(|(_, it)| json!(it).to_string().len() <= MAX_REQUIREMENTS_BYTES);
         Self { kind: is_custom.then_some(kind), room }
     }
 

@@ -20,10 +20,16 @@ pub(super) struct Turns {
 #[derive(Default)]
 struct Priorities {
     clock: u64,
-    /// The templates that lack room or quota, by priority, with when each last tried.
-    waiting: std::collections::BTreeMap<i64, HashMap<TemplateId, u64>>,
+    /// By priority, each with what it lacks and when it last tried.
+    waiting: std::collections::BTreeMap<i64, HashMap<TemplateId, (Lack, u64)>>,
     /// Those that have stood back, with when they first did.
     yielding: HashMap<TemplateId, u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lack {
+    Room,
+    Quota,
 }
 
 impl Turns {
@@ -33,17 +39,17 @@ impl Turns {
         state.clock
     }
 
-    pub(super) fn note_waiting(&self, id: &TemplateId, priority: i64) {
+    pub(super) fn note_waiting(&self, id: &TemplateId, priority: i64, lack: Lack) {
         let now = self.now();
         let mut state = lock(&self.priorities);
         state.yielding.remove(id);
-        state.waiting.entry(priority).or_default().insert(id.clone(), now);
+        state.waiting.entry(priority).or_default().insert(id.clone(), (lack, now));
     }
 
     /// To be called after each reconcile, with the time of its start.
     pub(super) fn forget_older(&self, id: &TemplateId, started: u64) {
         lock(&self.priorities).waiting.retain(|_, waiting| {
-            if waiting.get(id).is_some_and(|tried| *tried < started) {
+            if waiting.get(id).is_some_and(|(_, tried)| *tried < started) {
                 waiting.remove(id);
             }
             !waiting.is_empty()
@@ -51,12 +57,21 @@ impl Turns {
     }
 
     /// The templates of a higher priority that must try again before this one takes anything.
-    pub(super) fn ahead_of(&self, id: &TemplateId, priority: i64) -> Vec<TemplateId> {
+    pub(super) fn ahead_of(
+        &self,
+        id: &TemplateId,
+        priority: i64,
+        takes_room: bool,
+    ) -> Vec<TemplateId> {
         let now = self.now();
         let mut state = lock(&self.priorities);
         let since = state.yielding.remove(id).unwrap_or(now);
         let higher = state.waiting.range(priority.saturating_add(1)..).rev().flat_map(|(_, it)| it);
-        let untried = higher.filter(|(other, tried)| **tried < since && *other != id);
+        let rivals = higher.filter(|(other, (lack, _))| match lack {
+            Lack::Room => takes_room,
+            Lack::Quota => other.namespace == id.namespace,
+        });
+        let untried = rivals.filter(|(other, (_, tried))| *tried < since && *other != id);
         let ahead: Vec<_> = untried.map(|(other, _)| other.clone()).collect();
         if !ahead.is_empty() {
             state.yielding.insert(id.clone(), since);

@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, api::ObjectMeta};
 use towline_api::{
     binding::{ResourceBinding, SCHEDULED, TargetCluster},
     cluster::ManagedCluster,
+    interpreter::TypeName,
     overrides::OverridePolicy,
     propagation::{
         DESCHEDULE_ANNOTATION, PropagationPolicy, REBALANCE_ANNOTATION, ResourceSelector,
     },
-    query::{QueryStatus, SCHEDULING_QUERY},
+    query::{ClusterQuery, SCHEDULING_QUERY},
 };
 use towline_control::{Cache, Indexed, Key, Watches};
 use towline_schedule::propagation::{Member, overrides};
@@ -65,10 +67,10 @@ pub(super) fn of_templates(caches: &Caches) -> Watches<TemplateId> {
         work_changed(&queue, key, old, new);
     });
 
-    let watches = of_limits(caches, of_teams(caches, watches));
+    let bindings = Bindings::of(caches);
+    let watches = of_limits(caches, &bindings, of_teams(caches, watches));
 
     let queue = caches.template_queue.clone();
-    let bindings = caches.bindings.clone();
     let works = caches.works.cache.clone();
     watches.on_change(&caches.clusters, move |_, key, old, new| {
         cluster_changed(&queue, &bindings, &works, &key.name, old, new);
@@ -76,13 +78,19 @@ pub(super) fn of_templates(caches: &Caches) -> Watches<TemplateId> {
 }
 
 /// Whatever else may keep a template from a cluster, or let it go there.
-fn of_limits(caches: &Caches, watches: Watches<TemplateId>) -> Watches<TemplateId> {
+fn of_limits(
+    caches: &Caches,
+    bindings: &Bindings,
+    watches: Watches<TemplateId>,
+) -> Watches<TemplateId> {
     let queue = caches.template_queue.clone();
-    let bindings = caches.bindings.clone();
+    let bindings = bindings.clone();
+    let clusters = caches.clusters.clone();
     let watches = watches.on_change(caches.queries.cache(), move |_, key, old, new| {
-        if key.name == SCHEDULING_QUERY {
-            let [old, new] = [old, new].map(|query| query.and_then(|it| it.status.as_ref()));
-            answer_changed(&queue, &bindings, old, new);
+        if key.name == SCHEDULING_QUERY
+            && let Some((new, cluster)) = new.zip(clusters.get(&Key::global(&key.namespace)))
+        {
+            answer_changed(&queue, &bindings, &Member::of(&cluster), old, new);
         }
     });
 
@@ -132,40 +140,78 @@ fn of_limits(caches: &Caches, watches: Watches<TemplateId>) -> Watches<TemplateI
     })
 }
 
-fn answer_changed(
-    queue: &TemplateQueue,
-    bindings: &Scoped<ResourceBinding>,
-    old: Option<&QueryStatus>,
-    new: Option<&QueryStatus>,
-) {
-    let Some(new) = new.filter(|new| old != Some(new)) else { return };
-    let mut newly_served = new.served_kinds.clone();
-    newly_served.retain(|kind| old.is_none_or(|old| !old.served_kinds.contains(kind)));
-    replan_if(queue, bindings, |binding| {
-        let resource = &binding.spec.resource;
-        is_stuck(binding)
-            || newly_served
-                .iter()
-                .any(|it| it.kind == resource.kind && it.api_version == resource.api_version)
-    });
+/// All bindings, and among them those that wait for something.
+#[derive(Clone)]
+struct Bindings {
+    all: Scoped<ResourceBinding>,
+    stuck: [Indexed<(), ResourceBinding>; 2],
 }
 
-/// The highest priority is queued first, and among equals the oldest.
-fn replan_if(
+impl Bindings {
+    fn of(caches: &Caches) -> Self {
+        let index = |cache: &Cache<ResourceBinding>| {
+            Indexed::under_each(cache.clone(), |_, it| Vec::from_iter(is_stuck(it).then_some(())))
+        };
+        Self { all: caches.bindings.clone(), stuck: caches.bindings.both().map(index) }
+    }
+
+    fn replan_if(&self, queue: &TemplateQueue, is_concerned: impl Fn(&ResourceBinding) -> bool) {
+        let mut concerned = Vec::new();
+        self.all.each(|key, it| concerned.extend(is_concerned(it).then(|| ranked(key, it))));
+        replan_in_order(queue, concerned);
+    }
+
+    fn replan_stuck_if(
+        &self,
+        queue: &TemplateQueue,
+        is_concerned: impl Fn(&ResourceBinding) -> bool,
+    ) {
+        let stuck = self.stuck.iter().flat_map(|index| index.of(&()));
+        let concerned = stuck.filter(|(_, it)| is_concerned(it)).map(|(key, it)| ranked(&key, &it));
+        replan_in_order(queue, concerned.collect());
+    }
+}
+
+/// The highest priority comes first, and among equals the oldest.
+type Ranked = (Reverse<i64>, Option<Time>, TemplateId);
+
+fn ranked(key: &Key, binding: &ResourceBinding) -> Ranked {
+    (
+        Reverse(binding.spec.priority()),
+        binding.creation_timestamp(),
+        TemplateId::of_binding(key, binding),
+    )
+}
+
+fn replan_in_order(queue: &TemplateQueue, mut all: Vec<Ranked>) {
+    all.sort();
+    all.into_iter().for_each(|(_, _, id)| queue.replan(id));
+}
+
+/// A cluster writes its answers at will, so only what it was asked may wake a template.
+fn answer_changed(
     queue: &TemplateQueue,
-    bindings: &Scoped<ResourceBinding>,
-    is_concerned: impl Fn(&ResourceBinding) -> bool,
+    bindings: &Bindings,
+    member: &Member,
+    old: Option<&ClusterQuery>,
+    query: &ClusterQuery,
 ) {
-    let mut concerned = Vec::new();
-    bindings.each(|key, binding| {
-        if is_concerned(binding) {
-            let rank = (Reverse(binding.spec.priority()), binding.creation_timestamp());
-            concerned.push((rank, TemplateId::of_binding(key, binding)));
-        }
-    });
-    concerned.sort();
-    for (_, id) in concerned {
-        queue.replan(id);
+    let Some(new) = &query.status else { return };
+    let old = old.and_then(|it| it.status.clone()).unwrap_or_default();
+    let may_use_it = |binding: &ResourceBinding| may_use(binding, &member.name, Some(member));
+    let mut newly_served = query.spec.kinds.clone();
+    newly_served.retain(|kind| new.served_kinds.contains(kind) && !old.served_kinds.contains(kind));
+    if !newly_served.is_empty() {
+        bindings.replan_if(queue, |binding| {
+            let resource = &binding.spec.resource;
+            newly_served.contains(&TypeName::new(&resource.api_version, &resource.kind))
+                && may_use_it(binding)
+        });
+    }
+    let has_more_room =
+        query.spec.requirements.keys().any(|key| new.room.get(key) > old.room.get(key));
+    if has_more_room || new.observed_generation != old.observed_generation {
+        bindings.replan_stuck_if(queue, may_use_it);
     }
 }
 
@@ -290,7 +336,7 @@ fn work_changed(queue: &TemplateQueue, key: &Key, old: Option<&Work>, new: Optio
 
 fn cluster_changed(
     queue: &TemplateQueue,
-    bindings: &Scoped<ResourceBinding>,
+    bindings: &Bindings,
     works: &Cache<Work>,
     name: &str,
     old: Option<&ManagedCluster>,
@@ -302,13 +348,11 @@ fn cluster_changed(
     }
     // Free capacity changes all the time, and matters only to a binding that lacks room.
     let [old, new] = [old, new].map(|member| member.map(Member::without_room));
-    let is_only_capacity = old == new;
-    replan_if(queue, bindings, |binding| {
-        is_stuck(binding) || (!is_only_capacity && may_use(binding, name, new.as_ref()))
-    });
-    if !is_only_capacity {
-        replan_users_of(queue, works, name);
+    if old == new {
+        return bindings.replan_stuck_if(queue, |_| true);
     }
+    bindings.replan_if(queue, |binding| is_stuck(binding) || may_use(binding, name, new.as_ref()));
+    replan_users_of(queue, works, name);
 }
 
 fn is_stuck(binding: &ResourceBinding) -> bool {

@@ -13,8 +13,8 @@ use towline_api::{
     propagation::Placement,
     query::{MAX_QUESTIONS, QuerySpec, SCHEDULING_QUERY},
 };
-use towline_control::{Controller, Next, ObjectRef, Outcome, Watches};
-use towline_schedule::propagation::Member;
+use towline_control::{Controller, Key, Next, ObjectRef, Outcome, Watches};
+use towline_schedule::propagation::{Member, find};
 
 use crate::propagation::{
     caches::Caches,
@@ -44,7 +44,11 @@ impl Controller for SchedulingQueryController<'_> {
                 }
             });
         }
+        let teams = &self.0.teams;
         watches
+            .map(&teams.namespaces, |_, _| [ALL])
+            .map_ignoring_status(&teams.sets, |_| ALL)
+            .map(&teams.bindings, |_, _| [ALL])
             .on_change(&self.0.clusters, |queue, _, old, new| {
                 let [old, new] = [old, new].map(|it| it.map(|it| Member::of(it).without_room()));
                 if old != new {
@@ -60,11 +64,18 @@ impl Controller for SchedulingQueryController<'_> {
     }
 
     async fn reconcile(&self, _: &Self::Key) -> Outcome {
+        let teams = &self.0.teams;
         let mut needs = Needs::default();
-        self.0.bindings.each(|_, binding| needs.add(&binding.spec));
+        self.0.bindings.each(|key, binding| {
+            let is_of_team = teams.namespaces.get(&Key::global(&key.namespace)).is_some();
+            needs.add(is_of_team.then_some(&key.namespace), &binding.spec);
+        });
         let members = self.0.members.all();
-        let wanted = members.iter().filter_map(|it| Some((it.name.clone(), needs.of(it)?)));
-        self.0.queries.sync(SCHEDULING_QUERY, &wanted.collect(), &members).await?;
+        let clusters_of_team = |namespace: &str| {
+            teams.confinement_of(namespace).ok().flatten().map(|it| it.members).unwrap_or_default()
+        };
+        let wanted = needs.by_cluster(&members, clusters_of_team);
+        self.0.queries.sync(SCHEDULING_QUERY, &wanted, &members).await?;
         Ok(Next::Idle)
     }
 
@@ -83,39 +94,64 @@ fn asking(spec: &BindingSpec) -> Option<(Questions, &Placement)> {
     Some(Questions::of(spec)).filter(|it| !it.is_empty()).zip(spec.placement.as_ref())
 }
 
-/// By the JSON of a placement's affinities, which most bindings share.
+/// By a team's namespace, if any, and the JSON of a placement's affinities. Most bindings share both.
 #[derive(Default)]
-struct Needs(BTreeMap<String, (Placement, Asked)>);
+struct Needs(BTreeMap<(Option<String>, String), Asked>);
 
 #[derive(Default)]
 struct Asked {
+    placement: Placement,
     kinds: BTreeSet<TypeName>,
     requirements: BTreeMap<String, Freeform>,
 }
 
 impl Needs {
-    fn add(&mut self, spec: &BindingSpec) {
+    fn add(&mut self, team: Option<&String>, spec: &BindingSpec) {
         let Some((questions, placement)) = asking(spec) else { return };
         let affinities =
             json!([placement.cluster_affinity, placement.cluster_affinities]).to_string();
-        let (_, asked) =
-            self.0.entry(affinities).or_insert_with(|| (placement.clone(), Asked::default()));
+        let blank = || Asked { placement: placement.clone(), ..Asked::default() };
+        let asked = self.0.entry((team.cloned(), affinities)).or_insert_with(blank);
         asked.kinds.extend(questions.kind);
         asked.requirements.extend(questions.room);
     }
 
-    /// Returns `None` for a cluster that is asked nothing.
-    fn of(&self, member: &Member) -> Option<QuerySpec> {
-        let mut all = Asked::default();
-        for (_, asked) in
-            self.0.values().filter(|(placement, _)| questions::is_asked(placement, member))
-        {
-            all.kinds.extend(asked.kinds.iter().cloned());
-            all.requirements.extend(asked.requirements.clone());
+    /// A cluster that is asked nothing is left out.
+    fn by_cluster(
+        &self,
+        members: &[Member],
+        clusters_of_team: impl Fn(&str) -> Vec<Member>,
+    ) -> BTreeMap<String, QuerySpec> {
+        let mut all = BTreeMap::<String, QuerySpec>::new();
+        for ((team, _), asked) in &self.0 {
+            let allowed = team.as_deref().map(&clusters_of_team);
+            let is_allowed =
+                |it: &&Member| allowed.as_ref().is_none_or(|all| find(all, &it.name).is_some());
+            for member in members.iter().filter(is_allowed) {
+                if questions::is_asked(&asked.placement, member) {
+                    asked.add_to(all.entry(member.name.clone()).or_default());
+                }
+            }
         }
-        let mut spec = QuerySpec::default();
-        spec.kinds = all.kinds.into_iter().take(MAX_QUESTIONS).collect();
-        spec.requirements = all.requirements.into_iter().take(MAX_QUESTIONS).collect();
-        Some(spec).filter(|spec| *spec != QuerySpec::default())
+        all
+    }
+}
+
+impl Asked {
+    /// Those of no team come first, so that a team cannot crowd them out.
+    fn add_to(&self, spec: &mut QuerySpec) {
+        for kind in &self.kinds {
+            if spec.kinds.len() < MAX_QUESTIONS
+                && let Err(position) = spec.kinds.binary_search(kind)
+            {
+                spec.kinds.insert(position, kind.clone());
+            }
+        }
+        for (key, requirements) in &self.requirements {
+            if spec.requirements.len() >= MAX_QUESTIONS {
+                break;
+            }
+            spec.requirements.entry(key.clone()).or_insert_with(|| requirements.clone());
+        }
     }
 }

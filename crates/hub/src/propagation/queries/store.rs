@@ -115,7 +115,11 @@ impl Queries {
                         .step(format_args!("delete ClusterQuery {key}"));
                 }
                 (Some(query), Some((spec, _))) if query.spec != *spec => {
-                    self.note_asking(&key);
+                    // A cluster that is silent gets no more time for each further question.
+                    let answered = query.status.as_ref().and_then(|it| it.observed_generation);
+                    if answered == query.metadata.generation {
+                        self.note_asking(&key);
+                    }
                     cache
                         .patch(
                             query,
