@@ -57,8 +57,11 @@ impl Usage {
         let is_extended = resource.contains('/')
             && !resource.starts_with("count/")
             && !resource.contains(".k8s.io/");
+        let millis = of.millis(resource);
+        // A part of a byte would have the whole sum written in thousandths.
+        let millis = if is_bytes { millis - millis % 1000 } else { millis };
         (is_bytes || is_extended || matches!(resource, "cpu" | "pods"))
-            .then(|| Amount::from_millis(of.millis(resource), is_bytes))
+            .then(|| Amount::from_millis(millis, is_bytes))
     }
 
     /// `self` is all that is in use, which includes `old`. A change that takes no more of a resource

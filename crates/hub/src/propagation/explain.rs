@@ -275,6 +275,12 @@ fn reason<'a>(
         _ if member.free.is_none() => "reports no free capacity".into(),
         _ => format!("room for {} more", candidate.free),
     }];
+    let in_total = member.free.as_ref().map_or(0, |free| free.fits(request.per_replica));
+    if request.strategy().needs_room() && !candidate.is_down && candidate.free < in_total {
+        parts.push(format!(
+            "its total would hold {in_total}, but not its nodes that suit the pod, or its quota"
+        ));
+    }
     let share = request.present.get(&member.name).copied();
     if target.and_then(|target| target.replicas) > share {
         parts
@@ -297,7 +303,7 @@ fn reason<'a>(
     if candidate.is_down {
         parts.push("down, so it gets no more".into());
     }
-    if target.is_none() {
+    if target.is_none() && plan.refusal.is_none() {
         parts.push("left out by the spread or the division, or came later".into());
     }
     parts.join("; ")

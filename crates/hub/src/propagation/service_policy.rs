@@ -1,6 +1,7 @@
 //! A MultiClusterService takes its Service from any policy, and acts as that Service's policy.
 
 use kube::{ResourceExt, api::ObjectMeta};
+use serde_json::json;
 use towline_api::{
     multi_cluster_service::MultiClusterService,
     propagation::{Affinity, DEFAULT_SCHEDULER, PropagationPolicy},
@@ -30,6 +31,9 @@ pub(super) fn for_template<S: std::ops::Deref<Target = MultiClusterService>>(
         spec: Default::default(),
     };
     policy.spec.scheduler_name = DEFAULT_SCHEDULER.into();
+    // A cluster's pods may serve and its clients may call, long after a taint has begun to evict.
+    let stays = json!({ "operator": "Exists", "effect": "NoExecute" });
+    policy.spec.placement.cluster_tolerations.extend(serde_json::from_value(stays).ok());
     if lists.iter().all(|list| !list.is_empty()) {
         let cluster_names = lists.into_iter().flatten().map(|it| it.name.clone()).collect();
         policy.spec.placement.cluster_affinity =

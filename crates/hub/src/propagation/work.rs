@@ -68,6 +68,8 @@ pub(super) struct Work {
     /// If the hub runs the scripts: the manifest, with the status and generation that were reported.
     pub(super) rebuilt: Option<Box<Value>>,
     pub(super) has_feedback_failed: bool,
+    /// The agent cannot tell whether the copy exists.
+    pub(super) is_copy_unreadable: bool,
 }
 
 /// Whether a work's present generation is applied.
@@ -112,6 +114,7 @@ impl Work {
             reflection: reflection(manifest).filter(|_| exists),
             rebuilt: (exists && note.is_hub_interpreting).then(|| rebuilt(copy, &answers).into()),
             has_feedback_failed: condition(manifest, "StatusFeedbackSynced")["status"] == "False",
+            is_copy_unreadable: condition(manifest, AVAILABLE)["status"] == "Unknown",
             orphans: work["spec"]["deleteOption"]["propagationPolicy"] == "Orphan",
             template_uid: json::annotation(copy, TEMPLATE_UID).unwrap_or_default().to_owned(),
             answers,

@@ -48,6 +48,7 @@ use crate::{
     },
 };
 
+const WHILE_SCRIPTS_ARE_UNKNOWN: std::time::Duration = std::time::Duration::from_secs(60);
 const FINALIZER: &str = "work.open-cluster-management.io/manifest-work-cleanup";
 const CONCURRENT_WRITES: usize = 32;
 /// Every work's report brings a reconcile of all of them, so a rollout pauses this long for each.
@@ -307,6 +308,10 @@ impl RolloutController<'_> {
         status.progress(&plan.progress, self.history.number(revision), &failures.new);
         match failures.new.into_iter().chain(failures.known).next() {
             Some(failure) => Err(failure.into()),
+            // A watch that recovers with nothing new gives no event.
+            None if scripts.is_none() => {
+                Ok(Next::at(plan.wake).min(Next::After(WHILE_SCRIPTS_ARE_UNKNOWN)))
+            }
             None => Ok(Next::at(plan.wake)),
         }
     }

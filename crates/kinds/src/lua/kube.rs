@@ -40,7 +40,7 @@ fn amount(quantity: &mlua::Value) -> Result<Amount> {
     text.parse().map_err(|_| Error::runtime(format!("{text:?} is no quantity")))
 }
 
-fn pod_requirements(lua: &Lua, template: Table) -> Result<mlua::Value> {
+fn pod_requirements(lua: &Lua, template: Option<Table>) -> Result<mlua::Value> {
     let mut requirements = Requirements::of_pod(&pod_spec(template)?);
     requirements.resource_limits.clear();
     to_lua(lua, &json!(requirements.to_stored()))
@@ -48,7 +48,7 @@ fn pod_requirements(lua: &Lua, template: Table) -> Result<mlua::Value> {
 
 fn pod_dependencies(
     lua: &Lua,
-    (template, namespace): (Table, Option<String>),
+    (template, namespace): (Option<Table>, Option<String>),
 ) -> Result<mlua::Value> {
     let namespace = namespace.as_deref().unwrap_or("default");
     let reference = |(kind, name)| json!({ "apiVersion": "v1", "kind": kind, "namespace": namespace, "name": name });
@@ -57,7 +57,9 @@ fn pod_dependencies(
     if all.is_empty() { Ok(mlua::Nil) } else { to_lua(lua, &all.into()) }
 }
 
-fn pod_spec(template: Table) -> Result<Value> {
+fn pod_spec(template: Option<Table>) -> Result<Value> {
+    let template =
+        template.ok_or_else(|| Error::runtime("the pod template for a kube function is nil"))?;
     from_lua(&template.raw_get("spec")?, &mut Hints::default())
         .map_err(|_| Error::runtime("the pod template is not JSON"))
 }

@@ -83,6 +83,8 @@ fn aggregated_role(role: &str, verbs: &[&str]) -> Manifest {
     let rules = vec![
         rule("policy.karmada.io", "propagationpolicies overridepolicies", verbs),
         rule("work.karmada.io", "resourcebindings", READ),
+        rule("policy.karmada.io", "federatedresourcequotas", READ),
+        rule("autoscaling.karmada.io", "federatedhpas cronfederatedhpas", verbs),
     ];
     let metadata = ObjectMeta { labels, ..Key::global(&format!("karmada-{role}")).metadata() };
     Manifest::of(&ClusterRole { metadata, rules: Some(rules), aggregation_rule: None })

@@ -42,7 +42,7 @@ pub(super) fn run(
             bail!("Retain needs --desired-file and --observed-file")
         }
         (Some(only), None) | (None, Some(only)) => (only, Value::Null),
-        _ => bail!("{operation} needs one of --desired-file and --observed-file"),
+        _ => bail!("{operation} needs either --desired-file or --observed-file, and not both"),
     };
     let kind = TypeName::of(&object);
     let interpreter = Interpreter::patient(scripts_for(customizations, &kind));

@@ -1,8 +1,10 @@
 //! Finds the account for an object's kind, and has those of the kinds that don't scale.
 
+use std::collections::BTreeSet;
+
 use kube::{Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use towline_api::{
     autoscaling::FederatedHPA,
     binding::{ResourceBinding, SCHEDULED},
@@ -10,11 +12,12 @@ use towline_api::{
     cron_autoscaling::CronFederatedHPA,
     interpreter::{Operation, ResourceInterpreterCustomization},
     multi_cluster_service::MultiClusterService,
+    query::ClusterQuery,
     quota::FederatedResourceQuota,
     rebalancer::{RebalanceResult, WorkloadRebalancer},
     taint_policy::{AddedTaint, ClusterTaintPolicy, Effect},
 };
-use towline_control::{Failure, Key, Kind, Objects, Step};
+use towline_control::{Failure, Key, Kind, Objects, Step, discovery};
 
 use super::{account::Account, scaling};
 use crate::{
@@ -32,6 +35,8 @@ use crate::{
     },
 };
 
+const MAX_NAMED_FAILURES: usize = 50;
+
 /// Returns `None` for an object of any other kind.
 pub async fn explain_resource(client: &Client, object: &Value) -> Result<Option<Account>, Failure> {
     Ok(Some(if let Some(it) = read::<ResourceInterpreterCustomization>(object)? {
@@ -48,6 +53,8 @@ pub async fn explain_resource(client: &Client, object: &Value) -> Result<Option<
         quota(&it, &listing(client, &it).await?)
     } else if let Some(it) = read::<MultiClusterService>(object)? {
         service(client, &it, &listing(client, &it).await?).await?
+    } else if let Some(it) = read::<ClusterQuery>(object)? {
+        query(&it)
     } else {
         return Ok(None);
     }))
@@ -73,6 +80,14 @@ async fn customization(
     let summary = format!("It has scripts for {}.", object.spec.target);
     let mut account = Account::new(summary, &["operation", "function", "runs"]);
     account.add_problems(interpreters::problems(object, &all));
+    let target = &object.spec.target;
+    let (group, version) = target.group_and_version();
+    let served = discovery::kinds(client, group, version).await.step("look up its kind")?;
+    if served.iter().all(|served| served.kind != target.kind) {
+        account.notes.push(format!(
+            "The hub serves no kind {target}, so only health scripts in rollouts can use it."
+        ));
+    }
     for operation in Operation::ALL {
         if object.spec.customizations.script(operation).is_some() {
             let place = if Operation::ON_CLUSTER.contains(&operation) {
@@ -94,7 +109,10 @@ async fn customization(
         let failure = conditions.find(|condition| condition.message.contains(&its_name))?;
         Some(format!("{}: {}", TemplateId::of_binding(&Key::of(binding), binding), failure.message))
     });
-    account.notes.extend(failures.take(5));
+    let failures = Vec::from_iter(failures);
+    let further = failures.len().checked_sub(MAX_NAMED_FAILURES).filter(|count| *count > 0);
+    account.notes.extend(failures.into_iter().take(MAX_NAMED_FAILURES));
+    account.notes.extend(further.map(|count| format!("{count} more object(s) fail.")));
     Ok(account)
 }
 
@@ -102,6 +120,12 @@ async fn taint_policy(client: &Client, policy: &ClusterTaintPolicy) -> Result<Ac
     let clusters: Vec<ManagedCluster> = read_optional(client, &Proposal::default(), "").await?;
     let mut account = Account::new(String::new(), &["cluster", "taints", "reason"]);
     account.add_problems(taints::problems(policy));
+    let tests = policy.spec.add_on_conditions.iter().chain(&policy.spec.remove_on_conditions);
+    for type_ in BTreeSet::from_iter(tests.map(|test| &test.condition_type)) {
+        if clusters.iter().all(|it| it.conditions().get(taints::stored_type(type_)).is_none()) {
+            account.notes.push(format!("No cluster has the condition {type_}."));
+        }
+    }
     let mut tainted = 0;
     for cluster in &clusters {
         let mut added = AddedTaint::all_on(cluster);
@@ -125,6 +149,34 @@ async fn taint_policy(client: &Client, policy: &ClusterTaintPolicy) -> Result<Ac
     }
     account.notes[0] = format!("Its taints are on {tainted} of {} cluster(s).", clusters.len());
     Ok(account)
+}
+
+fn query(query: &ClusterQuery) -> Account {
+    let spec = &query.spec;
+    let question = match (&spec.metrics, &spec.service) {
+        (Some(it), _) => format!(
+            "FederatedHPA {}/{} asks for metrics.",
+            it.autoscaler.namespace, it.autoscaler.name
+        ),
+        (_, Some(it)) => {
+            format!("MultiClusterService {}/{} asks for endpoints.", it.namespace, it.name)
+        }
+        _ => format!(
+            "The scheduler asks about {} kind(s), and about room for {} sort(s) of pod.",
+            spec.kinds.len(),
+            spec.requirements.len()
+        ),
+    };
+    let mut account = Account::new(question, &[]);
+    let status = query.status.clone().unwrap_or_default();
+    account.notes.push(match status.time.and_then(|time| time.timestamp()) {
+        Some(time) if status.observed_generation == query.metadata.generation => {
+            format!("The agent last answered at {time}.")
+        }
+        _ => "The agent has not answered that yet.".into(),
+    });
+    account.add_problems(Vec::from_iter(Some(status.error).filter(|error| !error.is_empty())));
+    account
 }
 
 fn rebalancer(rebalancer: &WorkloadRebalancer, listing: &Listing) -> Account {
@@ -173,7 +225,7 @@ fn quota(quota: &FederatedResourceQuota, listing: &Listing) -> Account {
     let status = quota.status.clone().unwrap_or_default();
     let used = |(key, limit): (&String, _)| match status.overall_used.get(key) {
         Some(used) => format!("{used} of {limit} {key}"),
-        None => format!("an unknown part of {limit} {key}"),
+        None => format!("at most {limit} {key} (no use is reported)"),
     };
     let used: Vec<_> = quota.spec.overall.iter().map(used).collect();
     let mut account = Account::new(
@@ -183,11 +235,11 @@ fn quota(quota: &FederatedResourceQuota, listing: &Listing) -> Account {
     account.add_conditions(&status.conditions);
     for cluster in &status.aggregated_status {
         let name = &cluster.cluster_name;
-        account.notes.push(format!(
-            "{name} uses {} of {}.",
-            json!(cluster.used),
-            json!(cluster.hard)
-        ));
+        let each = cluster
+            .used
+            .iter()
+            .filter_map(|(key, used)| Some(format!("{used} of {} {key}", cluster.hard.get(key)?)));
+        account.notes.push(format!("{name} uses {}.", Vec::from_iter(each).join(", ")));
     }
     for (id, binding) in listing.bindings.iter().filter(|(id, _)| !id.namespace.is_empty()) {
         let total = Scheduled::of(binding).total();
@@ -223,7 +275,9 @@ async fn service(
     account.add_conditions(&object.status.clone().unwrap_or_default().conditions);
     let stored =
         Objects::new(client, "", "v1", "services").get(&key).await.step("read its Service")?;
+    let slices = read_works(client, &side_works::owner_id::<MultiClusterService>(&key)).await?;
     let snapshot = services::plan::Snapshot {
+        slice_works: &slices,
         service: &stored.unwrap_or_default(),
         service_works: &read_works(client, &service_id(&key)).await?,
         queries: &read_queries(client, &services::plan::query_name(&key)).await?,
@@ -231,7 +285,6 @@ async fn service(
         object,
     };
     let provided = snapshot.provided();
-    let slices = read_works(client, &side_works::owner_id::<MultiClusterService>(&key)).await?;
     for (cluster, work) in snapshot.service_works {
         let roles = [
             ("provider", object.spec.has_provider(cluster)),

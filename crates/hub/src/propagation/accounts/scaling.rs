@@ -25,8 +25,8 @@ pub(super) async fn autoscaler(
     let status = autoscaler.status.clone().unwrap_or_default();
     let target = plan::target_of(autoscaler);
     let summary = format!(
-        "It keeps {target} between {} and {} replicas, and wants {}.",
-        spec.min_replicas, spec.max_replicas, status.desired_replicas
+        "It is to keep {target} between {} and {} replicas.",
+        spec.min_replicas, spec.max_replicas
     );
     let mut account = Account::new(summary, &["cluster", "replicas", "metric", "reading"]);
     account.add_conditions(&status.conditions);

@@ -58,6 +58,7 @@ impl Controller for CronController {
             event.record_on(&self.crons.object_ref(key));
             plan::record(&mut status, rule, run);
         }
+        status.conditions.set(plan::validity(&cron, &status), Timestamp::now());
         self.crons
             .patch_status(&cron, cron.status.as_ref(), &status)
             .await

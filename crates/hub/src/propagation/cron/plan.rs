@@ -22,14 +22,13 @@ pub(super) fn plan(cron: &CronFederatedHPA, now: Timestamp) -> Plan<'_> {
     let mut status = cron.status.clone().unwrap_or_default();
     let known = std::mem::take(&mut status.execution_histories);
     let mut due = Vec::new();
-    let mut mistakes = Vec::new();
     for rule in &cron.spec.rules {
         let blank = || ExecutionHistory { rule_name: rule.name.clone(), ..Default::default() };
         let mut history =
             known.iter().find(|it| it.rule_name == rule.name).cloned().unwrap_or_else(blank);
         let promised = history.next_execution_time.take().and_then(|time| time.timestamp());
         match Schedule::new(&rule.schedule, &rule.time_zone) {
-            Err(why) => mistakes.push(format!("Rule {} never runs: {why}.", rule.name)),
+            Err(_) => {}
             Ok(_) if rule.suspend => {}
             Ok(schedule) => {
                 let last =
@@ -42,17 +41,40 @@ pub(super) fn plan(cron: &CronFederatedHPA, now: Timestamp) -> Plan<'_> {
         status.execution_histories.push(history);
     }
     due.sort_by_key(|(time, _)| *time);
-    let valid = if mistakes.is_empty() {
-        Condition::new(VALID, true, "RulesValid", "Every rule can be followed.")
-    } else {
-        Condition::new(VALID, false, "InvalidRule", mistakes.join(" "))
-    };
-    status.conditions.set(valid, now);
     let next_times = status
         .execution_histories
         .iter()
         .filter_map(|it| it.next_execution_time.as_ref()?.timestamp());
     Plan { wake: next_times.min(), status, due }
+}
+
+pub(super) fn validity(cron: &CronFederatedHPA, status: &CronStatus) -> Condition {
+    let mistake = |rule: &CronRule| {
+        let why = Schedule::new(&rule.schedule, &rule.time_zone).err()?;
+        Some(format!("Rule {} never runs: {why}.", rule.name))
+    };
+    let mistakes = Vec::from_iter(cron.spec.rules.iter().filter_map(mistake));
+    let last_failure = |history: &ExecutionHistory| {
+        let time = |run: &Execution| run.execution_time.timestamp();
+        let failed = history.failed_executions.first()?;
+        let is_last =
+            history.successful_executions.first().is_none_or(|it| time(it) <= time(failed));
+        is_last.then(|| {
+            format!("Rule {} failed when it last ran. {}", history.rule_name, failed.message)
+        })
+    };
+    if !mistakes.is_empty() {
+        Condition::new(VALID, false, "InvalidRule", mistakes.join(" "))
+    } else if let Some(failure) = status.execution_histories.iter().find_map(last_failure) {
+        Condition::new(VALID, false, "RuleFailed", failure)
+    } else {
+        Condition::new(
+            VALID,
+            true,
+            "RulesValid",
+            "Every schedule can be read, and no rule's last run has failed.",
+        )
+    }
 }
 
 /// A run has failed if it has a message.
@@ -114,7 +136,7 @@ mod tests {
             }
             cron.status = Some(status);
         }
-        let status = cron.status.unwrap();
+        let status = cron.status.clone().unwrap();
         let outline = |it: &ExecutionHistory| {
             (
                 it.next_execution_time.is_some(),
@@ -123,6 +145,6 @@ mod tests {
         };
         let outlines: Vec<_> = status.execution_histories.iter().map(outline).collect();
         assert_eq!(outlines, [(true, 1), (true, 0), (false, 0), (false, 0)]);
-        assert!(status.conditions.get(VALID).unwrap().message.starts_with("Rule bad never runs"));
+        assert!(validity(&cron, &status).message.starts_with("Rule bad never runs"));
     }
 }

@@ -113,7 +113,9 @@ impl ServiceController<'_> {
         let id = service_id(&key);
         let name = plan::query_name(&key);
         let members = caches.members.all();
+        let owner = side_works::owner_id::<MultiClusterService>(&key);
         let snapshot = Snapshot {
+            slice_works: &caches.works_named(&owner.work_name()),
             service_works: &caches.works_named(&id.work_name()),
             queries: &caches.queries.named(&name),
             members: &members,
@@ -123,7 +125,6 @@ impl ServiceController<'_> {
         let asked = caches.queries.sync(&name, &snapshot.questions(), &members).await;
         let provided = snapshot.provided();
         let wanted = snapshot.works(&provided).step("make its EndpointSlices")?;
-        let owner = side_works::owner_id::<MultiClusterService>(&key);
         let sent = side_works::sync(caches, &owner, &wanted).await;
         let conditions = [
             plan::service_applied(&snapshot, caches.binding_of(&id).as_deref()),

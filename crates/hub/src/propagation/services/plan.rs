@@ -1,6 +1,9 @@
 //! Whom a MultiClusterService asks, what each consumer gets, and how that stands.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use towline_api::{
@@ -18,6 +21,8 @@ use crate::propagation::{queries::store, side_works, work::Work};
 
 /// All of a Service's slices travel in one work, which must stay small enough to store.
 const MAX_ENDPOINTS_IN_ALL: usize = 4000;
+/// Every consumer's work has a slice for each provider that has endpoints.
+const MAX_PROVIDERS: usize = 100;
 
 /// Each map is by cluster.
 pub(in crate::propagation) struct Snapshot<'a> {
@@ -25,6 +30,7 @@ pub(in crate::propagation) struct Snapshot<'a> {
     /// The hub's Service.
     pub(in crate::propagation) service: &'a Value,
     pub(in crate::propagation) service_works: &'a BTreeMap<String, Arc<Work>>,
+    pub(in crate::propagation) slice_works: &'a BTreeMap<String, Arc<Work>>,
     pub(in crate::propagation) queries: &'a BTreeMap<String, Arc<ClusterQuery>>,
     pub(in crate::propagation) members: &'a [Member],
 }
@@ -43,10 +49,14 @@ impl Snapshot<'_> {
     /// The clusters that have our copy of the Service. One that has its own of that name must neither
     /// give away its endpoints nor get others.
     fn clusters(&self) -> impl Iterator<Item = &String> {
-        let has_copy = |work: &Work| !work.answers.is_null() && !work.meta.is_terminating;
+        let takes_part =
+            |cluster| self.queries.contains_key(cluster) || self.slice_works.contains_key(cluster);
+        let has_copy = move |cluster, work: &Work| {
+            !work.answers.is_null() || (work.is_copy_unreadable && takes_part(cluster))
+        };
         self.service_works
             .iter()
-            .filter(move |(_, work)| has_copy(work))
+            .filter(move |(cluster, work)| has_copy(*cluster, work) && !work.meta.is_terminating)
             .map(|(cluster, _)| cluster)
     }
 
@@ -65,10 +75,11 @@ impl Snapshot<'_> {
     pub(in crate::propagation) fn provided(&self) -> BTreeMap<&String, Provided> {
         let status = |cluster: &String| self.queries.get(cluster)?.status.as_ref();
         let groups = |cluster: &String| status(cluster)?.endpoints.as_deref();
-        let busy =
-            self.providers().filter(|it| groups(it).is_some_and(|all| !all.is_empty())).count();
-        let most = (MAX_ENDPOINTS_IN_ALL / busy.max(1)).min(MAX_ENDPOINTS);
+        let busy = self.providers().filter(|it| groups(it).is_some_and(|all| !all.is_empty()));
+        let used: BTreeSet<_> = busy.take(MAX_PROVIDERS).collect();
+        let share = (MAX_ENDPOINTS_IN_ALL / used.len().max(1)).min(MAX_ENDPOINTS);
         let provided = |cluster: &String| {
+            let most = if used.contains(cluster) { share } else { 0 };
             let slices = slices::of_provider(
                 self.service,
                 cluster,
@@ -82,6 +93,9 @@ impl Snapshot<'_> {
                 None => Some("it has not reported its endpoints yet".into()),
                 Some(status) if !status.error.is_empty() => {
                     Some(format!("its agent says: {}", status.error))
+                }
+                Some(_) if slices.left_out > 0 && most == 0 => {
+                    Some(format!("it is over the limit of {MAX_PROVIDERS} providers"))
                 }
                 Some(_) if slices.left_out > 0 => Some(format!(
                     "{} of its endpoints are invalid, or over its limit of {most}",

@@ -46,13 +46,18 @@ pub(in crate::propagation) fn problems(policy: &ClusterTaintPolicy) -> Vec<Strin
     of_target.into_iter().chain(spec.taints.iter().filter_map(of_taint)).collect()
 }
 
+/// The type under which a ManagedCluster has the condition that a policy names.
+pub(in crate::propagation) fn stored_type(type_: &str) -> &str {
+    if type_ == "Ready" { AVAILABLE } else { type_ }
+}
+
 pub(in crate::propagation) fn verdict(
     policy: &ClusterTaintPolicy,
     cluster: &ManagedCluster,
 ) -> Verdict {
     let conditions = cluster.conditions();
     let holds = |test: &ConditionMatch| {
-        let type_ = if test.condition_type == "Ready" { AVAILABLE } else { &test.condition_type };
+        let type_ = stored_type(&test.condition_type);
         let is_listed = conditions.status(type_).map(|status| test.status_values.contains(&status));
         is_listed == Some(test.operator == MatchOperator::In)
     };
@@ -91,6 +96,9 @@ pub(super) fn desired(
             policy.name_any() == added.policy && *verdict != Verdict::NotTargeted && is_listed
         })
     });
+    for added in &mut added {
+        added.was_present &= cluster.spec.taints.iter().any(|taint| taint.key == added.key);
+    }
     let mut desired = cluster.clone();
     let is_someone_elses = |key: &str| {
         cluster.spec.taints.iter().any(|taint| taint.key == key)
@@ -102,10 +110,10 @@ pub(super) fn desired(
             let earlier = before.iter().find(|added| is_same(added, taint));
             if *verdict == Verdict::Remove {
                 added.retain(|added| !is_same(added, taint));
-            } else if *verdict == Verdict::Add
-                && !is_held
-                && !added.iter().any(|it| is_same(it, taint))
-            {
+            } else if added.iter().any(|it| is_same(it, taint)) {
+                // Someone may have replaced the cluster's list of taints.
+                add_if_absent(&mut desired.spec.taints, taint, now);
+            } else if *verdict == Verdict::Add && !is_held {
                 added.push(AddedTaint {
                     key: taint.key.clone(),
                     effect: taint.effect,
@@ -195,6 +203,10 @@ mod tests {
         ] {
             assert_eq!(step(&mut cluster, ready, policies, is_in_outage), [expected; 2], "{case}");
         }
+        assert_eq!(step(&mut cluster, "False", &usual, false), [1, 1]);
+        cluster.spec.taints.clear();
+        assert_eq!(step(&mut cluster, "False", &usual, false), [1, 1], "it is restored");
+        assert_eq!(step(&mut cluster, "True", &usual, false), [0, 0]);
         cluster.spec.taints = from_value(json!([{"key": "down", "effect": "NoSelect"}])).unwrap();
         assert_eq!(step(&mut cluster, "False", &usual, false), [1, 1]);
         assert_eq!(step(&mut cluster, "True", &usual, false), [1, 0], "a person's taint stays");

@@ -227,5 +227,6 @@ async fn cron_rules_scale_a_workload_and_move_an_autoscalers_bounds() {
     team.api.delete(DEPLOYMENT, "nightly/web").await;
     let histories = team.run_rule_now("web", 1).await;
     assert_says(text(&histories[1]["failedExecutions"][0]["message"]), "not found");
+    team.until_reason(CRON, "web", "Valid", "RuleFailed").await;
     assert_says(explained(paper_hub(), "cronfhpa/web", "nightly").await, "It set replicas to 0.");
 }

@@ -99,6 +99,14 @@ async fn only_nodes_that_would_take_a_replica_count_as_room() {
     team.until_told("web-deployment", "room for 8").await;
     team.deploy_in_pool("web", 8).await;
     team.until_shares("one=2 two=6").await;
+
+    // Fewer and larger replicas fit the quota, although the present number of them would not.
+    team.apply(QUOTA, "team", json!({"overall": {"cpu": "16"}})).await;
+    team.api.until_condition(QUOTA, "estimated/team", "Enforced", "True").await;
+    let mut larger = team.needing_cpus("web", 4, 3);
+    larger["spec"]["template"]["spec"]["nodeSelector"] = json!({"pool": "estimated"});
+    team.put(DEPLOYMENT, larger).await;
+    team.until_shares("one=1 two=3").await;
 }
 
 #[tokio::test]
@@ -111,6 +119,8 @@ async fn a_cluster_that_does_not_answer_is_judged_by_its_total_and_the_binding_s
     team.deploy_in_pool("web", 8).await;
     team.api.until_present(QUERY, "unmeasured-silent/scheduling").await;
     team.until_shares("old=4 silent=4").await;
+    let told = explained(paper_hub(), "clusterquery/scheduling", "unmeasured-silent").await;
+    assert_says(told, "has not answered");
     let binding = team.until_told("web-deployment", "towline.dev/RoomNotMeasured").await;
     assert_says(
         text(&condition(&binding["status"], "towline.dev/RoomNotMeasured")["message"]),

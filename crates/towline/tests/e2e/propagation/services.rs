@@ -113,3 +113,16 @@ async fn an_agent_may_answer_its_own_queries_but_not_choose_the_question() {
         assert_eq!(refused.unwrap_err().code(), Some(403));
     }
 }
+
+#[tokio::test]
+async fn a_taint_that_evicts_takes_no_shared_service_away() {
+    let team = Team::new(paper_hub(), "serving").await;
+    team.add_plain(&["a", "b"]).await;
+    team.put(SERVICE, service("serving/web")).await;
+    team.apply(SHARED_SERVICE, "web", sharing(&["serving-a"], &["serving-b"])).await;
+    team.until_works(2).await;
+    team.make_evicting("a").await;
+    team.set_available("a", "Unknown").await;
+    pause(6).await;
+    assert_eq!(bound(&team.api.get(BINDING, "serving/web-service").await), "serving-a serving-b");
+}
