@@ -208,8 +208,9 @@ impl Interpreter {
 
     pub fn replicas(&self, object: &Value) -> Option<Result<(u32, Requirements), ScriptFailure>> {
         self.run(Operation::InterpretReplica, &[object], |[count, requirements]| {
-            let valid = count.as_f64().filter(|count| (0.0..=i32::MAX.into()).contains(count));
-            let count = valid.ok_or_else(|| expected("a number of replicas", &count))?;
+            let in_range = count.as_f64().filter(|count| (0.0..=i32::MAX.into()).contains(count));
+            let whole = in_range.filter(|count| count.fract() == 0.0);
+            let count = whole.ok_or_else(|| expected("a whole number of replicas", &count))?;
             let requirements: Option<_> = typed(requirements, "requirements")?;
             let requirements = requirements.unwrap_or_default();
             check_requests(&requirements)?;
@@ -316,8 +317,19 @@ fn list<T: DeserializeOwned>(value: Value, what: &str) -> Result<Vec<T>, ScriptE
     if is_empty { Ok(Vec::new()) } else { typed(value, what) }
 }
 
+/// A misspelt field would otherwise count as a request for nothing, so it is refused.
 fn typed<T: DeserializeOwned>(value: Value, what: &str) -> Result<T, ScriptError> {
-    serde_json::from_value(value).map_err(|error| bad(format!("malformed {what}: {error}")))
+    let mut unknown = None;
+    let read = serde_ignored::deserialize(value, |path| {
+        if let serde_ignored::Path::Map { key, .. } = path {
+            unknown = Some(key);
+        }
+    });
+    let read = read.map_err(|error| bad(format!("malformed {what}: {error}")))?;
+    match unknown {
+        Some(field) => Err(bad(format!("{what} with the unknown field {field:?}"))),
+        None => Ok(read),
+    }
 }
 
 fn check_requests(requirements: &Requirements) -> Result<(), ScriptError> {
@@ -389,8 +401,14 @@ mod tests {
         };
         assert_eq!(
             failure("replicaResource", "function GetReplicas() end"),
-            "the script GetReplicas of ResourceInterpreterCustomization mine returned nil in place of a number of replicas"
+            "the script GetReplicas of ResourceInterpreterCustomization mine returned nil in place of a whole number of replicas"
         );
+        let fraction = "function GetReplicas() return 2.5 end";
+        assert!(failure("replicaResource", fraction).contains("returned 2.5 in place of a whole"));
+        let misspelt = "function GetReplicas() return 1, {resourceRequests = {cpu = 1}} end";
+        assert!(failure("replicaResource", misspelt).ends_with(r#"field "resourceRequests""#));
+        let nested = "function GetComponents() return {{replicaRequirements = {claim = 1}}} end";
+        assert!(failure("componentResource", nested).ends_with(r#"field "claim""#));
         let renaming = "function ReviseReplica(obj) obj.metadata.name = 'b' return obj end";
         assert!(failure("replicaRevision", renaming).ends_with("with another /metadata/name"));
         let vague = "function GetReplicas() return 1, {resourceRequest = {cpu = 'lots'}} end";
