@@ -84,3 +84,25 @@ impl ServedKinds {
         Ok(found)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use towline_connect::{Credentials, Link, Route};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn kinds_keep_their_answers_while_the_api_server_is_down() {
+        let closed = Route::new("cluster", "https://127.0.0.1:1".parse().unwrap(), None);
+        let local = Link::new(closed, Credentials::default()).client();
+        let asked = ["Served", "Unserved", "New"].map(|kind| TypeName::new("example.com/v1", kind));
+        let mut status = QueryStatus::default();
+        status.served_kinds.push(asked[0].clone());
+        status.unserved_kinds.push(asked[1].clone());
+        let mut errors = Vec::new();
+        ServedKinds::default().answer(&local, &asked, &mut status, &mut errors).await;
+        assert_eq!(status.served_kinds, asked[..1]);
+        assert_eq!(status.unserved_kinds, asked[1..2]);
+        assert_eq!(errors.len(), 3);
+    }
+}

@@ -91,3 +91,42 @@ impl Turns {
         mutex.lock_owned().await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn template(namespace: &str, name: &str) -> TemplateId {
+        let metadata = json!({"namespace": namespace, "name": name});
+        TemplateId::of_object(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))
+    }
+
+    #[test]
+    fn a_template_stands_back_only_for_a_higher_one_that_lacks_what_it_would_take() {
+        let urgent = template("a", "urgent");
+        for (lack, namespace, priority, takes_room, stands_back) in [
+            (Lack::Room, "b", 0, true, true),
+            (Lack::Room, "a", 0, false, false),
+            (Lack::Room, "b", 10, true, false),
+            (Lack::Quota, "a", 0, false, true),
+            (Lack::Quota, "b", 0, true, false),
+        ] {
+            let turns = Turns::default();
+            turns.note_waiting(&urgent, 10, lack);
+            let ahead = turns.ahead_of(&template(namespace, "usual"), priority, takes_room);
+            assert_eq!(ahead.contains(&urgent), stands_back, "{namespace} {priority} {takes_room}");
+        }
+    }
+
+    #[test]
+    fn a_higher_template_that_has_tried_again_holds_nobody_up() {
+        let turns = Turns::default();
+        let [urgent, usual] = ["urgent", "usual"].map(|name| template("a", name));
+        turns.note_waiting(&urgent, 10, Lack::Room);
+        assert_eq!(turns.ahead_of(&usual, 0, true).len(), 1);
+        turns.note_waiting(&urgent, 10, Lack::Room);
+        assert_eq!(turns.ahead_of(&usual, 0, true), []);
+    }
+}

@@ -120,13 +120,9 @@ async fn a_control_plane_is_reached_through_its_hosts_https_proxy() {
             .await
             .ok()
     };
-    with_kubectl(&[
-        "get",
-        "namespace/karmada-system",
-        "managedclusterset/global",
-        "clusterrole/karmada-edit",
-    ])
-    .await;
+    with_kubectl(&["get", "namespace/karmada-system", "managedclusterset/global"]).await;
+    let editor = with_kubectl(&["get", "clusterrole/karmada-edit", "-o=yaml"]).await;
+    assert!(editor.contains("cronfederatedhpas") && editor.contains("federatedresourcequotas"));
     assert!(
         !with_kubectl(&["get", "configmap", "-n=kube-public", "cluster-info", "-o=yaml"])
             .await

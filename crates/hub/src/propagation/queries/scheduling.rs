@@ -155,3 +155,49 @@ impl Asked {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value};
+    use towline_api::query::{QUERIES_CLAIM, QUERIES_VERSION};
+
+    use super::*;
+
+    fn member(name: &str) -> Member {
+        let claims = json!([{"name": QUERIES_CLAIM, "value": QUERIES_VERSION}]);
+        let cluster = json!({"metadata": {"name": name}, "spec": {"hubAcceptsClient": true}, "status": {"clusterClaims": claims}});
+        Member::of(&from_value(cluster).unwrap())
+    }
+
+    fn divided_by_room(node_selector: Value) -> BindingSpec {
+        let scheduling =
+            json!({"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Aggregated"});
+        from_value(json!({
+            "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+            "replicas": 1,
+            "replicaRequirements": {"nodeClaim": {"nodeSelector": node_selector}},
+            "placement": {"replicaScheduling": scheduling},
+        }))
+        .unwrap()
+    }
+
+    fn asked_clusters(team: Option<&str>, spec: &BindingSpec) -> Vec<String> {
+        let mut needs = Needs::default();
+        needs.add(team.map(String::from).as_ref(), spec);
+        let members = ["ours", "theirs"].map(member);
+        needs.by_cluster(&members, |_| vec![member("ours")]).into_keys().collect()
+    }
+
+    #[test]
+    fn a_teams_binding_asks_only_the_teams_clusters() {
+        let spec = divided_by_room(json!({"disk": "ssd"}));
+        assert_eq!(asked_clusters(None, &spec), ["ours", "theirs"]);
+        assert_eq!(asked_clusters(Some("team"), &spec), ["ours"]);
+    }
+
+    #[test]
+    fn requirements_that_would_make_a_query_too_large_to_store_are_not_sent() {
+        let spec = divided_by_room(json!({"disk": "x".repeat(2048)}));
+        assert_eq!(asked_clusters(None, &spec), [""; 0]);
+    }
+}

@@ -200,3 +200,54 @@ pub(super) fn slices_dispatched<'a>(
     };
     outcome(SLICES_DISPATCHED, trouble, success)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// The work of a Service, whose copy has this status of `Available`.
+    fn service_work(available: &str) -> Arc<Work> {
+        let manifest = json!({"conditions": [{"type": "Available", "status": available}]});
+        let status = json!({"resourceStatus": {"manifests": [manifest]}});
+        Arc::new(Work::read(json!({"metadata": {"generation": 1}, "status": status})).unwrap())
+    }
+
+    /// Each cluster is given as the `Available` of its copy, and whether it has reported an endpoint.
+    fn endpoints_by_provider(clusters: &[(&str, bool)]) -> Vec<usize> {
+        let endpoints = json!([{"address": "10.0.0.1", "serving": true}]);
+        let groups = json!([{"ports": [{"port": 80}], "endpoints": endpoints}]);
+        let query = json!({"metadata": {}, "spec": {}, "status": {"endpoints": groups}});
+        let query = Arc::new(from_value::<ClusterQuery>(query).unwrap());
+        let mut service_works = BTreeMap::new();
+        let mut queries = BTreeMap::new();
+        for (number, (available, has_reported)) in clusters.iter().enumerate() {
+            let name = format!("shop-{number:03}");
+            service_works.insert(name.clone(), service_work(available));
+            queries.extend(has_reported.then(|| (name, query.clone())));
+        }
+        let snapshot = Snapshot {
+            object: &MultiClusterService::default(),
+            service: &json!({"metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}}),
+            service_works: &service_works,
+            slice_works: &BTreeMap::new(),
+            queries: &queries,
+            members: &[],
+        };
+        snapshot.provided().values().map(|it| it.slices.endpoints).collect()
+    }
+
+    #[test]
+    fn a_copy_that_cannot_be_read_keeps_its_part_but_gains_none() {
+        assert_eq!(endpoints_by_provider(&[("Unknown", true)]), [1]);
+        assert_eq!(endpoints_by_provider(&[("Unknown", false), ("False", true)]), [0; 0]);
+    }
+
+    #[test]
+    fn only_providers_with_endpoints_count_toward_their_limit() {
+        let clusters = [vec![("True", false)], vec![("True", true); MAX_PROVIDERS + 1]].concat();
+        let expected = [vec![0], vec![1; MAX_PROVIDERS], vec![0]].concat();
+        assert_eq!(endpoints_by_provider(&clusters), expected);
+    }
+}
