@@ -33,7 +33,7 @@ mod scope;
 mod server;
 
 pub use backoff::{Backoff, retry_forever};
-pub use cache::{Cache, Indexed, Quiet, WatchEvent};
+pub use cache::{Cache, Indexed, Quiet, SharedList, WatchEvent};
 #[expect(deprecated)]
 pub use compat::{persist, vitals};
 pub use controller::{

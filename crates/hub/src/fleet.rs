@@ -12,7 +12,7 @@ use towline_api::{
     interpreter::ResourceInterpreterCustomization,
     placement::Placement,
 };
-use towline_control::{Cache, Indexed, Key, Objects, Scope, metrics};
+use towline_control::{Cache, Indexed, Key, Objects, Scope, SharedList, metrics};
 
 use crate::{
     placement::{
@@ -29,6 +29,8 @@ pub(crate) struct Fleet {
     starting: Cell<usize>,
     /// Clusters are held in an outage of over this share of the fleet.
     hold_percent: u8,
+    /// Each controller has its own watch of works, since it keeps other parts of other works.
+    pub(crate) first_list_of_works: SharedList,
     holds: OnceCell<Holds>,
     clusters: OnceCell<Cache<ManagedCluster>>,
     sets: OnceCell<Cache<ManagedClusterSet>>,
@@ -46,6 +48,7 @@ impl Fleet {
             client,
             starting: Cell::new(controllers),
             hold_percent,
+            first_list_of_works: SharedList::default(),
             holds: OnceCell::new(),
             clusters: OnceCell::new(),
             sets: OnceCell::new(),

@@ -22,6 +22,7 @@ use super::{
     projection::Projection,
     retries,
     shared::{Listener, Shared},
+    shared_list::SharedList,
     store::{Entry, Store},
     unanswered::UnansweredWrites,
     value::CachedValue,
@@ -103,6 +104,13 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
     #[must_use]
     pub fn empty_if_unserved(self) -> Self {
         self.shared.may_be_unserved.store(true, Relaxed);
+        self
+    }
+
+    /// Takes its first contents from a list that it shares with others. Call it before the first await.
+    #[must_use]
+    pub fn filled_from(self, list: &SharedList) -> Self {
+        *lock(&self.shared.first_list) = Some(list.clone());
         self
     }
 
@@ -281,6 +289,7 @@ fn start_watch(
         first_panic: Notify::new(),
         unanswered: UnansweredWrites::default(),
         may_be_unserved: Default::default(),
+        first_list: Mutex::default(),
         avoids_large_echoes: AtomicBool::new(false),
     });
     let task = retries::run_beside(shared.clone(), super::watch::run);

@@ -11,6 +11,7 @@ mod projection;
 mod relist;
 mod retries;
 mod shared;
+mod shared_list;
 mod store;
 mod unanswered;
 mod value;
@@ -20,5 +21,6 @@ mod writes;
 pub use self::{
     handle::{Cache, Quiet},
     index::Indexed,
+    shared_list::SharedList,
     watch::WatchEvent,
 };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -9,7 +10,7 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 use towline_connect::RequestError;
 
-use super::{shared::Shared, store::Entry};
+use super::{shared::Shared, shared_list::Share, store::Entry};
 use crate::{Health, Key, decode, lock, paging::Pager};
 
 /// A busy server forgets a version after 75 s, so that of a slow list may be gone when the list ends.
@@ -40,7 +41,7 @@ impl Lister {
     /// last one. After anything else it may have been restored, and reuse versions for other contents.
     pub(crate) async fn relist(
         &mut self,
-        cache: &Shared,
+        cache: &Arc<Shared>,
         has_expired: bool,
     ) -> Result<String, RequestError> {
         lock(&cache.store).begin_list();
@@ -56,15 +57,26 @@ impl Lister {
         Ok(version)
     }
 
-    async fn list_all(&mut self, cache: &Shared) -> Result<Listing, RequestError> {
+    async fn list_all(&mut self, cache: &Arc<Shared>) -> Result<Listing, RequestError> {
         let started = Instant::now();
-        let (entries, version) = cache
-            .objects
-            .list_pages(&mut self.pager, &cache.scope, |item| entry(cache, &item))
-            .await?;
+        let (entries, version) = match join_first_list(cache).await {
+            Some(share) => share,
+            None => {
+                let read = |item: Box<RawValue>| entry(cache, &item);
+                let (entries, version) =
+                    cache.objects.list_pages(&mut self.pager, &cache.scope, read).await?;
+                (entries.into_iter().collect(), version)
+            }
+        };
         self.was_slow = started.elapsed() > SLOW_LIST;
-        Ok(Listing { entries: entries.into_iter().collect(), unchanged: BTreeSet::new(), version })
+        Ok(Listing { entries, unchanged: BTreeSet::new(), version })
     }
+}
+
+async fn join_first_list(cache: &Arc<Shared>) -> Option<Share> {
+    let list = lock(&cache.first_list).take()?;
+    let reader = cache.clone();
+    list.join(&cache.objects, &cache.scope, Box::new(move |item| entry(&reader, item))).await
 }
 
 /// For a kind that the server does not serve.

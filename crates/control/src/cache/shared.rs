@@ -10,6 +10,7 @@ use tokio::sync::{Notify, watch};
 
 use super::{
     projection::{Projected, Projection},
+    shared_list::SharedList,
     store::{Change, Entry, Store},
     unanswered::UnansweredWrites,
     value::CachedValue,
@@ -43,6 +44,7 @@ pub(crate) struct Shared {
     pub(crate) unanswered: UnansweredWrites,
     pub(crate) avoids_large_echoes: AtomicBool,
     pub(crate) may_be_unserved: AtomicBool,
+    pub(crate) first_list: Mutex<Option<SharedList>>,
 }
 
 impl Shared {

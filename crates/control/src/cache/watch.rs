@@ -99,7 +99,7 @@ struct Position {
     is_metadata_only: bool,
 }
 
-async fn follow(cache: &Shared) {
+async fn follow(cache: &Arc<Shared>) {
     let kind = cache.objects.plural();
     let mut backoff = Backoff::default();
     let mut failures = 0;

@@ -29,7 +29,7 @@ pub(super) struct Caches<'a> {
 impl<'a> Caches<'a> {
     pub(super) fn start(fleet: &'a Fleet) -> Self {
         let client = &fleet.client;
-        let writer = WorkWriter::watch(client, Scope::labels(ADDON_NAME_LABEL), Work::read);
+        let writer = WorkWriter::watch(fleet, Scope::labels(ADDON_NAME_LABEL), Work::read);
         Self {
             fleet,
             definitions: Cache::start(

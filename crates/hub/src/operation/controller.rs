@@ -41,11 +41,7 @@ pub(crate) async fn run(fleet: &Fleet) -> Infallible {
     let controller = OperationController {
         clusters: fleet.clusters(),
         operations: Cache::of(client, Scope::default()),
-        works: WorkWriter::watch(
-            client,
-            Scope::labels(UpgradeNote::OWNER_LABEL),
-            UpgradeWork::read,
-        ),
+        works: WorkWriter::watch(fleet, Scope::labels(UpgradeNote::OWNER_LABEL), UpgradeWork::read),
         secrets: Objects::of::<Secret>(client),
         routes: Mutex::default(),
     };

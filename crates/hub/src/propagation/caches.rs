@@ -74,7 +74,7 @@ impl Caches {
         let client = &fleet.client;
         let template_queue = TemplateQueue::default();
         let bindings = Scoped::watch(client);
-        let works = WorkWriter::watch(client, Scope::labels(PROPAGATED_LABEL), Work::read);
+        let works = WorkWriter::watch(fleet, Scope::labels(PROPAGATED_LABEL), Work::read);
         let by_template = |cache: &Cache<_>| Indexed::new(cache.clone(), TemplateId::of_binding);
         Self {
             client: client.clone(),

@@ -22,7 +22,7 @@ pub(crate) async fn run(fleet: &Fleet) -> Infallible {
     Manager::new()
         .with(&TemplateController::new(caches))
         .with(&PolicyController::new(caches))
-        .with(&NamespaceController::new(caches))
+        .with(&NamespaceController::new(fleet, caches))
         .with(&SchedulingQueryController(caches))
         .with(&MarkerController(caches))
         .with(&TaintController::new(caches))

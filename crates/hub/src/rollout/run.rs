@@ -22,7 +22,7 @@ pub(crate) async fn run(fleet: &Fleet) -> Infallible {
     let client = &fleet.client;
     retry_forever(|| admission::check_replica_sets_in_force(client)).await;
     let replica_sets = Cache::of(client, Scope::default());
-    let writer = WorkWriter::watch(client, Scope::labels(REPLICA_SET_LABEL), Work::read);
+    let writer = WorkWriter::watch(fleet, Scope::labels(REPLICA_SET_LABEL), Work::read);
     let works = Indexed::new(writer.cache.clone(), work::replica_set_of);
     let history = History::watch(client);
     let bundles = Bundles::watch(client);

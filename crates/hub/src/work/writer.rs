@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use kube::{Client, Resource};
+use kube::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use towline_api::{
@@ -12,6 +12,8 @@ use towline_api::{
 };
 use towline_connect::RequestError;
 use towline_control::{Cache, Failure, Key, Objects, Quiet, Scope, Step, json};
+
+use crate::fleet::Fleet;
 
 /// What an owner records on each of its works, as JSON in an annotation.
 pub(crate) trait Note: Serialize + DeserializeOwned + Default {
@@ -138,8 +140,9 @@ pub(crate) struct WorkWriter<W> {
 
 impl<W: PartialEq + Send + Sync + 'static> WorkWriter<W> {
     /// A work that is too deep to read in full is still held, so that it can be replaced or deleted.
-    pub(crate) fn watch(client: &Client, scope: Scope, read: fn(Value) -> Option<W>) -> Self {
-        Self { cache: Cache::start_partial(Objects::of::<ManifestWork>(client), scope, read) }
+    pub(crate) fn watch(fleet: &Fleet, scope: Scope, read: fn(Value) -> Option<W>) -> Self {
+        let cache = Cache::start_partial(Objects::of::<ManifestWork>(&fleet.client), scope, read);
+        Self { cache: cache.filled_from(&fleet.first_list_of_works) }
     }
 
     /// Creates the work, or patches the one that is `stored`.

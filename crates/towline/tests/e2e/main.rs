@@ -9,6 +9,7 @@ mod admission;
 mod agent_rights;
 mod applications;
 mod apply;
+mod caches;
 mod cel;
 mod chaos;
 mod cli;

@@ -9,6 +9,7 @@ use towline_schedule::propagation::{Member, find};
 
 use super::plan::{self, Action};
 use crate::{
+    fleet::Fleet,
     propagation::{caches::Caches, work::Work},
     work::{
         names::{self, NAMESPACE_LABEL, NAMESPACE_WORK_PREFIX},
@@ -73,10 +74,10 @@ impl Controller for NamespaceController<'_> {
 }
 
 impl<'a> NamespaceController<'a> {
-    pub(in crate::propagation) fn new(caches: &'a Caches) -> Self {
+    pub(in crate::propagation) fn new(fleet: &Fleet, caches: &'a Caches) -> Self {
         let scope = Scope::labels(NAMESPACE_LABEL).metadata_only();
         Self {
-            namespace_works: WorkWriter::watch(&caches.client, scope, |work| WorkMeta::read(&work)),
+            namespace_works: WorkWriter::watch(fleet, scope, |work| WorkMeta::read(&work)),
             users: Indexed::new(caches.works.cache.clone(), namespace_work_of),
             caches,
         }

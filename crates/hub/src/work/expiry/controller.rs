@@ -8,16 +8,16 @@ use towline_control::{
 };
 
 use super::plan::{Expiry, expiry};
-use crate::fleet::Fleet;
+use crate::{fleet::Fleet, work::names::PROPAGATED_LABEL};
 
-/// A replica set would only make its work again.
 const NOT_OF_A_REPLICA_SET: &str = "!work.open-cluster-management.io/manifestworkreplicaset";
 
 pub(crate) async fn run(fleet: &Fleet) -> Infallible {
     let works = Objects::of::<ManifestWork>(&fleet.client);
-    let scope = Scope::labels(NOT_OF_A_REPLICA_SET);
-    let controller =
-        ExpiryController { works: Cache::start(works, scope, |work| Some(expiry(&work))) };
+    // A replica set or a binding would only make its work again.
+    let scope = Scope::labels(format!("{NOT_OF_A_REPLICA_SET},!{PROPAGATED_LABEL}"));
+    let works = Cache::start(works, scope, |work| Some(expiry(&work)));
+    let controller = ExpiryController { works: works.filled_from(&fleet.first_list_of_works) };
     Manager::new().with(&controller).run_and_notify(|| fleet.note_started()).await
 }
 
