@@ -8,7 +8,7 @@ use towline_sandbox::Process;
 
 use crate::support::*;
 
-const LIMIT: Duration = Duration::from_secs(1800);
+const LIMIT: Duration = Duration::from_secs(3600);
 const ROUNDS: usize = 3;
 pub(crate) const LIFTED: [&str; 2] = ["--kube-api-qps=10000", "--kube-api-burst=10000"];
 
@@ -62,22 +62,32 @@ pub(crate) async fn until_quiet(processes: &[Process]) {
     }
 }
 
-/// Prints the medians of the first side beside the others'. The order turns from round to round.
+/// Prints each run, and then the medians of the first side beside the others'. The order turns from
+/// round to round.
 pub(crate) async fn compare(
     sides: &[&str],
     size: usize,
     measure: impl AsyncFn(&str, &str) -> Figures,
 ) {
     let mut results: Vec<Vec<Figures>> = sides.iter().map(|_| Vec::new()).collect();
-    for round in 0..if size <= 1000 { ROUNDS } else { 1 } {
+    for round in 0..rounds(size) {
         for turn in (0..sides.len()).map(|turn| (turn + round) % sides.len()) {
             let name = format!("{}-{size}-{round}", sides[turn]).to_lowercase();
-            results[turn].push(measure(sides[turn], &name).await);
+            let figures = measure(sides[turn], &name).await;
+            println!("-- {}, round {}", sides[turn], round + 1);
+            figures.print(&[]);
+            results[turn].push(figures);
         }
     }
     let medians = results.into_iter().map(|rounds| Figures::median_of(&rounds));
     let all: Vec<_> = sides.iter().copied().zip(medians).collect();
+    println!("-- {}, medians", sides[0]);
     all[0].1.print(&all[1..]);
+}
+
+fn rounds(size: usize) -> usize {
+    let usual = if size <= 1000 { ROUNDS } else { 1 };
+    std::env::var("ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
 }
 
 /// Sixteen at a time.
