@@ -29,7 +29,7 @@ pub(crate) struct Fleet {
     starting: Cell<usize>,
     /// Clusters are held in an outage of over this share of the fleet.
     hold_percent: u8,
-    /// Each controller has its own watch of works, since it keeps other parts of other works.
+    /// Controllers watch their works separately, and share only the list that first fills their caches.
     pub(crate) first_list_of_works: SharedList,
     holds: OnceCell<Holds>,
     clusters: OnceCell<Cache<ManagedCluster>>,
