@@ -150,7 +150,7 @@ async fn follow_the_log(node: &Node) {
         let mut lines = BufReader::new(follow.stdout.take().unwrap()).lines();
         let mut next = async || {
             let line =
-                tokio::time::timeout(LIMIT, lines.next_line()).await.unwrap().unwrap().unwrap();
+                tokio::time::timeout(limit(), lines.next_line()).await.unwrap().unwrap().unwrap();
             line.rsplit_once("tick ").unwrap().1.parse::<u32>().unwrap()
         };
         let first = next().await;

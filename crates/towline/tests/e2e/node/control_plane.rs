@@ -200,7 +200,7 @@ async fn install_while_killed(node: &Node) {
             |_| Some(()),
         );
         tokio::time::timeout(
-            LIMIT,
+            limit(),
             made.until(&key(&format!("default/tough-karmada-{name}")), |made| made),
         )
         .await

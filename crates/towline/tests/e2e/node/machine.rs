@@ -26,6 +26,7 @@ pub(super) async fn on_a_node(test: impl AsyncFnOnce(&Node)) {
     static TURNS: Semaphore = Semaphore::const_new(2);
     if std::env::var_os(WORLD_NAME).is_some() {
         assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
+        wait_longer_for_pods();
         return test(&Node::start().await).await;
     }
     let name = std::thread::current().name().unwrap().to_owned();

@@ -4,7 +4,7 @@ use std::{ffi::OsStr, path::Path, process::Stdio};
 
 use tokio::process::Command;
 
-use super::{LIMIT, TOWLINE, assert_says, world};
+use super::{TOWLINE, assert_says, limit, world};
 
 #[derive(Debug)]
 pub(crate) struct Ran {
@@ -62,7 +62,7 @@ pub(crate) async fn run(command: &mut Command) -> Ran {
     // Into files, so that a command that hangs can still be quoted.
     let [out, err] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
     let status = command.stdout(out.reopen().unwrap()).stderr(err.reopen().unwrap()).status();
-    let status = tokio::time::timeout(LIMIT * 2, status).await;
+    let status = tokio::time::timeout(limit() * 2, status).await;
     let [out, err] =
         [out, err].map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned());
     assert!(status.is_ok(), "gave up on a command that said: {out}{err}");

@@ -1,4 +1,4 @@
-use std::{fmt::Debug, time::Duration};
+use std::{fmt::Debug, sync::OnceLock, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
@@ -6,6 +6,18 @@ use tokio::time::{Instant, sleep};
 pub(crate) const LIMIT: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
+/// The limit of a process whose test runs on a real node.
+static LIMIT_ON_A_NODE: OnceLock<Duration> = OnceLock::new();
+
+/// One wait on a node covers several pods that start in turn, and pods get a small share of busy cores.
+pub(crate) fn wait_longer_for_pods() {
+    LIMIT_ON_A_NODE.get_or_init(|| LIMIT * 4);
+}
+
+/// How long a wait that may involve real pods goes on.
+pub(crate) fn limit() -> Duration {
+    LIMIT_ON_A_NODE.get().copied().unwrap_or(LIMIT)
+}
 
 /// Waits until `holds` is true of what `read` gives, and returns that.
 pub(crate) async fn until<T: Debug>(
@@ -20,7 +32,7 @@ pub(crate) async fn until<T: Debug>(
         if holds(&value) {
             return value;
         }
-        assert!(started.elapsed() < LIMIT, "gave up on {what}; last saw {value:?}");
+        assert!(started.elapsed() < limit(), "gave up on {what}; last saw {value:?}");
         // A read that runs a whole command would otherwise take a core from the other tests.
         sleep(asked.elapsed().clamp(POLL, LONGEST_POLL)).await;
     }
