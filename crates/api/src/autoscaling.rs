@@ -10,6 +10,8 @@ use crate::{Condition, Conditions, Freeform, Quantity, Time, is_default, selecto
 pub const ABLE_TO_SCALE: &str = "AbleToScale";
 pub const SCALING_ACTIVE: &str = "ScalingActive";
 pub const SCALING_LIMITED: &str = "ScalingLimited";
+/// The reason why [`SCALING_ACTIVE`] is false for a workload that someone has scaled to zero.
+pub const SCALING_DISABLED: &str = "ScalingDisabled";
 pub const MAX_METRICS: usize = 16;
 
 /// The workload, its bounds, and the metrics to scale it by.

@@ -14,6 +14,14 @@ pub const SCHEDULED: &str = "Scheduled";
 pub const FULLY_APPLIED: &str = "FullyApplied";
 /// The hub cannot write some cluster's work, as when an override fails.
 pub const NOT_SENT: &str = "towline.dev/NotSent";
+/// A failover is due, and has not begun.
+pub const EVICTION_HELD: &str = "towline.dev/EvictionHeld";
+/// Some pods are unschedulable, and no other cluster has room for them.
+pub const DESCHEDULING_HELD: &str = "towline.dev/DeschedulingHeld";
+/// A script has failed for some copy, or that copy's agent runs none.
+pub const NOT_INTERPRETED: &str = "towline.dev/NotInterpreted";
+/// A reason of [`NOT_INTERPRETED`].
+pub const SCRIPT_FAILED: &str = "ScriptFailed";
 
 /// On a cluster's copy, with the value `true`.
 pub const PROPAGATED_LABEL: &str = "karmada.io/managed";

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 use towline_api::{
     Condition, Freeform, abridge,
-    binding::{BindingSpec, BindingStatus, CopyStatus, FULLY_APPLIED, NOT_SENT, SCHEDULED},
+    binding::{
+        BindingSpec, BindingStatus, CopyStatus, DESCHEDULING_HELD, EVICTION_HELD, FULLY_APPLIED,
+        NOT_INTERPRETED, NOT_SENT, SCHEDULED, SCRIPT_FAILED,
+    },
     interpreter::Operation,
     json_limits::stored_size,
     propagation::DEFAULT_SCHEDULER,
@@ -16,11 +19,12 @@ use towline_control::{Failure, events::Event};
 use towline_kinds::{
     dependencies::Dependency, health::State, interpreter::Interpreter, third_party::Rule,
 };
-use towline_schedule::propagation::{claim, find, status::WHOLE};
+use towline_schedule::propagation::{claim, status::WHOLE};
 
 use super::{
     binding::BindingPlan,
     plan::Plan,
+    questions,
     snapshot::{Snapshot, title},
     targets::{ClusterTarget, KeepReason, WorkAction},
     work::Applied,
@@ -29,13 +33,10 @@ use crate::cluster_list;
 
 const UNCLAIMED: &str = "towline.dev/Unclaimed";
 const OUTRANKED: &str = "towline.dev/PolicyOutranked";
-pub(super) const EVICTION_HELD: &str = "towline.dev/EvictionHeld";
-pub(super) const DESCHEDULING_HELD: &str = "towline.dev/DeschedulingHeld";
 const NOT_MEASURED: &str = "towline.dev/RoomNotMeasured";
 const IDENTITIES: &str = "towline.dev/ReplicaIdentities";
 pub(super) const MOVING: &str = "towline.dev/Moving";
 const NOT_SUMMED: &str = "towline.dev/StatusNotSummed";
-const NOT_INTERPRETED: &str = "towline.dev/NotInterpreted";
 const DEPENDENCIES_LEFT_OUT: &str = "towline.dev/DependenciesLeftOut";
 const SHORTENED: &str = "towline.dev/StatusShortened";
 /// The rest of what the API server stores is left to the spec, which also lists every cluster.
@@ -161,7 +162,7 @@ pub(super) fn flag_not_interpreted(
         targets.iter().filter(|it| it.is_hub_interpreting && interpreter.has(Operation::Retain));
     let (reason, message) = match failures.first() {
         Some(first) => (
-            "ScriptFailed",
+            SCRIPT_FAILED,
             Some(format!("It is not interpreted on {} cluster(s). {first}", failures.len())),
         ),
         None => {
@@ -175,14 +176,26 @@ pub(super) fn flag_not_interpreted(
     status.conditions.flag(NOT_INTERPRETED, reason, message, now);
 }
 
+/// A cluster that reports no room gets no replicas, so it is named although the binding lacks it.
 fn unmeasured(plan: &BindingPlan<'_>) -> Option<String> {
-    let own = plan.object.spec.clusters.iter().filter(|_| plan.can_be_descheduled());
-    let unable = own
-        .filter(|it| find(plan.snapshot.members, &it.name).is_some_and(|it| !it.answers_queries()));
-    let clusters = cluster_list::describe(unable.map(|it| &it.name))?;
-    Some(format!(
-        "The agent of {clusters} is an earlier one. It counts no room by node, and its unschedulable replicas are not moved."
-    ))
+    if plan.workload.replicas.is_none() || !questions::needs_room(&plan.object.spec) {
+        return None;
+    }
+    let placement = plan.placement()?;
+    let present = plan.shares();
+    let request = plan.request(&placement, &present);
+    let silent = plan.snapshot.members.iter().filter(|it| !it.answers_queries());
+    let unable: Vec<_> = silent.filter(|it| request.judge(request.term, it).is_ok()).collect();
+    let clusters = cluster_list::describe(unable.iter().map(|it| &it.name))?;
+    let mut message = format!(
+        "The agent of {clusters} is OCM's or an earlier one. It counts no room by node, and its unschedulable replicas are not moved."
+    );
+    let without_room = unable.iter().filter(|it| it.free.is_none());
+    if let Some(clusters) = cluster_list::describe(without_room.map(|it| &it.name)) {
+        message +=
+            &format!(" No replicas are added to {clusters}, where no free capacity is reported.");
+    }
+    Some(message)
 }
 
 fn left_out(plan: &BindingPlan<'_>) -> Option<String> {

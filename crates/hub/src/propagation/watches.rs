@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, api::ObjectMeta};
 use towline_api::{
-    binding::{ResourceBinding, SCHEDULED, TargetCluster},
+    binding::{DESCHEDULING_HELD, EVICTION_HELD, ResourceBinding, SCHEDULED, TargetCluster},
     cluster::ManagedCluster,
     interpreter::TypeName,
     overrides::OverridePolicy,
@@ -24,7 +24,6 @@ use super::{
     queue::TemplateQueue,
     scoped::Scoped,
     service_policy,
-    status::{DESCHEDULING_HELD, EVICTION_HELD},
     templates::Templates,
     work::Work,
 };

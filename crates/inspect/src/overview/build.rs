@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{
     addon_troubles,
     cluster::Cluster,
-    cluster_troubles, placement, rollout, route, scheduling_troubles,
+    cluster_troubles, placement, propagation_troubles, rollout, route, scheduling_troubles,
     snapshot::Snapshot,
     summary::Overview,
     tally::tally,
@@ -41,6 +41,7 @@ fn troubles(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     all.extend(work_troubles::unhealthy(overview, snapshot, &halted));
     all.extend(work_troubles::without_cluster(overview, snapshot));
     all.extend(scheduling_troubles::find(overview, snapshot, &halted));
+    all.extend(propagation_troubles::find(snapshot, overview.time));
     // Both APIServices lead to the same pods, so they fail for the same reason.
     if let Some(problem) = snapshot.access_problems.first() {
         all.push(Trouble {

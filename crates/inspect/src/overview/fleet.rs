@@ -14,14 +14,10 @@ use k8s_openapi::{
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::{Client, ResourceExt};
-use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::watch;
 use towline_access::installation::{leads_to_hub, why_unavailable};
 use towline_api::{
-    Condition,
     addon::ManagedClusterAddOn,
-    binding::{NOT_SENT, ResourceBinding, SCHEDULED},
     cluster::ManagedCluster,
     cluster_set::ManagedClusterSet,
     credentials::recovering_cluster,
@@ -33,14 +29,16 @@ use towline_api::{
     work::ManifestWork,
 };
 use towline_connect::{RequestError, certificates_by_fingerprint};
-use towline_control::{Cache, Failure, Health, Key, Objects, Scope, Step, json, lock};
+use towline_control::{Cache, Failure, Key, Objects, Scope, Step, json, lock};
 use towline_hub::{Decision, addon::Definition};
 
 use super::{
     build,
     heartbeat::{last_renewal, lease_scope},
+    propagation_watches::PropagationWatches,
     snapshot::Snapshot,
     summary::Overview,
+    watch_status::{WatchStatus, watch_failure},
     work::ReportedWork,
 };
 use crate::addons::{self, Installed, Summary};
@@ -52,10 +50,7 @@ pub struct Fleet {
     rollouts: Cache<ManifestWorkReplicaSet>,
     placements: Cache<Placement>,
     decisions: Cache<Decision>,
-    /// The condition that blocks each ResourceBinding, if one does.
-    bindings: Cache<Option<Condition>>,
-    /// The same for each ClusterResourceBinding.
-    cluster_bindings: Cache<Option<Condition>>,
+    propagation: PropagationWatches,
     certificate_requests: Cache<Option<OpenRequest>>,
     operations: Cache<FleetOperation>,
     addon_definitions: Cache<Definition>,
@@ -97,9 +92,6 @@ impl Fleet {
     ) -> Result<Self, Failure> {
         let all = Scope::default;
         let own = || Scope::namespace(namespace);
-        let watch_bindings = |objects, scope| {
-            Cache::start(objects, scope, |binding| Some(blocking_condition(&binding)))
-        };
         // Each cache lists in a task of its own, so all the lists run at once.
         let mut fleet = Self {
             clusters: Cache::typed_partial(Objects::of::<ManagedCluster>(client), all()),
@@ -116,11 +108,7 @@ impl Fleet {
                 own(),
                 Decision::read,
             ),
-            bindings: watch_bindings(Objects::of::<ResourceBinding>(client), own()),
-            cluster_bindings: watch_bindings(
-                towline_hub::global_kind::<ResourceBinding>().objects(client),
-                all(),
-            ),
+            propagation: PropagationWatches::start(client, namespace),
             certificate_requests: Cache::start(
                 Objects::of::<CertificateSigningRequest>(client),
                 Scope::labels(format!("{CLUSTER_NAME_LABEL},!{ADDON_NAME_LABEL}")),
@@ -186,12 +174,11 @@ impl Fleet {
                 WatchStatus::after_first_list(&self.rollouts),
                 WatchStatus::after_first_list(&self.placements),
                 WatchStatus::after_first_list(&self.decisions),
-                WatchStatus::after_first_list(&self.bindings),
-                WatchStatus::after_first_list(&self.cluster_bindings),
             )
         };
-        let (watches, ..) = tokio::join!(
+        let (watches, of_bindings, ..) = tokio::join!(
             reported,
+            self.propagation.after_first_lists(),
             WatchStatus::after_first_list(&self.certificate_requests),
             WatchStatus::after_first_list(&self.api_services),
             WatchStatus::after_first_list(&self.operations),
@@ -199,7 +186,7 @@ impl Fleet {
             WatchStatus::after_first_list(&self.addons),
             WatchStatus::after_first_list(&self.authorities),
         );
-        <[_; 7]>::from(watches).into()
+        <[_; 5]>::from(watches).into_iter().chain(of_bindings).collect()
     }
 
     /// Records when the hub is lost. The overview's time then stands still, or else every
@@ -274,6 +261,7 @@ impl Fleet {
                 .flat_map(|all| all.to_vec())
                 .collect(),
             lacks_works: self.lacks_works(),
+            propagation_problems: self.propagation.problems(),
             ..Snapshot::default()
         };
         if let Some(sets) = &self.bound_sets {
@@ -316,13 +304,6 @@ impl Fleet {
             let placement = Key::new(&key.namespace, &decision.placement);
             snapshot.decisions.entry(placement).or_default().push(decision);
         }
-        for bindings in [&self.bindings, &self.cluster_bindings] {
-            bindings.each(|key, condition| {
-                if let Some(condition) = condition {
-                    snapshot.blocked_bindings.push((key.clone(), condition.clone()));
-                }
-            });
-        }
         snapshot
     }
 
@@ -334,46 +315,6 @@ impl Fleet {
         problems.extend(unreadable_objects(&self.rollouts));
         problems.extend(unreadable_objects(&self.placements));
         problems
-    }
-}
-
-struct WatchStatus {
-    plural: String,
-    health: watch::Receiver<Health>,
-    /// The error for which the watch was stopped, if it was.
-    refusal: Option<RequestError>,
-}
-
-impl WatchStatus {
-    /// Waits for the first list. Stops the watch of a kind that the hub lacks or forbids.
-    async fn after_first_list<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Self {
-        cache.is_current().await;
-        let health = cache.health();
-        let refusal =
-            watch_failure(&health).filter(|error| matches!(error.code(), Some(403 | 404)));
-        cache.suspend(refusal.is_some());
-        Self { plural: cache.objects().plural().to_owned(), health, refusal }
-    }
-
-    fn problem(&self, is_hub_lost: bool) -> Option<String> {
-        let (effect, error) = match &self.refusal {
-            Some(error) => ("left out", error.clone()),
-            // An outage of the whole hub is reported once, and not for each kind.
-            None if is_hub_lost => return None,
-            None => ("missing or out of date", watch_failure(&self.health)?),
-        };
-        // A kind that the hub does not serve has no objects to miss.
-        if error.is_not_found() {
-            return None;
-        }
-        Some(format!("Its {} are {effect}: {error}", self.plural))
-    }
-}
-
-fn watch_failure(health: &watch::Receiver<Health>) -> Option<RequestError> {
-    match &*health.borrow() {
-        Health::Failing(error) => Some(error.clone()),
-        _ => None,
     }
 }
 
@@ -409,14 +350,4 @@ impl OpenRequest {
         let since = json::metadata(request, "creationTimestamp").parse().ok()?;
         (is_recovery && is_pending).then_some(Self { cluster, since, is_approved: false })
     }
-}
-
-/// The condition which says that a binding is not scheduled, or not sent.
-fn blocking_condition(binding: &Value) -> Option<Condition> {
-    let blocks = |condition: &&Value| {
-        let is_unscheduled = condition["type"] == SCHEDULED && condition["status"] == "False";
-        is_unscheduled || condition["type"] == NOT_SENT
-    };
-    let condition = json::items(&binding["status"]["conditions"]).iter().find(blocks)?;
-    Condition::deserialize(condition).ok()
 }

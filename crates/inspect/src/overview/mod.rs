@@ -11,6 +11,8 @@ mod cluster_troubles;
 mod fleet;
 mod heartbeat;
 mod placement;
+mod propagation_troubles;
+mod propagation_watches;
 mod rollout;
 mod route;
 mod scheduling_troubles;
@@ -23,6 +25,7 @@ mod tests;
 mod tone;
 mod trouble;
 mod upkeep_troubles;
+mod watch_status;
 mod work;
 mod work_troubles;
 

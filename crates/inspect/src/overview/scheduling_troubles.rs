@@ -1,12 +1,8 @@
-//! Finds rollouts, Placements and bindings that make no progress.
+//! Finds rollouts and Placements that make no progress.
 
 use std::collections::{BTreeMap, HashSet};
 
-use towline_api::{
-    Condition,
-    binding::NOT_SENT,
-    replica_set::{CAUSES, FAILED_CLUSTERS, WRITE_FAILED},
-};
+use towline_api::replica_set::{CAUSES, FAILED_CLUSTERS, WRITE_FAILED};
 use towline_control::Key;
 
 use super::{
@@ -55,9 +51,6 @@ pub(super) fn find(
             all.push(about_placement(placement, snapshot));
         }
     }
-    for (key, condition) in &snapshot.blocked_bindings {
-        all.push(about_binding(key, condition, snapshot));
-    }
     all
 }
 
@@ -79,46 +72,16 @@ fn about_rollout(rollout: &Rollout, overview: &Overview) -> Trouble {
     }
 }
 
-/// `explain` reads the whole hub, which a team may not.
-fn advice(explain: String, kind: &str, key: &Key, snapshot: &Snapshot) -> String {
-    if snapshot.lacks_works {
-        format!("kubectl describe {kind} {} -n {}", key.name, key.namespace)
-    } else {
-        explain
-    }
-}
-
 fn about_placement(placement: &Placement, snapshot: &Snapshot) -> Trouble {
     let key = placement.key();
     let state = placement.state.to_lowercase();
+    // `explain` reads the whole hub, which a team may not.
+    let command = if snapshot.lacks_works { "kubectl describe" } else { "towline explain" };
     Trouble {
         severity: placement.tone,
         since: placement.since,
         text: format!("Placement {key} is {state}: {}", placement.note),
-        advice: advice(
-            format!("towline explain placement {} -n {}", key.name, key.namespace),
-            "placement",
-            &key,
-            snapshot,
-        ),
+        advice: format!("{command} placement {} -n {}", key.name, key.namespace),
         subject: Subject::Placement(key.to_string()),
-    }
-}
-
-fn about_binding(key: &Key, condition: &Condition, snapshot: &Snapshot) -> Trouble {
-    Trouble {
-        severity: Tone::Warning,
-        since: condition.last_transition_time.timestamp(),
-        text: match &*condition.type_ {
-            NOT_SENT => format!("Binding {key}: {}", condition.message),
-            _ => format!("Binding {key} is not scheduled: {}", condition.message),
-        },
-        advice: advice(
-            "towline explain KIND/NAME, for the object that it binds".into(),
-            "resourcebinding",
-            key,
-            snapshot,
-        ),
-        subject: Subject::Binding(key.to_string()),
     }
 }

@@ -6,7 +6,6 @@ use std::{
 
 use jiff::Timestamp;
 use towline_api::{
-    Condition,
     cluster::ManagedCluster,
     operation::{ClustersInState, FleetOperation},
     placement::Placement,
@@ -16,7 +15,7 @@ use towline_api::{
 use towline_control::Key;
 use towline_hub::{Decision, addon::Definition};
 
-use super::work::ReportedWork;
+use super::{propagation_troubles::Problem, work::ReportedWork};
 use crate::addons::Installed;
 
 /// Everything that an overview is built from.
@@ -43,8 +42,8 @@ pub(super) struct Snapshot {
     pub(super) placements: Vec<Arc<Placement>>,
     /// The PlacementDecisions of each Placement.
     pub(super) decisions: BTreeMap<Key, Vec<Arc<Decision>>>,
-    /// The bindings that are not scheduled or not sent, each with the condition that says so.
-    pub(super) blocked_bindings: Vec<(Key, Condition)>,
+    /// What is wrong with bindings, and with the objects that steer them.
+    pub(super) propagation_problems: Vec<Arc<Problem>>,
     /// A sentence for each APIService of the access API that is unavailable.
     pub(super) access_problems: Vec<String>,
     /// A sentence for each part of the fleet that could not be read.

@@ -19,7 +19,7 @@ use towline_api::{
 };
 use towline_control::{Failure, Key, Kind, Objects, Step, discovery};
 
-use super::{account::Account, scaling};
+use super::{account::Account, policies, scaling};
 use crate::{
     Proposal, interpreters,
     propagation::{
@@ -56,7 +56,7 @@ pub async fn explain_resource(client: &Client, object: &Value) -> Result<Option<
     } else if let Some(it) = read::<ClusterQuery>(object)? {
         query(&it)
     } else {
-        return Ok(None);
+        return policies::explain(client, object).await;
     }))
 }
 
@@ -209,7 +209,7 @@ fn rebalancer(rebalancer: &WorkloadRebalancer, listing: &Listing) -> Account {
     account
 }
 
-fn shares(binding: &ResourceBinding) -> String {
+pub(super) fn shares(binding: &ResourceBinding) -> String {
     let share = |it: &towline_api::binding::TargetCluster| format!("{}={}", it.name, it.replicas);
     binding.spec.clusters.iter().map(share).collect::<Vec<_>>().join(",")
 }

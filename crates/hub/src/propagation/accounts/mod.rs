@@ -2,6 +2,7 @@
 
 mod account;
 mod kinds;
+mod policies;
 mod scaling;
 
 pub use self::{account::Account, kinds::explain_resource};

@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use towline_api::{
     Condition, Freeform,
-    autoscaling::{ABLE_TO_SCALE, AutoscalerStatus, FederatedHPA, SCALING_ACTIVE, SCALING_LIMITED},
+    autoscaling::{
+        ABLE_TO_SCALE, AutoscalerStatus, FederatedHPA, SCALING_ACTIVE, SCALING_DISABLED,
+        SCALING_LIMITED,
+    },
     binding::ResourceBinding,
     query::{ClusterQuery, MetricsQuestion, NamespacedName, QuerySpec},
 };
@@ -138,7 +141,7 @@ impl<'a> AutoscalerController<'a> {
         status.current_replicas = current.try_into().unwrap_or(i32::MAX);
         if current == 0 {
             let message = "The template has zero replicas, which switches scaling off.";
-            return Err(Stop::Idle(status::inactive("ScalingDisabled", message)));
+            return Err(Stop::Idle(status::inactive(SCALING_DISABLED, message)));
         }
         // A cluster that cannot be asked counts as one without a reading.
         let asked = self.ask(&key, questions(autoscaler, &binding, &served)).await;

@@ -298,6 +298,11 @@ async fn a_mistake_is_named_and_moves_nothing() {
                 == "there is no cluster slips-z"
         })
         .await;
+    let status = paper_hub().towline(&["status", "--all", "-n", "slips"]).await.ok();
+    assert_says(&status, "PropagationPolicy slips/kinds: there is no cluster slips-z.");
+    assert_says(&status, "towline explain propagationpolicy/kinds -n slips");
+    let told = explained(paper_hub(), "propagationpolicy/kinds", "slips").await;
+    assert_says(told, "Problem: there is no cluster slips-z.");
     let elsewhere = json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret", "namespace": "default"}]});
     let labelling = json!({"labelsOverrider": [{"operator": "add", "value": {"a": "b"}}]});
     for (kind, spec, words) in [

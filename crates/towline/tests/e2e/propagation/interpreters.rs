@@ -6,7 +6,7 @@ const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/inter
 
 impl Team {
     /// Gives a kind the example's scripts, with some replaced by an entry and its script.
-    async fn interpret(&self, kind: Kind, replaced: &[(&str, &str)]) {
+    pub(super) async fn interpret(&self, kind: Kind, replaced: &[(&str, &str)]) {
         let documents = towline_connect::from_yaml_with_lines(&std::fs::read(EXAMPLE).unwrap());
         let (_, mut example) = documents.unwrap().remove(0);
         example["metadata"]["name"] = json!(self.name);
@@ -17,12 +17,12 @@ impl Team {
         self.put(CUSTOMIZATION, example).await;
     }
 
-    async fn until_status(&self, kind: Kind, name: &str, field: &str, expected: Value) {
+    pub(super) async fn until_status(&self, kind: Kind, name: &str, field: &str, expected: Value) {
         self.api.until(kind, &self.path(name), |it| it["status"][field] == expected).await;
     }
 }
 
-fn pool(size: u32) -> Value {
+pub(super) fn pool(size: u32) -> Value {
     let pod = json!({"volumes": [{"name": "a", "configMap": {"name": "settings"}}]});
     json!({"size": size, "paused": false, "empty": {}, "none": [], "large": 9_007_199_254_740_993_u64, "template": {"spec": pod}})
 }
@@ -131,6 +131,16 @@ async fn a_script_that_loops_allocates_or_fails_harms_only_its_own_object() {
     let marked = team.api.until(CUSTOMIZATION, "faulty-too", |it| !problem(it).is_empty()).await;
     assert_says(problem(&marked), "the script Retain does not compile: line 1");
     assert_says(problem(&marked), "is not used, since faulty has one too");
+
+    let status = fleet().hub.towline(&["status", "-o", "json"]).await.ok();
+    assert_says(&status, "ResourceInterpreterCustomization faulty-too: ");
+    assert_says(&status, "Binding faulty/reflectstatus-pool: It is not interpreted on 1 cluster");
+    assert_says(&status, "towline explain pool.faulty.example.com/reflectstatus -n faulty");
+    let of_object = explained(fleet().hub, "pool.faulty.example.com/reflectstatus", "faulty").await;
+    assert_says(of_object, "on purpose");
+    let of_policy = explained(fleet().hub, "propagationpolicy/p", "faulty").await;
+    assert_says(&of_policy, "It is the policy in use for 7 object(s).");
+    assert_says(&of_policy, "ran for over the limit of 1 s");
 }
 
 #[tokio::test]

@@ -5,13 +5,13 @@ use super::*;
 const NODE: Kind = Kind("v1", "Node", "nodes");
 const PRIORITY_CLASS: Kind = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
 
-fn by_room() -> Value {
+pub(super) fn by_room() -> Value {
     let weights = json!({"dynamicWeight": "AvailableReplicas"});
     json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted", "weightPreference": weights}}})
 }
 
 /// A ready node in the pool that its name starts with.
-async fn add_node(api: &Api, name: &str, cpus: u32, taints: Value) {
+pub(super) async fn add_node(api: &Api, name: &str, cpus: u32, taints: Value) {
     let pool = name.split('.').next();
     api.create(NODE, name, json!({"metadata": {"labels": {"pool": pool}}})).await;
     let room = json!({"cpu": cpus.to_string(), "memory": "64Gi", "pods": "100"});
@@ -22,7 +22,7 @@ async fn add_node(api: &Api, name: &str, cpus: u32, taints: Value) {
 
 impl Team {
     /// Each replica asks for two CPUs in the team's own pool of nodes.
-    async fn deploy_in_pool(&self, name: &str, replicas: u32) {
+    pub(super) async fn deploy_in_pool(&self, name: &str, replicas: u32) {
         let mut web = self.needing_cpus(name, replicas, 2);
         web["spec"]["template"]["spec"]["nodeSelector"] = json!({"pool": self.name});
         self.put(DEPLOYMENT, web).await;
@@ -127,6 +127,17 @@ async fn a_cluster_that_does_not_answer_is_judged_by_its_total_and_the_binding_s
         "unmeasured-old",
     );
     assert!(team.api.list(QUERY, Scope::namespace("unmeasured-old")).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_cluster_that_gets_nothing_because_it_reports_no_room_is_named() {
+    let team = Team::new(paper_hub(), "roomless").await;
+    team.add("a", json!({}), claims(&[("towline.dev/free", "cpu=8,pods=100")])).await;
+    team.add_plain(&["b"]).await;
+    team.apply(POLICY, "p", team.within(by_room())).await;
+    team.deploy_in_pool("web", 4).await;
+    team.until_shares("a=4").await;
+    team.until_told("web-deployment", "No replicas are added to roomless-b, where").await;
 }
 
 /// Plays the Deployment's controller and the kube-scheduler. A pod is `ready`, `crashing` or `stuck`.

@@ -1,0 +1,47 @@
+//! Whether the watch of one kind works, and what an overview lacks if it doesn't.
+
+use tokio::sync::watch;
+use towline_connect::RequestError;
+use towline_control::{Cache, Health};
+
+pub(super) struct WatchStatus {
+    pub(super) plural: String,
+    health: watch::Receiver<Health>,
+    /// The error for which the watch was stopped, if it was.
+    pub(super) refusal: Option<RequestError>,
+}
+
+impl WatchStatus {
+    /// Waits for the first list. Stops the watch of a kind that the hub lacks or forbids.
+    pub(super) async fn after_first_list<T: PartialEq + Send + Sync + 'static>(
+        cache: &Cache<T>,
+    ) -> Self {
+        cache.is_current().await;
+        let health = cache.health();
+        let refusal =
+            watch_failure(&health).filter(|error| matches!(error.code(), Some(403 | 404)));
+        cache.suspend(refusal.is_some());
+        Self { plural: cache.objects().plural().to_owned(), health, refusal }
+    }
+
+    pub(super) fn problem(&self, is_hub_lost: bool) -> Option<String> {
+        let (effect, error) = match &self.refusal {
+            Some(error) => ("left out", error.clone()),
+            // An outage of the whole hub is reported once, and not for each kind.
+            None if is_hub_lost => return None,
+            None => ("missing or out of date", watch_failure(&self.health)?),
+        };
+        // A kind that the hub does not serve has no objects to miss.
+        if error.is_not_found() {
+            return None;
+        }
+        Some(format!("Its {} are {effect}: {error}", self.plural))
+    }
+}
+
+pub(super) fn watch_failure(health: &watch::Receiver<Health>) -> Option<RequestError> {
+    match &*health.borrow() {
+        Health::Failing(error) => Some(error.clone()),
+        _ => None,
+    }
+}
