@@ -14,8 +14,8 @@ use towline_kinds::{
 
 use super::{binding::BindingPlan, state_rules, work::Work};
 
-const TOO_LARGE: &str =
-    "its agent reports at most 1 KiB of a status; upgrade it to Towline's latest";
+const NO_STATUS: &str = "its agent cannot report the status. OCM's agent and earlier ones of Towline's need \
+    the feature gate RawFeedbackJsonString, and a status of at most 1 KiB";
 
 impl BindingPlan<'_> {
     /// Returns `None` if the agents have nothing to do beyond the feedback rules.
@@ -59,9 +59,9 @@ pub(super) fn of_copy(
     let Some(object) = &work.rebuilt else { return (work.reflection.clone(), work.health.clone()) };
     let judges = interpreter.has(Operation::InterpretHealth);
     if work.has_feedback_failed && object["status"] == Value::Null {
-        let unknown = Health::new(State::Unknown, &format!("Its health is unknown: {TOO_LARGE}."));
+        let unknown = Health::new(State::Unknown, &format!("Its health is unknown: {NO_STATUS}."));
         let health = if judges { Some(unknown) } else { work.health.clone() };
-        return (Some(Reflection::failed(TOO_LARGE)), health);
+        return (Some(Reflection::failed(NO_STATUS)), health);
     }
     let health = if judges { interpreter.health(object) } else { work.health.clone() };
     (Some(interpreter.reflect(object)), health)

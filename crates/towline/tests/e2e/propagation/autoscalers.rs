@@ -9,12 +9,12 @@ fn target() -> Value {
 }
 
 /// It may shrink at once.
-fn autoscaler(min: u32, max: u32, metric: Value) -> Value {
+pub(super) fn autoscaler(min: u32, max: u32, metric: Value) -> Value {
     let behavior = json!({"scaleDown": {"stabilizationWindowSeconds": 0}});
     json!({"scaleTargetRef": target(), "minReplicas": min, "maxReplicas": max, "metrics": [metric], "behavior": behavior})
 }
 
-fn half_of_the_cpu() -> Value {
+pub(super) fn half_of_the_cpu() -> Value {
     json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}}})
 }
 

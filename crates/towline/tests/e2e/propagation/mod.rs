@@ -10,6 +10,7 @@ mod identities;
 mod interpreters;
 mod metrics_api;
 mod moves;
+mod older_agents;
 mod overrides;
 mod quotas;
 mod rebalancers;

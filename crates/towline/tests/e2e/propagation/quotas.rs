@@ -1,8 +1,8 @@
 use super::*;
 
-const RESOURCE_QUOTA: Kind = Kind("v1", "ResourceQuota", "resourcequotas");
+pub(super) const RESOURCE_QUOTA: Kind = Kind("v1", "ResourceQuota", "resourcequotas");
 
-fn assigning(cpus: &[(&str, &str)]) -> Value {
+pub(super) fn assigning(cpus: &[(&str, &str)]) -> Value {
     let each: Value = cpus
         .iter()
         .map(|(cluster, cpus)| json!({"clusterName": cluster, "hard": {"cpu": cpus}}))

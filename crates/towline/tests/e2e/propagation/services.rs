@@ -4,12 +4,12 @@ use super::*;
 
 const SLICE: Kind = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 
-fn sharing(providers: &[&str], consumers: &[&str]) -> Value {
+pub(super) fn sharing(providers: &[&str], consumers: &[&str]) -> Value {
     let named = |names: &[&str]| names.iter().map(|name| json!({"name": name})).collect::<Value>();
     json!({"types": ["CrossCluster"], "providerClusters": named(providers), "consumerClusters": named(consumers)})
 }
 
-fn service(path: &str) -> Value {
+pub(super) fn service(path: &str) -> Value {
     SERVICE.object(
         path,
         json!({"spec": {"selector": {"app": "web"}, "ports": [{"name": "http", "port": 80}]}}),
@@ -17,7 +17,7 @@ fn service(path: &str) -> Value {
 }
 
 /// As the cluster's EndpointSlice controller would.
-async fn set_endpoints(member: &Api, service: &str, addresses: &[&str]) {
+pub(super) async fn set_endpoints(member: &Api, service: &str, addresses: &[&str]) {
     member.until_present(NAMESPACE, &key(service).namespace).await;
     let endpoints: Value =
         addresses.iter().map(|it| json!({"addresses": [it], "nodeName": "node"})).collect();
@@ -31,7 +31,7 @@ async fn set_endpoints(member: &Api, service: &str, addresses: &[&str]) {
 }
 
 /// Waits until the hub's slices on the member are these, each as `service provider address`.
-async fn until_given(member: &Api, namespace: &str, expected: &[&str]) {
+pub(super) async fn until_given(member: &Api, namespace: &str, expected: &[&str]) {
     let labels =
         "endpointslice.kubernetes.io/managed-by=endpointslice-dispatch-controller.karmada.io"
             .into();
