@@ -20,7 +20,7 @@ pub const EVICTION_HELD: &str = "towline.dev/EvictionHeld";
 pub const DESCHEDULING_HELD: &str = "towline.dev/DeschedulingHeld";
 /// A script has failed for some copy, or that copy's agent runs none.
 pub const NOT_INTERPRETED: &str = "towline.dev/NotInterpreted";
-/// A reason of [`NOT_INTERPRETED`].
+/// The reason of any condition that tells of a failed script.
 pub const SCRIPT_FAILED: &str = "ScriptFailed";
 
 /// On a cluster's copy, with the value `true`.

@@ -31,7 +31,7 @@ pub(super) fn describe(images: &BTreeSet<String>) -> String {
     let named: Vec<_> = images.iter().take(MAX_NAMED).map(String::as_str).collect();
     let more = if images.len() > MAX_NAMED { " and more" } else { "" };
     format!(
-        "leaves out {}{more}; give it the annotation {ALL_IMAGES_ANNOTATION}=true to change every container's image",
+        "leaves out {}{more}; give it the annotation {ALL_IMAGES_ANNOTATION}=true to change every container's image, or =false if this is intended",
         named.join(", ")
     )
 }

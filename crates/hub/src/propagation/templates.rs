@@ -1,7 +1,7 @@
 //! Watches on the kinds that are propagated, each for as long as something needs it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex},
 };
 
@@ -55,6 +55,23 @@ pub(super) struct StoredTemplate {
     pub(super) status_writer: Option<String>,
 }
 
+/// How the hub's API server serves each of these kinds, if it does.
+pub(super) async fn look_up<'k>(
+    client: &Client,
+    kinds: &[&'k GroupKind],
+) -> BTreeMap<&'k GroupKind, Result<Option<Served>, RequestError>> {
+    if kinds.is_empty() {
+        return BTreeMap::new();
+    }
+    let groups = discovery::of_groups(client, &kinds.iter().map(|it| it.group()).collect()).await;
+    let find = |kind: &GroupKind| {
+        let all = groups.as_ref().map_err(Clone::clone)?;
+        let served = all.get(kind.group()).map(Result::as_ref).transpose().map_err(Clone::clone)?;
+        Ok(kind.find_in(served.into_iter().flatten()).cloned())
+    };
+    kinds.iter().map(|&kind| (kind, find(kind))).collect()
+}
+
 impl Templates {
     pub(super) fn new(queue: &TemplateQueue) -> Self {
         Self { kinds: Arc::default(), queue: queue.clone() }
@@ -83,19 +100,11 @@ impl Templates {
     pub(super) async fn watch_only(&self, client: &Client, wanted: BTreeSet<GroupKind>) -> bool {
         lock(&self.kinds).retain(|kind, _| wanted.contains(kind));
         let missing: Vec<_> = wanted.iter().filter(|kind| !self.is_watched(kind)).collect();
-        if missing.is_empty() {
-            return true;
-        }
-        let groups =
-            discovery::of_groups(client, &missing.iter().map(|it| it.group()).collect()).await;
-        for &kind in &missing {
-            let group = groups
-                .as_ref()
-                .and_then(|all| all.get(kind.group()).map(Result::as_ref).transpose());
-            let state = match group.map(|served| kind.find_in(served.into_iter().flatten())) {
-                Ok(Some(served)) => KindState::Watched(self.watch(client, kind, served.clone())),
+        for (kind, found) in look_up(client, &missing).await {
+            let state = match found {
+                Ok(Some(served)) => KindState::Watched(self.watch(client, kind, served)),
                 Ok(None) => KindState::NotServed,
-                Err(error) => KindState::Unknown(error.clone()),
+                Err(error) => KindState::Unknown(error),
             };
             lock(&self.kinds).insert(kind.clone(), state);
         }

@@ -270,7 +270,7 @@ fn override_changed(
     new: Option<&OverridePolicy>,
 ) {
     let terms = |policy: &OverridePolicy| {
-        (spec_version(&policy.metadata), overrides::is_for_all_images(policy))
+        (spec_version(&policy.metadata), overrides::all_images_choice(policy))
     };
     if old.map(terms) == new.map(terms) {
         return;

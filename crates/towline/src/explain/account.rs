@@ -18,7 +18,14 @@ pub(super) fn print(kind: &str, key: &Key, account: &Account, format: Format) ->
                 Value::from(cells.collect::<Map<_, _>>())
             };
             let rows: Value = rows.iter().map(row).collect();
-            say!("{:#}", json_list(kind, key, json!({ "notes": notes, "rows": rows })))
+            let mut explanation = json!({ "notes": notes, "rows": rows });
+            // The first release explained a policy as an object that is not propagated, with these fields.
+            if kind.ends_with("PropagationPolicy") || kind.ends_with("OverridePolicy") {
+                explanation["policy"] = Value::Null;
+                explanation["binding"] = Value::Null;
+                explanation["clusters"] = json!([]);
+            }
+            say!("{:#}", json_list(kind, key, explanation))
         }
         Format::Table => {
             let header: Vec<_> = columns.iter().map(|name| name.to_uppercase()).collect();

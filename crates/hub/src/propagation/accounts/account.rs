@@ -1,4 +1,7 @@
-use towline_api::Conditions;
+use towline_api::{
+    Conditions,
+    binding::{ResourceBinding, TargetCluster},
+};
 
 /// Sentences about an object, and a table with a row for each cluster, rule or the like.
 #[derive(Default)]
@@ -30,4 +33,13 @@ impl Account {
     pub(super) fn add_problems(&mut self, problems: Vec<String>) {
         self.notes.extend(problems.into_iter().map(|problem| format!("Problem: {problem}.")));
     }
+}
+
+/// A binding's clusters as one cell, each with its replicas if it has any.
+pub(super) fn shares(binding: &ResourceBinding) -> String {
+    let share = |it: &TargetCluster| match it.replicas {
+        0 => it.name.clone(),
+        replicas => format!("{}={replicas}", it.name),
+    };
+    binding.spec.clusters.iter().map(share).collect::<Vec<_>>().join(",")
 }

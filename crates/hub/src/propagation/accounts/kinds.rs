@@ -19,7 +19,10 @@ use towline_api::{
 };
 use towline_control::{Failure, Key, Kind, Objects, Step, discovery};
 
-use super::{account::Account, policies, scaling};
+use super::{
+    account::{Account, shares},
+    policies, scaling,
+};
 use crate::{
     Proposal, interpreters,
     propagation::{
@@ -207,11 +210,6 @@ fn rebalancer(rebalancer: &WorkloadRebalancer, listing: &Listing) -> Account {
         ]);
     }
     account
-}
-
-pub(super) fn shares(binding: &ResourceBinding) -> String {
-    let share = |it: &towline_api::binding::TargetCluster| format!("{}={}", it.name, it.replicas);
-    binding.spec.clusters.iter().map(share).collect::<Vec<_>>().join(",")
 }
 
 /// The message of a move that is under way, or else of its scheduling.

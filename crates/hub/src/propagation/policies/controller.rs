@@ -5,7 +5,6 @@ use kube::ResourceExt;
 use serde_json::json;
 use towline_api::{
     Time, binding::ResourceBinding, capacity::WANTED_ANNOTATION, cluster::ManagedCluster,
-    propagation::PROBLEM_ANNOTATION,
 };
 use towline_control::{
     Controller, Failure, Health, Key, Next, ObjectRef, Outcome, Step, Unfinished, Watches,
@@ -19,7 +18,7 @@ use crate::propagation::{
     memory::Memory,
     questions::needs_room,
     service_policy::service_id,
-    templates::{KindState, Templates},
+    templates::{KindState, Templates, look_up},
     watches::is_binding_changed,
 };
 
@@ -95,7 +94,7 @@ impl Controller for PolicyController<'_> {
                 failures.extend(written.step(format_args!("mark policy {key}")).err());
             }
         }
-        failures.extend(self.annotate_overrides(&needs).await);
+        watches_all &= self.annotate_overrides(&needs, &mut failures).await;
 
         if let Some(failure) = failures.into_iter().next() {
             return Err(failure.into());
@@ -137,19 +136,37 @@ impl<'a> PolicyController<'a> {
         failures
     }
 
-    async fn annotate_overrides(&self, needs: &Needs) -> Vec<Failure> {
-        let mut failures = Vec::new();
-        for policy in self.caches.overrides.values() {
-            let key = Key::of(&*policy);
-            let problem = needs.problem_of_override(&key);
-            if policy.annotations().get(PROBLEM_ANNOTATION) != problem.as_ref() {
-                let patch =
-                    json!({ "metadata": { "annotations": { PROBLEM_ANNOTATION: problem } } });
-                let written = self.caches.overrides.of(&key).patch(&policy, patch).await;
+    /// Returns whether the hub serves every kind that they select.
+    async fn annotate_overrides(&self, needs: &Needs, failures: &mut Vec<Failure>) -> bool {
+        let policies = self.caches.overrides.values();
+        // An override alone is no reason to watch a kind, so those that nothing propagates are looked up.
+        let selectors = policies.iter().flat_map(|policy| &policy.spec.resource_selectors);
+        let kinds = selectors.map(|selector| GroupKind::new(&selector.api_version, &selector.kind));
+        let unwatched: Vec<_> = kinds.filter(|kind| !needs.kinds.contains(kind)).collect();
+        let looked_up = look_up(&self.caches.client, &Vec::from_iter(&unwatched)).await;
+        let serving = |kind: &GroupKind| match looked_up.get(kind) {
+            Some(Ok(Some(served))) => Some(Serving::Served {
+                api_version: served.api_version(),
+                is_namespaced: served.is_namespaced,
+                watch_error: None,
+            }),
+            Some(Ok(None)) => Some(Serving::NotServed),
+            Some(Err(cause)) => Some(Serving::Unknown(cause.to_string())),
+            None => self.serving(kind),
+        };
+        let mut serves_all = true;
+        for policy in &policies {
+            let problems = needs.problems_of_override(policy, &self.caches.members.all(), serving);
+            serves_all &= !problems
+                .iter()
+                .any(|it| matches!(it, Problem::NotServed { .. } | Problem::LookUpFailed { .. }));
+            if let Some(patch) = plan::override_patch(policy, &problems) {
+                let key = Key::of(&**policy);
+                let written = self.caches.overrides.of(&key).patch(policy, patch).await;
                 failures.extend(written.step(format_args!("mark override policy {key}")).err());
             }
         }
-        failures
+        serves_all
     }
 
     fn serving(&self, kind: &GroupKind) -> Option<Serving> {

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::{
     abridge,
     binding::ResourceBinding,
-    propagation::{PROBLEM_ANNOTATION, PropagationPolicy, ResourceSelector},
+    overrides::OverridePolicy,
+    propagation::{Affinity, PROBLEM_ANNOTATION, PropagationPolicy, ResourceSelector},
 };
 use towline_control::Key;
-use towline_schedule::propagation::{self, Member, Strategy};
+use towline_schedule::propagation::{self, Member, Strategy, overrides};
 
 use crate::propagation::{
     dependencies,
@@ -22,7 +23,8 @@ use crate::propagation::{
 
 const MAX_PROBLEMS: usize = 5;
 const MAX_PROBLEM_CHARS: usize = 1024;
-const MAX_IMAGE_PROBLEM_CHARS: usize = 2048;
+/// It may name several images.
+const MAX_OVERRIDE_PROBLEM_CHARS: usize = 2048;
 /// A policy keeps them when it is exported from Karmada, and nothing here would remove them.
 const KARMADAS_FINALIZERS: [&str; 2] = [
     "karmada.io/propagation-policy-controller",
@@ -60,8 +62,12 @@ pub(super) enum Problem {
     LookUpFailed { api_version: String, cause: String },
     #[error("{kind} is propagated as {preferred}, so a selector for {api_version} matches nothing")]
     OtherVersion { kind: String, preferred: String, api_version: String },
-    #[error("{0} has no namespace, so it needs a ClusterPropagationPolicy")]
-    NeedsClusterPolicy(String),
+    #[error("{kind} has no namespace, so it needs a Cluster{policy_kind}")]
+    NeedsClusterPolicy { kind: String, policy_kind: String },
+    #[error("{0}")]
+    InvalidOverride(String),
+    #[error("it {0}")]
+    ImagesLeftOut(String),
     #[error("the hub cannot watch {kind}: {cause}")]
     WatchFailed { kind: String, cause: String },
     #[error("there is no cluster {0}")]
@@ -94,10 +100,22 @@ impl Needs {
         self.add_kind(id.kind);
     }
 
-    /// What an override policy's annotation is to say.
-    pub(super) fn problem_of_override(&self, policy: &Key) -> Option<String> {
-        let images = self.images_left_out.get(&policy.to_string())?;
-        Some(abridge(&format!("it {}", images::describe(images)), MAX_IMAGE_PROBLEM_CHARS))
+    pub(super) fn problems_of_override(
+        &self,
+        policy: &OverridePolicy,
+        members: &[Member],
+        serving: impl Fn(&GroupKind) -> Option<Serving>,
+    ) -> Vec<Problem> {
+        let mut problems =
+            Vec::from_iter(overrides::first_mistake(policy).map(Problem::InvalidOverride));
+        for selector in &policy.spec.resource_selectors {
+            problems.extend(selector_problem(policy, selector, &serving));
+        }
+        problems.extend(unknown_clusters(policy.spec.rules().map(|(target, _)| target), members));
+        let images = self.images_left_out.get(&Key::of(policy).to_string());
+        problems.extend(images.map(images::describe).map(Problem::ImagesLeftOut));
+        problems.truncate(MAX_PROBLEMS);
+        problems
     }
 
     pub(super) fn add_kind(&mut self, kind: GroupKind) {
@@ -119,19 +137,24 @@ pub(super) fn problems(
         problems.extend(selector_problem(policy, selector, &serving));
     }
     let terms = spec.placement.cluster_affinities.iter().map(|term| &term.own.affinity);
-    for name in terms.chain(&spec.placement.cluster_affinity).flat_map(|it| &it.cluster_names) {
-        if propagation::find(members, name).is_none() {
-            problems.push(Problem::UnknownCluster(name.clone()));
-        }
-    }
+    problems.extend(unknown_clusters(terms.chain(&spec.placement.cluster_affinity), members));
     let ignored = settings::not_acted_on(policy, has_class).into_iter();
     problems.extend(ignored.map(|(setting, why)| Problem::IgnoredSetting(setting, why)));
     problems.truncate(MAX_PROBLEMS);
     problems
 }
 
-fn selector_problem(
-    policy: &PropagationPolicy,
+fn unknown_clusters<'a>(
+    affinities: impl Iterator<Item = &'a Affinity>,
+    members: &[Member],
+) -> impl Iterator<Item = Problem> {
+    let names = affinities.flat_map(|affinity| &affinity.cluster_names);
+    let unknown = names.filter(|name| propagation::find(members, name).is_none());
+    unknown.cloned().map(Problem::UnknownCluster)
+}
+
+fn selector_problem<K: Resource<DynamicType = ()>>(
+    policy: &K,
     selector: &ResourceSelector,
     serving: impl Fn(&GroupKind) -> Option<Serving>,
 ) -> Option<Problem> {
@@ -147,17 +170,28 @@ fn selector_problem(
         Serving::Served { api_version: preferred, .. } if preferred != api_version => {
             Problem::OtherVersion { kind, preferred, api_version }
         }
-        Serving::Served { is_namespaced: false, .. } if policy.metadata.namespace.is_some() => {
-            Problem::NeedsClusterPolicy(kind)
+        Serving::Served { is_namespaced: false, .. } if policy.meta().namespace.is_some() => {
+            Problem::NeedsClusterPolicy { kind, policy_kind: K::kind(&()).into() }
         }
         Serving::Served { watch_error, .. } => Problem::WatchFailed { kind, cause: watch_error? },
     })
 }
 
+fn describe(problems: &[Problem], most_chars: usize) -> Option<String> {
+    let sentences: Vec<_> = problems.iter().map(Problem::to_string).collect();
+    (!problems.is_empty()).then(|| abridge(&sentences.join("; "), most_chars))
+}
+
+/// The merge patch that gives an override policy its problems, if it lacks them.
+pub(super) fn override_patch(policy: &OverridePolicy, problems: &[Problem]) -> Option<Value> {
+    let problem = describe(problems, MAX_OVERRIDE_PROBLEM_CHARS);
+    let is_right = policy.annotations().get(PROBLEM_ANNOTATION) == problem.as_ref();
+    (!is_right).then(|| json!({ "metadata": { "annotations": { PROBLEM_ANNOTATION: problem } } }))
+}
+
 /// The merge patch that gives a policy its ID label and its problems, if it lacks either.
 pub(super) fn policy_patch(policy: &PropagationPolicy, problems: &[Problem]) -> Option<Value> {
-    let sentences: Vec<_> = problems.iter().map(Problem::to_string).collect();
-    let problem = (!problems.is_empty()).then(|| abridge(&sentences.join("; "), MAX_PROBLEM_CHARS));
+    let problem = describe(problems, MAX_PROBLEM_CHARS);
     let (label, id) = policy_labels::id_label(policy);
     let mut finalizers = policy.finalizers().to_vec();
     finalizers.retain(|name| !KARMADAS_FINALIZERS.contains(&name.as_str()));
@@ -187,6 +221,41 @@ mod tests {
                 watch_error: (kind == "Secret").then(|| "forbidden".into()),
             },
         })
+    }
+
+    #[test]
+    fn an_override_policy_is_told_of_its_mistakes_too() {
+        let lower_case =
+            json!({"matchExpressions": [{"key": "a", "operator": "in", "values": ["b"]}]});
+        for (selector, target, expected) in [
+            (json!({"kind": "Pod"}), json!({}), None),
+            (json!({"kind": "Gadget"}), json!({}), Some("the hub has no objects of kind Gadget")),
+            (json!({"kind": "Namespace"}), json!({}), Some("needs a ClusterOverridePolicy")),
+            (
+                json!({"kind": "Pod", "labelSelector": lower_case}),
+                json!({}),
+                Some("resourceSelectors[0]: "),
+            ),
+            (json!({"kind": "Pod"}), json!({"labelSelector": lower_case}), Some("rule 0: ")),
+            (
+                json!({"kind": "Pod"}),
+                json!({"clusterNames": ["atlantis"]}),
+                Some("no cluster atlantis"),
+            ),
+        ] {
+            let rules = json!([{"targetCluster": target, "overriders": {}}]);
+            let mut spec = json!({"resourceSelectors": [selector], "overrideRules": rules});
+            spec["resourceSelectors"][0]["apiVersion"] = "v1".into();
+            let policy = json!({"metadata": {"namespace": "apps", "name": "p"}, "spec": spec});
+            let policy = from_value(policy).unwrap();
+            let problems = Needs::default().problems_of_override(&policy, &[], serving);
+            let patch = override_patch(&policy, &problems).map(|patch| patch.to_string());
+            assert_eq!(patch.is_some(), expected.is_some(), "{patch:?}");
+            assert!(
+                patch.zip(expected).is_none_or(|(said, words)| said.contains(words)),
+                "{problems:?}"
+            );
+        }
     }
 
     #[test]

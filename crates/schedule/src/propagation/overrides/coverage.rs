@@ -9,8 +9,12 @@ use crate::propagation::{claim::Subject, member::Member, workload};
 
 /// Whether the policy asks for more images than Karmada would change.
 pub fn is_for_all_images(policy: &OverridePolicy) -> bool {
-    let annotations = policy.metadata.annotations.as_ref();
-    annotations.and_then(|all| all.get(ALL_IMAGES_ANNOTATION)).is_some_and(|value| value == "true")
+    all_images_choice(policy) == Some(true)
+}
+
+/// Nothing unless the policy's author has said whether it is for all images.
+pub fn all_images_choice(policy: &OverridePolicy) -> Option<bool> {
+    policy.metadata.annotations.as_ref()?.get(ALL_IMAGES_ANNOTATION)?.parse().ok()
 }
 
 /// JSON Pointers to the images that the policy changes.
@@ -22,6 +26,7 @@ pub(super) fn covered(object: &Value, policy: &OverridePolicy) -> Vec<String> {
 }
 
 /// The images that the policy passes over on any of these clusters, though it changes images there.
+/// There are none if its author has chosen that.
 pub fn images_left_out<'a>(
     object: &'a Value,
     policy: &OverridePolicy,
@@ -29,7 +34,7 @@ pub fn images_left_out<'a>(
 ) -> Vec<&'a str> {
     let has_no_predicate =
         |rule: &Overriders| rule.image_overrider.iter().any(|change| change.predicate.is_none());
-    if is_for_all_images(policy)
+    if all_images_choice(policy).is_some()
         || !policy.spec.rules().any(|(_, rule)| has_no_predicate(rule))
         || !matches!(specificity(&Subject::of(object), policy), Ok(Some(_)))
     {
@@ -106,7 +111,9 @@ mod tests {
             (&cron_job, untouched.clone()),
             (&custom, untouched),
         ] {
-            assert_eq!(mirrored(object.clone(), "false", json!({})), expected);
+            assert_eq!(mirrored(object.clone(), "", json!({})), expected);
+            let as_chosen = json!([expected[0], expected[1], []]);
+            assert_eq!(mirrored(object.clone(), "false", json!({})), as_chosen);
             assert_eq!(
                 mirrored(object.clone(), "true", json!({})),
                 json!([["m.example/setup", "m.example/web"], true, []])

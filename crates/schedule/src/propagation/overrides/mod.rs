@@ -11,10 +11,10 @@ mod rule;
 mod selection;
 
 pub use self::{
-    coverage::{images_left_out, is_for_all_images},
+    coverage::{all_images_choice, images_left_out, is_for_all_images},
     error::OverrideError,
     policies::{apply_policies, title},
-    selection::may_apply,
+    selection::{first_mistake, may_apply},
 };
 #[expect(deprecated, reason = "it is released under this path")]
 pub use crate::compat::apply;

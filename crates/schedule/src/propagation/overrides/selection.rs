@@ -21,6 +21,21 @@ pub fn may_apply(policy: &OverridePolicy, subject: &Subject<'_>, member: Option<
         && policy.spec.rules().any(is_targeted)
 }
 
+/// The first selector or target that cannot be read, whatever objects and clusters there are.
+pub fn first_mistake(policy: &OverridePolicy) -> Option<String> {
+    let mut selectors = policy.spec.resource_selectors.iter().enumerate();
+    let of_selector = selectors.find_map(|(index, selector)| {
+        let cause = selector.label_selector.as_ref()?.to_matcher().err()?;
+        Some(format!("resourceSelectors[{index}]: {cause}"))
+    });
+    of_selector.or_else(|| {
+        let mut rules = policy.spec.rules().enumerate();
+        rules.find_map(|(index, (target, _))| {
+            Some(format!("rule {index}: {}", check_affinity(target).err()?))
+        })
+    })
+}
+
 /// A policy with no selectors selects every object in its scope.
 pub(super) fn specificity(
     subject: &Subject<'_>,

@@ -66,8 +66,10 @@ async fn an_image_override_names_what_it_leaves_out_until_it_is_for_all_images()
         assert_eq!(own["overrides"], applied);
     }
 
-    let for_all = json!({"metadata": {"annotations": {"towline.dev/all-images": "true"}}});
-    team.api.patch(OVERRIDE, "mirror/mirror", for_all).await;
+    let for_all = |choice| json!({"metadata": {"annotations": {"towline.dev/all-images": choice}}});
+    team.api.patch(OVERRIDE, "mirror/mirror", for_all("false")).await;
+    team.api.until(OVERRIDE, "mirror/mirror", |policy| problem(policy).is_null()).await;
+    team.api.patch(OVERRIDE, "mirror/mirror", for_all("true")).await;
     team.until_images(&["mirror.example/task:1", "mirror.example/web:1", "mirror.example/setup:1"])
         .await;
     team.api.until(OVERRIDE, "mirror/mirror", |policy| problem(policy).is_null()).await;
@@ -87,4 +89,33 @@ async fn a_field_override_changes_one_value_of_a_file() {
     team.until_works(1).await;
     let sent = &team.propagated().await[0]["spec"]["workload"]["manifests"][0];
     assert_eq!(sent["data"]["key"], "ports:\n  - 80\n  - 8443\nmode: 0644\n");
+}
+
+#[tokio::test]
+async fn an_override_names_its_typos_and_the_objects_that_it_holds_up() {
+    let team = Team::new(paper_hub(), "mistyped").await;
+    team.add_plain(&["a"]).await;
+    let overriding = |kind: Kind, cluster: &str| {
+        let step = json!({"operator": "replace", "path": "/spec/absent/field", "value": 1});
+        let rule = json!({"targetCluster": {"clusterNames": [cluster]}, "overriders": {"plaintext": [step]}});
+        json!({"resourceSelectors": selecting(&[kind]), "overrideRules": [rule]})
+    };
+    team.apply(OVERRIDE, "o", overriding(Kind("apps/v1", "Deploymnt", ""), "mistyped-z")).await;
+    let marked = team.api.until(OVERRIDE, "mistyped/o", |it| !problem(it).is_empty()).await;
+    assert_eq!(
+        problem(&marked),
+        "the hub has no objects of kind Deploymnt in apps/v1; there is no cluster mistyped-z"
+    );
+
+    team.apply(OVERRIDE, "o", overriding(DEPLOYMENT, "mistyped-a")).await;
+    team.api.until(OVERRIDE, "mistyped/o", |it| problem(it).is_empty()).await;
+    team.apply(POLICY, "p", team.within(json!({}))).await;
+    team.deploy(1).await;
+    team.until_told("web-deployment", "towline.dev/NotSent").await;
+    let told = explained(paper_hub(), "overridepolicy/o", "mistyped").await;
+    assert_says(&told, "It keeps 1 object(s) from being sent.");
+    assert_says(&told, "cannot replace /spec/absent/field");
+    let as_json = ["explain", "overridepolicy/o", "-n=mistyped", "-o=json"];
+    let told: Value = serde_json::from_str(&paper_hub().towline(&as_json).await.ok()).unwrap();
+    assert_eq!(told[0]["explanation"]["clusters"], json!([]));
 }
