@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// Show every row, and not only the first of each list
     #[arg(long, short)]
     all: bool,
-    /// Show only this namespace's rollouts, and the clusters that it may use
+    /// Show only this namespace's rollouts and propagation, and the clusters that it may use
     #[arg(long, short, value_name = "NAME", value_parser = flags::namespace)]
     namespace: Option<String>,
     /// json has every row

@@ -50,6 +50,8 @@ pub(super) struct Troubles {
     pub(super) by_cluster: BTreeMap<String, String>,
     /// Why the template's status was not written.
     pub(super) with_status: Option<String>,
+    /// The template's status was not written because its script has failed.
+    pub(super) has_summing_failed: bool,
     /// A request that is worth another try.
     pub(super) failure: Option<Failure>,
 }
@@ -139,7 +141,8 @@ pub(super) fn is_shortened(status: &BindingStatus) -> bool {
 }
 
 pub(super) fn flag_not_summed(status: &mut BindingStatus, troubles: &Troubles, now: Timestamp) {
-    status.conditions.flag(NOT_SUMMED, "NotWritten", troubles.with_status.clone(), now);
+    let reason = if troubles.has_summing_failed { SCRIPT_FAILED } else { "NotWritten" };
+    status.conditions.flag(NOT_SUMMED, reason, troubles.with_status.clone(), now);
 }
 
 /// Says where a script that needs the live object fails, or cannot run.

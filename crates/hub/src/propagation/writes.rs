@@ -217,6 +217,7 @@ impl Writes<'_> {
             }
             (TemplateStatus::Failed(failure), None) => {
                 troubles.with_status = Some(format!("Its status is not summed, since {failure}."));
+                troubles.has_summing_failed = true;
                 return;
             }
             (TemplateStatus::Patch(status), None) => status,

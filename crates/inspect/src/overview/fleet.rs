@@ -150,7 +150,7 @@ impl Fleet {
         fleet.watches = watches;
         // Someone who works in one namespace is not meant to read these.
         if fleet.bound_sets.is_some() {
-            let hub_wide = ["leases", "manifestworks", "clusterresourcebindings"];
+            let hub_wide = ["leases", "manifestworks"];
             fleet
                 .watches
                 .retain(|watch| watch.refusal.is_none() || !hub_wide.contains(&&*watch.plural));
@@ -176,7 +176,7 @@ impl Fleet {
                 WatchStatus::after_first_list(&self.decisions),
             )
         };
-        let (watches, of_bindings, ..) = tokio::join!(
+        let (watches, of_propagation, ..) = tokio::join!(
             reported,
             self.propagation.after_first_lists(),
             WatchStatus::after_first_list(&self.certificate_requests),
@@ -186,7 +186,7 @@ impl Fleet {
             WatchStatus::after_first_list(&self.addons),
             WatchStatus::after_first_list(&self.authorities),
         );
-        <[_; 5]>::from(watches).into_iter().chain(of_bindings).collect()
+        <[_; 5]>::from(watches).into_iter().chain(of_propagation).collect()
     }
 
     /// Records when the hub is lost. The overview's time then stands still, or else every

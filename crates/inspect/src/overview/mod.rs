@@ -11,6 +11,7 @@ mod cluster_troubles;
 mod fleet;
 mod heartbeat;
 mod placement;
+mod propagation_problem;
 mod propagation_troubles;
 mod propagation_watches;
 mod rollout;

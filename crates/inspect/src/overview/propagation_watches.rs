@@ -14,12 +14,13 @@ use towline_api::{
 use towline_control::{Cache, Kind, Scope};
 use towline_hub::global_kind;
 
-use super::{propagation_troubles::Problem, watch_status::WatchStatus};
+use super::{propagation_problem::Problem, watch_status::WatchStatus};
 
 type Problems = Cache<Option<Arc<Problem>>>;
 
 pub(super) struct PropagationWatches {
-    bindings: [Problems; 2],
+    is_for_whole_hub: bool,
+    bindings: Vec<Problems>,
     /// Policies, interpreters, autoscalers, quotas and shared Services.
     resources: Vec<Problems>,
 }
@@ -29,7 +30,7 @@ impl PropagationWatches {
     pub(super) fn start(client: &Client, namespace: &str) -> Self {
         let of_resource = |object| Some(Problem::of_resource(&object).map(Arc::new));
         let of_binding = |binding| Some(Problem::of_binding(&binding).map(Arc::new));
-        let watch = |kind: Kind, namespace: &str, read: fn(Value) -> _| {
+        let watch = |kind: Kind, read: fn(Value) -> _| {
             Cache::start(kind.objects(client), Scope::namespace(namespace), read)
         };
         let mut kinds = vec![
@@ -40,7 +41,10 @@ impl PropagationWatches {
             Kind::of::<FederatedResourceQuota>(),
             Kind::of::<MultiClusterService>(),
         ];
-        if namespace.is_empty() {
+        let mut bindings = vec![watch(Kind::of::<ResourceBinding>(), of_binding)];
+        let is_for_whole_hub = namespace.is_empty();
+        if is_for_whole_hub {
+            bindings.push(watch(global_kind::<ResourceBinding>(), of_binding));
             kinds.extend([
                 global_kind::<PropagationPolicy>(),
                 global_kind::<OverridePolicy>(),
@@ -48,21 +52,21 @@ impl PropagationWatches {
                 Kind::of::<ResourceInterpreterCustomization>(),
             ]);
         }
-        let resources = kinds.into_iter().map(|kind| watch(kind, namespace, of_resource));
-        Self {
-            resources: resources.collect(),
-            bindings: [
-                watch(Kind::of::<ResourceBinding>(), namespace, of_binding),
-                watch(global_kind::<ResourceBinding>(), "", of_binding),
-            ],
-        }
+        let resources = kinds.into_iter().map(|kind| watch(kind, of_resource)).collect();
+        Self { is_for_whole_hub, bindings, resources }
     }
 
-    /// Returns the watches of the bindings, since only their failure is reported.
+    /// The resources that the user may not read count as one watch, so that they take one line. A
+    /// team is not meant to read all of them.
     pub(super) async fn after_first_lists(&self) -> Vec<WatchStatus> {
-        let all = self.bindings.iter().chain(&self.resources);
-        let mut watches = join_all(all.map(WatchStatus::after_first_list)).await;
-        watches.truncate(self.bindings.len());
+        let (mut watches, resources) = tokio::join!(
+            join_all(self.bindings.iter().map(WatchStatus::after_first_list)),
+            join_all(self.resources.iter().map(WatchStatus::after_first_list)),
+        );
+        let (forbidden, others): (Vec<_>, Vec<_>) =
+            resources.into_iter().partition(WatchStatus::is_forbidden);
+        watches.extend(others);
+        watches.extend(WatchStatus::joined(forbidden).filter(|_| self.is_for_whole_hub));
         watches
     }
 

@@ -15,7 +15,7 @@ use towline_api::{
 use towline_control::Key;
 use towline_hub::{Decision, addon::Definition};
 
-use super::{propagation_troubles::Problem, work::ReportedWork};
+use super::{propagation_problem::Problem, work::ReportedWork};
 use crate::addons::Installed;
 
 /// Everything that an overview is built from.

@@ -24,6 +24,16 @@ impl WatchStatus {
         Self { plural: cache.objects().plural().to_owned(), health, refusal }
     }
 
+    pub(super) fn is_forbidden(&self) -> bool {
+        self.refusal.as_ref().is_some_and(|error| error.code() == Some(403))
+    }
+
+    /// The first of them, under the names of all.
+    pub(super) fn joined(all: Vec<Self>) -> Option<Self> {
+        let plural = Vec::from_iter(all.iter().map(|watch| &*watch.plural)).join(", ");
+        Some(Self { plural, ..all.into_iter().next()? })
+    }
+
     pub(super) fn problem(&self, is_hub_lost: bool) -> Option<String> {
         let (effect, error) = match &self.refusal {
             Some(error) => ("left out", error.clone()),

@@ -51,7 +51,7 @@ pub(super) fn plan(cron: &CronFederatedHPA, now: Timestamp) -> Plan<'_> {
 pub(super) fn validity(cron: &CronFederatedHPA, status: &CronStatus) -> Condition {
     let mistake = |rule: &CronRule| {
         let why = Schedule::new(&rule.schedule, &rule.time_zone).err()?;
-        Some(format!("Rule {} never runs: {why}.", rule.name))
+        Some(format!("Rule {} ({}) never runs: {why}.", rule.name, rule.schedule))
     };
     let mistakes = Vec::from_iter(cron.spec.rules.iter().filter_map(mistake));
     let last_failure = |history: &ExecutionHistory| {
@@ -145,6 +145,6 @@ mod tests {
         };
         let outlines: Vec<_> = status.execution_histories.iter().map(outline).collect();
         assert_eq!(outlines, [(true, 1), (true, 0), (false, 0), (false, 0)]);
-        assert!(validity(&cron, &status).message.starts_with("Rule bad never runs"));
+        assert!(validity(&cron, &status).message.starts_with("Rule bad ("));
     }
 }

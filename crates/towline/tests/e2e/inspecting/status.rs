@@ -79,5 +79,6 @@ async fn what_cannot_be_read_is_named() {
     )
     .await
     .ok();
-    assert_says(said, "This is only a part of the fleet. Its manifestworks are left out");
+    assert_says(&said, "This is only a part of the fleet. Its manifestworks are left out");
+    assert_says(&said, "Its propagationpolicies, overridepolicies, federatedhpas,");
 }

@@ -135,6 +135,7 @@ async fn a_script_that_loops_allocates_or_fails_harms_only_its_own_object() {
     let status = fleet().hub.towline(&["status", "-o", "json"]).await.ok();
     assert_says(&status, "ResourceInterpreterCustomization faulty-too: ");
     assert_says(&status, "Binding faulty/reflectstatus-pool: It is not interpreted on 1 cluster");
+    assert_says(&status, "Binding faulty/aggregatestatus-pool: Its status is not summed");
     assert_says(&status, "towline explain pool.faulty.example.com/reflectstatus -n faulty");
     let of_object = explained(fleet().hub, "pool.faulty.example.com/reflectstatus", "faulty").await;
     assert_says(of_object, "on purpose");

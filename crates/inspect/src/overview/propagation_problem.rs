@@ -1,0 +1,104 @@
+//! Reads what is wrong with a binding, or with a policy, an autoscaler or the like.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+use towline_api::{
+    Condition, ConditionStatus,
+    autoscaling::{SCALING_DISABLED, SCALING_LIMITED},
+    binding::{DESCHEDULING_HELD, EVICTION_HELD, NOT_SENT, SCHEDULED, SCRIPT_FAILED},
+    propagation::PROBLEM_ANNOTATION,
+};
+use towline_control::{Key, json};
+
+/// What is wrong with one object.
+#[derive(Debug, PartialEq)]
+pub(super) struct Problem {
+    pub(super) text: String,
+    pub(super) since: Option<Timestamp>,
+    /// It is usual for a moment, as while the first readings or endpoints are on their way.
+    pub(super) may_pass: bool,
+    /// It is set for a binding.
+    pub(super) binding: Option<Key>,
+    /// The arguments of `towline explain`.
+    pub(super) explained: String,
+    /// The arguments of `kubectl describe`.
+    pub(super) described: String,
+}
+
+impl Problem {
+    pub(super) fn of_binding(binding: &Value) -> Option<Self> {
+        let key = Key::of_json(binding);
+        let problems = conditions(binding).filter_map(|condition| {
+            let (state, may_pass) = match &*condition.type_ {
+                SCHEDULED if condition.status == ConditionStatus::False => {
+                    (" is not scheduled", false)
+                }
+                NOT_SENT => ("", false),
+                _ if condition.reason == SCRIPT_FAILED => ("", false),
+                EVICTION_HELD => (" has not failed over", true),
+                DESCHEDULING_HELD => (" has replicas that no node takes", true),
+                _ => return None,
+            };
+            Some((may_pass, state, condition))
+        });
+        let (may_pass, state, condition) = problems.min_by_key(|(may_pass, ..)| *may_pass)?;
+        let bound = |field: &str| binding["spec"]["resource"][field].as_str().unwrap_or_default();
+        let group = bound("apiVersion").split_once('/').map_or("", |(group, _)| group);
+        Some(Self {
+            text: format!("Binding {key}{state}: {}", condition.message),
+            since: condition.last_transition_time.timestamp(),
+            explained: arguments(bound("kind"), group, &Key::new(&key.namespace, bound("name"))),
+            described: arguments(kind_of(binding), "", &key),
+            binding: Some(key),
+            may_pass,
+        })
+    }
+
+    /// For a policy or an interpreter, which has no status, and for an autoscaler, a quota or a
+    /// shared Service.
+    pub(super) fn of_resource(object: &Value) -> Option<Self> {
+        let is_failure = |it: &Condition| {
+            it.status == ConditionStatus::False
+                && it.type_ != SCALING_LIMITED
+                && it.reason != SCALING_DISABLED
+        };
+        let (message, since) = match json::annotation(object, PROBLEM_ANNOTATION) {
+            Some(problem) => (format!("{problem}."), None),
+            None => {
+                let failure = conditions(object).find(is_failure)?;
+                (failure.message, failure.last_transition_time.timestamp())
+            }
+        };
+        let key = Key::of_json(object);
+        let named = arguments(kind_of(object), "", &key);
+        Some(Self {
+            text: format!("{} {key}: {message}", kind_of(object)),
+            may_pass: since.is_some(),
+            binding: None,
+            explained: named.clone(),
+            described: named,
+            since,
+        })
+    }
+}
+
+fn kind_of(object: &Value) -> &str {
+    object["kind"].as_str().unwrap_or_default()
+}
+
+fn conditions(object: &Value) -> impl Iterator<Item = Condition> {
+    let stored = json::items(&object["status"]["conditions"]).iter();
+    stored.filter_map(|condition| Condition::deserialize(condition).ok())
+}
+
+/// The name of a Role, for one, may hold any character, so it is quoted for a shell.
+fn arguments(kind: &str, group: &str, key: &Key) -> String {
+    let separator = if group.is_empty() { "" } else { "." };
+    let object = format!("{}{separator}{group}/{}", kind.to_lowercase(), key.name);
+    let object = shlex::try_quote(&object).unwrap_or_default();
+    match &*key.namespace {
+        "" => object.into_owned(),
+        namespace => format!("{object} -n {namespace}"),
+    }
+}
