@@ -25,6 +25,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Text as one word of a shell command that someone is to paste.
+pub(crate) fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
+}
+
 /// Lists the first few names, and says how many more there are.
 pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
     first_of(&names[..names.len().min(most)], names.len())

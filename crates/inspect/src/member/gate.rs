@@ -12,6 +12,8 @@ use towline_api::{
 use towline_connect::RequestError;
 use towline_control::Objects;
 
+use crate::words::quoted;
+
 /// The kinds of the core group that Kubernetes' role `view` may read.
 const CORE_VIEW: [&str; 9] = [
     "configmaps",
@@ -233,10 +235,6 @@ fn scope(namespace: &str) -> (&'static str, String) {
 fn object_name(user: &str, purpose: &str) -> String {
     let user = user.strip_prefix(HUB_PREFIX).unwrap_or(user);
     format!("towline:{purpose}:{}", user.replace(['/', '%'], "-"))
-}
-
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
 #[cfg(test)]

@@ -7,30 +7,33 @@ use towline_api::{
     Condition, ConditionStatus,
     autoscaling::{SCALING_DISABLED, SCALING_LIMITED},
     binding::{DESCHEDULING_HELD, EVICTION_HELD, NOT_SENT, SCHEDULED, SCRIPT_FAILED},
+    interpreter::TypeName,
     propagation::PROBLEM_ANNOTATION,
 };
 use towline_control::{Key, json};
+
+use crate::words::quoted;
 
 /// What is wrong with one object.
 #[derive(Debug, PartialEq)]
 pub(super) struct Problem {
     pub(super) text: String,
     pub(super) since: Option<Timestamp>,
-    /// It is usual for a moment, as while the first readings or endpoints are on their way.
-    pub(super) may_pass: bool,
+    /// It often clears by itself, as when the first readings arrive, so it is shown only once it lasts.
+    pub(super) may_be_transient: bool,
     /// It is set for a binding.
     pub(super) binding: Option<Key>,
-    /// The arguments of `towline explain`.
-    pub(super) explained: String,
-    /// The arguments of `kubectl describe`.
-    pub(super) described: String,
+    /// For `towline explain`.
+    pub(super) explain_arguments: String,
+    /// For `kubectl describe`.
+    pub(super) describe_arguments: String,
 }
 
 impl Problem {
     pub(super) fn of_binding(binding: &Value) -> Option<Self> {
         let key = Key::of_json(binding);
         let problems = conditions(binding).filter_map(|condition| {
-            let (state, may_pass) = match &*condition.type_ {
+            let (state, may_be_transient) = match &*condition.type_ {
                 SCHEDULED if condition.status == ConditionStatus::False => {
                     (" is not scheduled", false)
                 }
@@ -40,18 +43,21 @@ impl Problem {
                 DESCHEDULING_HELD => (" has replicas that no node takes", true),
                 _ => return None,
             };
-            Some((may_pass, state, condition))
+            Some((may_be_transient, state, condition))
         });
-        let (may_pass, state, condition) = problems.min_by_key(|(may_pass, ..)| *may_pass)?;
-        let bound = |field: &str| binding["spec"]["resource"][field].as_str().unwrap_or_default();
-        let group = bound("apiVersion").split_once('/').map_or("", |(group, _)| group);
+        let (may_be_transient, state, condition) =
+            problems.min_by_key(|(may_be_transient, ..)| *may_be_transient)?;
+        let bound = &binding["spec"]["resource"];
+        let bound_kind = TypeName::of(bound);
+        let (group, _) = bound_kind.group_and_version();
+        let bound_key = Key::new(&key.namespace, bound["name"].as_str().unwrap_or_default());
         Some(Self {
             text: format!("Binding {key}{state}: {}", condition.message),
             since: condition.last_transition_time.timestamp(),
-            explained: arguments(bound("kind"), group, &Key::new(&key.namespace, bound("name"))),
-            described: arguments(kind_of(binding), "", &key),
+            explain_arguments: arguments(&bound_kind.kind, group, &bound_key),
+            describe_arguments: arguments(kind_of(binding), "", &key),
             binding: Some(key),
-            may_pass,
+            may_be_transient,
         })
     }
 
@@ -74,10 +80,10 @@ impl Problem {
         let named = arguments(kind_of(object), "", &key);
         Some(Self {
             text: format!("{} {key}: {message}", kind_of(object)),
-            may_pass: since.is_some(),
+            may_be_transient: since.is_some(),
             binding: None,
-            explained: named.clone(),
-            described: named,
+            explain_arguments: named.clone(),
+            describe_arguments: named,
             since,
         })
     }
@@ -95,10 +101,9 @@ fn conditions(object: &Value) -> impl Iterator<Item = Condition> {
 /// The name of a Role, for one, may hold any character, so it is quoted for a shell.
 fn arguments(kind: &str, group: &str, key: &Key) -> String {
     let separator = if group.is_empty() { "" } else { "." };
-    let object = format!("{}{separator}{group}/{}", kind.to_lowercase(), key.name);
-    let object = shlex::try_quote(&object).unwrap_or_default();
+    let object = quoted(&format!("{}{separator}{group}/{}", kind.to_lowercase(), key.name));
     match &*key.namespace {
-        "" => object.into_owned(),
+        "" => object,
         namespace => format!("{object} -n {namespace}"),
     }
 }

@@ -11,16 +11,16 @@ use super::{
 
 pub(super) fn find(snapshot: &Snapshot, now: Timestamp) -> Vec<Trouble> {
     let problems = snapshot.propagation_problems.iter();
-    let lasting = problems.filter(|it| !it.may_pass || is_overdue(it.since, now));
+    let lasting = problems.filter(|it| !it.may_be_transient || is_overdue(it.since, now));
     lasting.map(|problem| to_trouble(problem, snapshot)).collect()
 }
 
 fn to_trouble(problem: &Problem, snapshot: &Snapshot) -> Trouble {
     // `explain` reads the whole hub, which a team may not.
     let advice = if snapshot.lacks_works {
-        format!("kubectl describe {}", problem.described)
+        format!("kubectl describe {}", problem.describe_arguments)
     } else {
-        format!("towline explain {}", problem.explained)
+        format!("towline explain {}", problem.explain_arguments)
     };
     // A trouble of the hub would be shown with every cluster, and these concern none in particular.
     let subject = match &problem.binding {

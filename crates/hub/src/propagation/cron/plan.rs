@@ -145,6 +145,6 @@ mod tests {
         };
         let outlines: Vec<_> = status.execution_histories.iter().map(outline).collect();
         assert_eq!(outlines, [(true, 1), (true, 0), (false, 0), (false, 0)]);
-        assert!(validity(&cron, &status).message.starts_with("Rule bad ("));
+        assert!(validity(&cron, &status).message.starts_with("Rule bad (* * * * *) never runs"));
     }
 }
