@@ -69,6 +69,9 @@ pub const CONTENT_UNAVAILABLE: &str = "ContentUnavailable";
 /// A reason of `Applied`: a lower wave is not healthy yet.
 pub const WAITING_FOR_WAVE: &str = "WaitingForWave";
 
+/// An application's status lists at most this many of the objects that are not healthy.
+pub const MAX_UNHEALTHY_ENTRIES: usize = 5;
+
 pub const API_VERSION: &str = "towline.dev/v1";
 
 /// The contents.

@@ -4,6 +4,7 @@
 use jiff::Timestamp;
 use towline_api::{
     Condition, ConditionStatus,
+    application::MAX_UNHEALTHY_ENTRIES,
     json_limits::stored_size,
     work_status::{APPLIED, ManifestStatus, ManifestWorkStatus},
 };
@@ -12,8 +13,6 @@ use crate::{
     status::RULE_REASON_PREFIX,
     status_size::{MAX_ENTRIES_BYTES, Urgency, urgency},
 };
-
-const MAX_UNHEALTHY_ENTRIES: usize = 5;
 
 pub(crate) fn summarize(mut status: ManifestWorkStatus, now: Timestamp) -> ManifestWorkStatus {
     let entries = &mut status.resource_status.manifests;

@@ -38,13 +38,13 @@ pub use placement::{
 };
 pub use propagation::{
     Account, Destination, Forecast, Propagation, WorkChange, explain_resource, explain_template,
-    global_kind, preview_propagation,
+    global_kind, policy_of_binding, preview_propagation, work_of_binding,
 };
 pub use proposal::Proposal;
 pub use rollout::{
     application::preview::{ApplicationPreview, ClusterPreview, RolloutPreview, Unchanged},
-    template_digest, template_of_work,
+    revision_key, template_digest, template_of_work,
 };
 pub use run::{run, run_with_access};
 pub use selection::{Controller, Controllers};
-pub use work::report::{work_report, work_waits_for};
+pub use work::report::{manifest_report, work_report, work_waits_for};

@@ -1,5 +1,6 @@
 //! A ClusterManagementAddOn, the same whichever version wrote it.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
@@ -83,6 +84,10 @@ impl Definition {
 
     pub fn phase(&self) -> Option<Phase> {
         Phase::deserialize(json!(self.rollout()?.reason)).ok()
+    }
+
+    pub fn phase_since(&self) -> Option<Timestamp> {
+        self.conditions.phase_since()
     }
 
     /// Why the rollout does not simply go on. It is empty if it does.

@@ -155,7 +155,7 @@ pub(super) fn record(status: &mut ManagedClusterAddOnStatus, condition: Conditio
 }
 
 /// As [`Conditions::set`], but the time also moves with the reason, since most reasons share a status.
-pub(super) fn set_by_reason(conditions: &mut Conditions, condition: Condition, now: Timestamp) {
+fn set_by_reason(conditions: &mut Conditions, condition: Condition, now: Timestamp) {
     conditions.retain(|old| old.type_ != condition.type_ || old.reason == condition.reason);
     conditions.set(condition, now);
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use towline_api::{
     ConditionStatus,
-    binding::{CopyStatus, Health},
+    binding::{CopyStatus, Health, ResourceBinding},
     interpreter::TypeName,
     propagation::{PROBLEM_ANNOTATION, PropagationPolicy},
     work::ManifestWork,
@@ -28,7 +28,7 @@ use super::{
     images,
     listing::Listing,
     plan::{self, Plan},
-    render,
+    policy_labels, render,
     snapshot::title,
     targets::{ClusterTarget, WorkAction},
     work::{PropagationNote, Work},
@@ -59,6 +59,27 @@ pub struct Destination {
     pub reason: String,
     /// Why it is not applied, or not healthy.
     pub trouble: String,
+}
+
+impl Destination {
+    /// Why the cluster has the object or lacks it, followed by any trouble.
+    pub fn whole_reason(&self) -> String {
+        if self.trouble.is_empty() {
+            return self.reason.clone();
+        }
+        format!("{}. {}", self.reason.trim_end_matches('.'), self.trouble)
+    }
+}
+
+/// The key of a ClusterPropagationPolicy has no namespace.
+pub fn policy_of_binding(binding: &ResourceBinding) -> Option<Key> {
+    let annotation = |key: &str| binding.annotations().get(key).map(String::as_str);
+    policy_labels::holder(&Key::of(binding).namespace, annotation)
+}
+
+/// The name of its work on each cluster.
+pub fn work_of_binding(binding: &ResourceBinding) -> String {
+    TemplateId::of_binding(&Key::of(binding), binding).work_name()
 }
 
 pub async fn explain_template(client: &Client, template: &Value) -> Result<Propagation, Failure> {

@@ -72,7 +72,7 @@ mod writes;
 pub(crate) use self::run::run;
 pub use self::{
     accounts::{Account, explain_resource},
-    explain::{Destination, Propagation, explain_template},
+    explain::{Destination, Propagation, explain_template, policy_of_binding, work_of_binding},
     preview::{Forecast, WorkChange, preview_propagation},
     scoped::global_kind,
 };

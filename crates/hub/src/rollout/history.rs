@@ -61,13 +61,10 @@ impl History {
         digest: &str,
     ) -> Result<Key, Failure> {
         let uid = replica_set.uid().unwrap_or_default();
-        let Key { namespace, name } = Key::of(replica_set);
-        let mut suffix = json::sha256_hex(format!("{uid}{digest}"));
-        suffix.truncate(12);
-        let key = Key::new(&namespace, &format!("{name}-{suffix}"));
+        let key = revision_key(replica_set, digest);
         let cache = self.cache();
         let mut known = self.revisions.of(&uid);
-        known.retain(|(other, _)| other.namespace == namespace);
+        known.retain(|(other, _)| other.namespace == key.namespace);
         known.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.number));
         if known.first().is_some_and(|(latest, _)| *latest == key) {
             return Ok(key);
@@ -128,4 +125,13 @@ impl History {
         self.cache().absorb(patched.step(format_args!("mark TemplateRevision {revision}"))?);
         Ok(())
     }
+}
+
+/// The TemplateRevision of the template that has this digest.
+pub fn revision_key(replica_set: &ManifestWorkReplicaSet, digest: &str) -> Key {
+    let Key { namespace, name } = Key::of(replica_set);
+    let uid = replica_set.uid().unwrap_or_default();
+    let mut suffix = json::sha256_hex(format!("{uid}{digest}"));
+    suffix.truncate(12);
+    Key::new(&namespace, &format!("{name}-{suffix}"))
 }

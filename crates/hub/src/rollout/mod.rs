@@ -12,6 +12,7 @@ mod access;
 pub(crate) mod application;
 pub(crate) mod blocked;
 mod cleanup;
+mod cluster_states;
 mod controller;
 mod health_scripts;
 mod history;
@@ -28,4 +29,4 @@ mod unwritable;
 mod work;
 
 pub(crate) use self::run::run;
-pub use self::{template::template_digest, work::template_of_work};
+pub use self::{history::revision_key, template::template_digest, work::template_of_work};

@@ -3,19 +3,22 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use serde::Serialize;
 use towline_api::{
     Condition, application,
+    cluster_states::CLUSTER_STATES,
     replica_set::{
-        CAUSES, FAILED_CLUSTERS, ManifestWorkReplicaSet, Phase, PlacementSummary, ROLLOUT,
+        CAUSES, FAILED_CLUSTERS, ManifestWorkReplicaSet, Phase, PlacementSummary,
         ReplicaSetStatus, Summary, WRITE_FAILED,
     },
 };
 use towline_application::settings::Settings;
 use towline_control::{Failure, events::Event};
-use towline_schedule::rollout::{Report, Stage, State};
+use towline_schedule::rollout::{Stage, State};
 
 use super::{
     blocked::Blocked,
+    cluster_states::{self, why_failed, why_timed_out},
     plan::{Hindrance, Progress},
     progress, tally,
     work::Work,
@@ -136,6 +139,11 @@ impl StatusWriter {
         let lines = [vec![headline], causes.lines.clone(), group_lines(progress)];
         self.set_phase(phase, &lines.concat().join("\n"));
         self.set_causes(&causes);
+        if is_complete {
+            self.remove(CLUSTER_STATES);
+        } else {
+            self.set_json(CLUSTER_STATES, &cluster_states::of(progress));
+        }
     }
 
     /// `remaining` are the works that the deletion waits for, by cluster.
@@ -157,9 +165,13 @@ impl StatusWriter {
             return self.remove(application::PROGRESS);
         }
         progress.settings = self.settings.digest();
-        let mut condition = Condition::new(application::PROGRESS, true, "Reported", "");
-        // It is not abridged, as other messages are.
-        condition.message = serde_json::json!(progress).to_string();
+        self.set_json(application::PROGRESS, &progress);
+    }
+
+    /// The message is not abridged, as others are.
+    fn set_json(&mut self, type_: &str, message: &impl Serialize) {
+        let mut condition = Condition::new(type_, true, "Reported", "");
+        condition.message = serde_json::json!(message).to_string();
         self.status.conditions.set(condition.at_generation(self.generation), self.now);
     }
 
@@ -181,11 +193,7 @@ impl StatusWriter {
     }
 
     fn set_phase(&mut self, phase: Phase, message: &str) {
-        // The condition's time is that of the phase, though most phases share a status.
-        if self.status.phase() != Some(phase) {
-            self.remove(ROLLOUT);
-        }
-        self.set(ROLLOUT, phase == Phase::Complete, &format!("{phase:?}"), message);
+        self.status.conditions.set_phase(phase, message, self.generation, self.now);
     }
 
     fn set_causes(&mut self, causes: &Causes<'_>) {
@@ -293,21 +301,15 @@ fn causes<'a>(progress: &[Progress<'a>], failures: &[Failure]) -> Causes<'a> {
 
 /// The words that follow the cluster's name.
 fn cause_in_work(state: State, work: &Work) -> Option<(Severity, String)> {
-    Some(match (state, &work.report, &work.waits_for) {
-        (
-            State::Failed { .. },
-            Report::NotApplied { why, .. } | Report::Degraded { why, .. },
-            _,
-        ) => (Severity::Failed, format!("failed: {why}")),
-        (State::TimedOut, _, why) => {
-            let why =
-                why.as_deref().unwrap_or("it has the update, and did not stay healthy in time.");
-            (Severity::Delayed, format!("timed out: {why}"))
-        }
-        (State::Offline { .. }, ..) => {
+    Some(match state {
+        State::Failed { .. } => (Severity::Failed, format!("failed: {}", why_failed(work)?)),
+        State::TimedOut => (Severity::Delayed, format!("timed out: {}", why_timed_out(work))),
+        State::Offline { .. } => {
             (Severity::Delayed, "is offline: it gets the update when it returns.".into())
         }
-        (State::Progressing, _, Some(why)) => (Severity::UnderWay, format!("waits for {why}")),
+        State::Progressing => {
+            (Severity::UnderWay, format!("waits for {}", work.waits_for.as_ref()?))
+        }
         _ => return None,
     })
 }

@@ -69,7 +69,7 @@ pub(crate) fn manifest_entry(work: &Value, ordinal: usize) -> &Value {
 }
 
 /// How one object stands, by its entry in the work's status.
-pub(crate) fn manifest_report(work: &Value, entry: &Value) -> Report {
+pub fn manifest_report(work: &Value, entry: &Value) -> Report {
     let [applied, available, progressing, degraded] =
         [APPLIED, AVAILABLE, PROGRESSING, DEGRADED].map(|type_| current(work, entry, type_));
     let why = |text: &str| abridge(&format!("{}: {text}", title(entry)), MAX_CAUSE_CHARS);

@@ -83,7 +83,7 @@ fn is_trouble(addon: &Installed, overview: &Overview) -> bool {
 }
 
 fn about_rollout(definition: &Definition, overview: &Overview) -> Option<Trouble> {
-    let since = definition.rollout()?.last_transition_time.timestamp();
+    let since = definition.phase_since();
     let severity = match definition.phase()? {
         Phase::Stopped | Phase::Invalid => Tone::Bad,
         Phase::Waiting if is_overdue(since, overview.time) => Tone::Warning,

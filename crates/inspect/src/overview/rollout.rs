@@ -116,7 +116,7 @@ fn rollout(replica_set: &ManifestWorkReplicaSet, groups: Vec<Group>) -> Rollout 
         namespace,
         name,
         phase,
-        since: phase_condition.and_then(|condition| condition.last_transition_time.timestamp()),
+        since: phase_condition.and(replica_set.status.as_ref()).and_then(|it| it.conditions.phase_since()),
         causes: causes.iter().flat_map(|it| it.message.lines()).map(str::to_owned).collect(),
         clusters: tally(groups.iter().flat_map(|group| group.clusters.values().copied())),
         groups,

@@ -75,17 +75,12 @@ fn describe(title: &str, Propagation { binding, notes, clusters, .. }: &Propagat
 fn row(cluster: &Destination) -> Vec<String> {
     let if_present =
         |text: String| if cluster.has_it && !text.is_empty() { text } else { "-".into() };
-    let reason = if cluster.trouble.is_empty() {
-        cluster.reason.clone()
-    } else {
-        format!("{}. {}", cluster.reason.trim_end_matches('.'), cluster.trouble)
-    };
     vec![
         cluster.name.clone(),
         if_present(cluster.replicas.map_or("all".into(), |count| count.to_string())),
         if_present(cluster.applied.to_string()),
         if_present(format!("{:?}", cluster.health)),
         if_present(cluster.overrides.join(", ")),
-        reason,
+        cluster.whole_reason(),
     ]
 }

@@ -11,7 +11,7 @@ use towline_api::{
         DefaultConfigReference, InstallConfigReference, InstallProgression, InstallType,
         PlacementStrategy,
     },
-    replica_set::{CAUSES, Phase, ROLLOUT},
+    replica_set::{CAUSES, Phase},
 };
 use towline_control::{Failure, json};
 use towline_schedule::rollout::{Stage, State};
@@ -24,7 +24,6 @@ use super::{
 use crate::{
     addon::{
         definition::{self, Definition, OBSERVED},
-        progress::set_by_reason,
         wanted::{Choice, ForCluster, Wanted},
     },
     cluster_list,
@@ -113,13 +112,7 @@ impl Draft {
         let lines = [Vec::from_iter(headline), causes.clone(), groups].concat();
 
         let mut conditions = definition.conditions.clone();
-        let rollout = Condition::new(
-            ROLLOUT,
-            phase == Phase::Complete,
-            &format!("{phase:?}"),
-            lines.join("\n"),
-        );
-        set_by_reason(&mut conditions, rollout.at_generation(definition.metadata.generation), now);
+        conditions.set_phase(phase, &lines.join("\n"), definition.metadata.generation, now);
         conditions.flag(
             CAUSES,
             "Reported",
