@@ -4,7 +4,7 @@ use kube::Client;
 use towline_api::cluster_set::{ManagedClusterSet, ManagedClusterSetBinding};
 use towline_control::{Failure, Key, Objects, Scope, Step};
 
-pub async fn bound_sets(
+pub(crate) async fn bound_sets(
     client: &Client,
     namespace: &str,
 ) -> Result<Vec<ManagedClusterSet>, Failure> {

@@ -27,7 +27,6 @@ mod selection;
 mod stored_addon;
 mod work;
 
-pub use bound_sets::bound_sets;
 #[expect(deprecated)]
 pub use compat::{Page, Shift};
 pub use namespace::{NAMESPACE, hub_account};

@@ -6,5 +6,7 @@ pub mod diff;
 pub mod doctor;
 pub mod member;
 pub mod overview;
+pub mod revisions;
 pub mod ui;
 pub mod words;
+mod work_objects;

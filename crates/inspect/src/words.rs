@@ -26,8 +26,13 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// Text as one word of a shell command that someone is to paste.
-pub(crate) fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into_owned()
+pub fn quoted(word: &str) -> String {
+    if !word.contains(char::is_control) {
+        return shlex::try_quote(word).unwrap_or_default().into_owned();
+    }
+    // A terminal acts on a pasted control character, even between quotes.
+    let escaped: String = word.bytes().map(|byte| format!("\\x{byte:02x}")).collect();
+    format!("$'{escaped}'")
 }
 
 /// Lists the first few names, and says how many more there are.
@@ -41,5 +46,23 @@ pub(crate) fn first_of(first: &[impl AsRef<str>], total: usize) -> String {
     match total.saturating_sub(first.len()) {
         0 => first.join(", "),
         more => format!("{} and {more} more", first.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_a_quoted_word_back_unchanged() {
+        for word in ["a-1", "", "a $(b) `c` 'd' \"e\" \\ !f; #g", "é\u{3}\r\n'h", "*"] {
+            let quoted = quoted(word);
+            assert!(!quoted.contains(char::is_control));
+            let script = format!("printf %s {quoted}");
+            let printed = Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
+            assert_eq!(String::from_utf8(printed).unwrap(), word);
+        }
     }
 }

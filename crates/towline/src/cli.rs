@@ -175,7 +175,7 @@ impl Cli {
             Command::Status(args) => args.run(&selection.load()?).await,
             Command::Doctor(args) => return args.run(&selection.load()?).await,
             Command::Diff(args) => return args.run(&selection.load()?).await,
-            Command::Ui(args) => args.run(&selection.load()?).await,
+            Command::Ui(args) => args.run(&selection).await,
             Command::Get(args) => args.run(&selection.load()?).await,
             Command::Completion { shell } => help::completion(Self::with_help(), shell),
             Command::Explain(args) => args.run(&selection.load()?).await,

@@ -81,6 +81,8 @@ kubeconfig --clusters env=prod > prod.kubeconfig
 search pods -A --field-selector status.phase=Pending
 search deploy web -n shop --clusters region=eu -o wide
 ui --port 8383
+ui -n payments
+ui --view 'matrix&by=region'
 hub --listen :8080 --leader-elect
 agent --cluster-name edge1 --bootstrap-kubeconfig bootstrap.kubeconfig
 operator --image registry.example.com/towline:0.1.0

@@ -9,7 +9,7 @@ use towline_api::{cluster::ManagedCluster, operation::FleetOperation};
 use towline_connect::Access;
 use towline_inspect::{
     addons::Summary,
-    overview::{Cluster, Fleet, Overview, Tone, in_words},
+    overview::{Cluster, Fleet, Overview, Tone, in_words, with_bindings_merged},
     words::{age, count, relative},
 };
 
@@ -157,7 +157,8 @@ fn describe(status: &Status, hub: &str, max_troubles: usize, max_rows: usize) ->
         )),
         _ => parts.push(text),
     };
-    let troubles = overview.troubles.iter().take(max_troubles).map(|trouble| {
+    let all_troubles = with_bindings_merged(&overview.troubles);
+    let troubles = all_troubles.iter().take(max_troubles).map(|trouble| {
         let label =
             paint(trouble.severity, if trouble.severity == Tone::Bad { "FAIL" } else { "WARN" });
         let advice = if trouble.advice.is_empty() {
@@ -175,7 +176,7 @@ fn describe(status: &Status, hub: &str, max_troubles: usize, max_rows: usize) ->
         list_up_to(1, paint(Tone::Good, "Nothing needs attention."), 1, "");
     } else {
         let text = troubles.collect::<Vec<_>>().join("\n");
-        list_up_to(max_troubles, text, overview.troubles.len(), "problem");
+        list_up_to(max_troubles, text, all_troubles.len(), "problem");
     }
     let mut list = |text, total, noun| list_up_to(max_rows, text, total, noun);
     let operations = status.operations.iter().take(max_rows).map(|it| operation_row(it, now));

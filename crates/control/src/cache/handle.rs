@@ -128,6 +128,11 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         let _ = self.shared.synced.subscribe().wait_for(|synced| *synced).await;
     }
 
+    /// Whether it has ever had a complete list.
+    pub fn has_listed(&self) -> bool {
+        *self.shared.synced.borrow()
+    }
+
     /// Whether the contents follow the server, once the first attempt to watch it has ended.
     pub async fn is_current(&self) -> bool {
         let mut health = self.health();

@@ -21,7 +21,8 @@ use towline_schedule::rollout::Pace;
 use crate::{
     PlacementFacts, Proposal,
     addon::{self, Definition, TEMPLATE_LABEL},
-    bound_sets, cluster_list,
+    bound_sets::bound_sets,
+    cluster_list,
 };
 
 #[derive(Debug, PartialEq)]

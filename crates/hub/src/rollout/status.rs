@@ -8,8 +8,8 @@ use towline_api::{
     Condition, application,
     cluster_states::CLUSTER_STATES,
     replica_set::{
-        CAUSES, FAILED_CLUSTERS, ManifestWorkReplicaSet, Phase, PlacementSummary,
-        ReplicaSetStatus, Summary, WRITE_FAILED,
+        CAUSES, FAILED_CLUSTERS, ManifestWorkReplicaSet, Phase, PlacementSummary, ReplicaSetStatus,
+        Summary, WRITE_FAILED,
     },
 };
 use towline_application::settings::Settings;

@@ -13,7 +13,7 @@ mod report;
 mod rollouts;
 mod run;
 mod size;
-mod text;
+pub(crate) mod text;
 mod unknown_fields;
 mod works;
 

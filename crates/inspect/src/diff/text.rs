@@ -14,7 +14,8 @@ pub(super) fn title(object: &Value) -> String {
     format!("{} {}", object["kind"].as_str().unwrap_or_default(), Key::of_json(object))
 }
 
-pub(super) fn diff(before: &Value, after: &Value) -> String {
+/// An object that does not exist is null.
+pub(crate) fn diff(before: &Value, after: &Value) -> String {
     let old = masked_yaml(before, after, "*** (before)");
     let new = masked_yaml(after, before, "*** (after)");
     TextDiff::configure()
@@ -28,20 +29,11 @@ pub(super) fn diff(before: &Value, after: &Value) -> String {
 /// A secret value is shown as `***` if `other` has the same, and as `changed_mask` if not.
 fn masked_yaml(object: &Value, other: &Value, changed_mask: &str) -> String {
     let mask = |is_same: bool| Value::from(if is_same { "***" } else { changed_mask });
+    if object.is_null() {
+        return String::new();
+    }
     let mut shown = object.clone();
-    // These annotations are bookkeeping, and kubectl's holds a copy of any secret.
-    if let Some(Value::Object(annotations)) = shown.pointer_mut("/metadata/annotations") {
-        annotations.retain(|key, _| {
-            key != LAST_APPLIED && !key.starts_with("resourcetemplate.karmada.io/managed-")
-        });
-    }
-    for field in ["data", "stringData"] {
-        if object["kind"] == "Secret" && object.get(field).is_some() {
-            for (key, value) in json::map_at(&mut shown, &[field]) {
-                *value = mask(other[field][key] == *value);
-            }
-        }
-    }
+    mask_secrets(&mut shown, other, &mask);
     for pointer in secret_override_values(object) {
         if let Some(value) = shown.pointer_mut(&pointer) {
             *value = mask(other.pointer(&pointer) == object.pointer(&pointer));
@@ -49,6 +41,33 @@ fn masked_yaml(object: &Value, other: &Value, changed_mask: &str) -> String {
     }
     // This writes block scalars, so a file in a ConfigMap is compared line by line.
     serde_saphyr::to_string(&shown).unwrap_or_default()
+}
+
+/// A Secret may also lie within another object, such as a work.
+fn mask_secrets(shown: &mut Value, other: &Value, mask: &impl Fn(bool) -> Value) {
+    // These annotations are bookkeeping, and kubectl's holds a copy of any secret.
+    if let Some(Value::Object(annotations)) = shown.pointer_mut("/metadata/annotations") {
+        annotations.retain(|key, _| {
+            key != LAST_APPLIED && !key.starts_with("resourcetemplate.karmada.io/managed-")
+        });
+    }
+    for field in ["data", "stringData"] {
+        if shown["kind"] == "Secret" && shown.get(field).is_some() {
+            for (key, value) in json::map_at(shown, &[field]) {
+                *value = mask(other[field][key] == *value);
+            }
+        }
+    }
+    match shown {
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(key, value)| mask_secrets(value, &other[key], mask));
+        }
+        Value::Array(items) => {
+            let items = items.iter_mut().enumerate();
+            items.for_each(|(index, item)| mask_secrets(item, &other[index], mask));
+        }
+        _ => {}
+    }
 }
 
 /// Returns JSON Pointers to the values that an override policy may put into a Secret.
@@ -117,5 +136,7 @@ mod tests {
             "{shown}"
         );
         assert_eq!(diff(&secret("hunter1"), &secret("hunter1")), "");
+        let holder = |value| json!({"kind": "Template", "spec": {"objects": [secret(value)]}});
+        assert!(!diff(&holder("hunter1"), &holder("hunter2")).contains("hunter"));
     }
 }

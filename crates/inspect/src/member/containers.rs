@@ -4,28 +4,30 @@ use serde_json::Value;
 use towline_control::{Key, json};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Pod {
-    pub(super) key: Key,
-    pub(super) uid: String,
+pub(crate) struct Pod {
+    pub(crate) key: Key,
+    pub(crate) uid: String,
     /// It is empty unless a Job has made the pod.
-    pub(super) job: String,
+    pub(crate) job: String,
     /// Init containers come first.
-    pub(super) containers: Vec<Container>,
+    pub(crate) containers: Vec<Container>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Container {
-    pub(super) name: String,
-    pub(super) restarts: i64,
-    pub(super) is_running: bool,
-    pub(super) has_log: bool,
-    pub(super) has_previous_log: bool,
+pub(crate) struct Container {
+    pub(crate) name: String,
+    pub(crate) restarts: i64,
+    pub(crate) is_running: bool,
+    /// It is ready, or has run to a good end.
+    pub(crate) is_well: bool,
+    pub(crate) has_log: bool,
+    pub(crate) has_previous_log: bool,
     /// Why it does not run yet.
-    pub(super) waits_for: String,
+    pub(crate) waits_for: String,
 }
 
 impl Pod {
-    pub(super) fn read(pod: &Value) -> Self {
+    pub(crate) fn read(pod: &Value) -> Self {
         let listed = |part: &str, lists: [&str; 2]| {
             lists.into_iter().flat_map(|list| json::items(&pod[part][list])).collect::<Vec<_>>()
         };
@@ -57,6 +59,7 @@ impl Container {
             name: spec["name"].as_str().unwrap_or_default().to_owned(),
             restarts: status["restartCount"].as_i64().unwrap_or(0),
             is_running,
+            is_well: status["ready"] == true || state["terminated"]["exitCode"] == 0,
             // While a container waits to restart, the kubelet gives the log of its last run.
             has_log: is_running || state["terminated"].is_object() || has_previous_log,
             has_previous_log,

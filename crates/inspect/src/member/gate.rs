@@ -41,11 +41,21 @@ struct Denial<'a> {
 
 /// The error in words, and what to do about it.
 pub async fn explain(hub: &Client, cluster: &str, error: &RequestError) -> String {
-    let Some(status) = error.status() else { return error.to_string() };
+    let (text, advice) = explain_apart(hub, cluster, error).await;
+    joined(text, advice)
+}
+
+/// The error in words, which a cluster may have written, and apart from them our own advice.
+pub(crate) async fn explain_apart(
+    hub: &Client,
+    cluster: &str,
+    error: &RequestError,
+) -> (String, Option<String>) {
+    let Some(status) = error.status() else { return (error.to_string(), None) };
     // Only the API server itself answers without a Status, when it has nobody to pass a request to.
     let is_from_aggregator =
         status.reason.contains(' ') || status.message.starts_with("the server ");
-    match status.code {
+    let text = match status.code {
         404 if is_from_aggregator && !is_hub(hub).await => {
             "this cluster is not a hub. Name the hub with --context or --kubeconfig".into()
         }
@@ -55,10 +65,13 @@ pub async fn explain(hub: &Client, cluster: &str, error: &RequestError) -> Strin
         503 if is_from_aggregator => {
             "the hub's access API does not answer. To find the cause, run: towline doctor".into()
         }
-        403 if !error.is_anonymous() => with_advice(hub, cluster, &status.message).await,
+        403 if !error.is_anonymous() => {
+            return (status.message.clone(), advise(hub, cluster, &status.message).await);
+        }
         400 | 404 | 405 | 429 | 502 | 503 => status.message.clone(),
         _ => error.to_string(),
-    }
+    };
+    (text, None)
 }
 
 async fn is_hub(hub: &Client) -> bool {
@@ -67,9 +80,13 @@ async fn is_hub(hub: &Client) -> bool {
 }
 
 pub async fn with_advice(hub: &Client, cluster: &str, text: &str) -> String {
-    match advise(hub, cluster, text).await {
+    joined(text.to_owned(), advise(hub, cluster, text).await)
+}
+
+fn joined(text: String, advice: Option<String>) -> String {
+    match advice {
         Some(advice) => format!("{text}\n{advice}"),
-        None => text.to_owned(),
+        None => text,
     }
 }
 

@@ -2,21 +2,20 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream, stream::FuturesUnordered};
+use futures::{StreamExt, stream::FuturesUnordered};
 use kube::Client;
 use tokio::{sync::mpsc, time::sleep};
 use towline_connect::{RequestError, StreamingLink};
-use towline_control::{Backoff, Cache, Key, Objects};
+use towline_control::{Backoff, Cache, Key};
 
 pub use super::log_stream::{Event, Options, Origin};
 use super::{
     containers::{Container, Pod},
     log_stream::LogStream,
     through_hub,
-    workloads::{PodSelector, Subject},
+    workloads::{PodSelector, Subject, list_pods, pod_objects, selectors},
 };
 
-const CONCURRENT_READS: usize = 8;
 const QUIET_FAILURES: usize = 5;
 const PAUSE_BETWEEN_STREAMS: Duration = Duration::from_secs(1);
 
@@ -46,13 +45,11 @@ impl Reader<'_> {
             return Ok(Found::NotSentThere);
         };
         let client = through_hub(self.hub, cluster);
-        let lookups = stream::iter(&workloads).map(|workload| workload.pods(&client));
-        let selectors: Vec<_> = lookups.buffered(CONCURRENT_READS).try_collect().await?;
-        let selectors: Vec<_> = selectors.into_iter().flatten().collect();
+        let selectors = selectors(&client, &workloads).await?;
         if selectors.is_empty() {
             return Ok(Found::NoWorkload);
         }
-        let pods = list_pods(&client, &selectors).await?;
+        let pods: Vec<_> = list_pods(&client, &selectors).await?.iter().map(Pod::read).collect();
         let wanted = containers(&pods, self.options);
         if wanted.is_empty() && !pods.is_empty() {
             return Ok(Found::NoContainer);
@@ -187,25 +184,6 @@ async fn follow_container(
 /// The same would happen for every other container of the cluster.
 fn is_refusal(error: &RequestError) -> bool {
     matches!(error.code(), Some(403 | 502 | 503))
-}
-
-fn pod_objects(cluster: &Client) -> Objects {
-    Objects::new(cluster, "", "v1", "pods")
-}
-
-/// In the order of their names, each once.
-async fn list_pods(cluster: &Client, selectors: &[PodSelector]) -> Result<Vec<Pod>, RequestError> {
-    let list = async |selector: &PodSelector| {
-        let mut pods = Vec::new();
-        pod_objects(cluster).list(&selector.scope, |pod| pods.push(Pod::read(&pod))).await?;
-        pods.retain(|pod| selector.takes_pod_of(&pod.job));
-        Ok::<_, RequestError>(pods)
-    };
-    let mut pods: Vec<_> =
-        stream::iter(selectors).map(list).buffered(CONCURRENT_READS).try_concat().await?;
-    pods.sort_by(|one, other| one.key.cmp(&other.key));
-    pods.dedup_by(|one, other| one.uid == other.uid);
-    Ok(pods)
 }
 
 fn containers<'a>(pods: &'a [Pod], options: &Options) -> Vec<(&'a Pod, &'a Container)> {

@@ -5,6 +5,7 @@ pub mod gate;
 pub mod hint;
 mod log_stream;
 pub mod logs;
+pub(crate) mod pods;
 mod reach;
 pub mod search;
 pub mod workloads;

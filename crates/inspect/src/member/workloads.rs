@@ -2,26 +2,33 @@
 
 use std::collections::BTreeSet;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 use towline_api::{
-    application::{BundleReference, StandIn},
     replica_set::{ManifestWorkReplicaSet, REPLICA_SET_LABEL},
     selector::LabelSelector,
     work::{Manifest, ManifestWork},
 };
-use towline_application::download::{DownloadError, Downloads};
+use towline_application::download::DownloadError;
 use towline_connect::RequestError;
-use towline_control::{Failure, Key, Objects, Scope, Step};
+use towline_control::{Failure, Key, Objects, Scope, Step, json};
 use towline_kinds::Kind;
 
+use crate::revisions;
+
+const CONCURRENT_READS: usize = 8;
+
 /// Whose pods are wanted.
+#[derive(Debug)]
 pub enum Subject {
     /// An application or another ManifestWorkReplicaSet, with the workloads of its present revision.
     Rollout { key: Key, declared: BTreeSet<Workload> },
     /// The ManifestWork of this name on each cluster.
     Work(String),
+    /// The pod of this name on each cluster.
+    Pod(Key),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,13 +66,7 @@ impl Subject {
                 .step(format_args!("read application {key}"))?
                 .ok_or_else(|| SubjectError::NoSuchApplication(key.clone()))?;
         let template = &rollout.spec.manifest_work_template;
-        let declared = match BundleReference::of(template).and_then(Result::ok) {
-            Some(reference) => {
-                let index = Key::new(&key.namespace, &reference.bundle);
-                declared_in(&Downloads::default().manifests(hub, &index).await?)
-            }
-            None => declared_in(&template.workload.manifests),
-        };
+        let declared = declared_in(&revisions::manifests(hub, &key.namespace, template).await?);
         Ok(Self::Rollout { key: Key::new(&key.namespace, &rollout.name_any()), declared })
     }
 
@@ -79,6 +80,10 @@ impl Subject {
         cluster: &str,
     ) -> Result<Option<BTreeSet<Workload>>, RequestError> {
         let (scope, mut workloads) = match self {
+            Self::Pod(key) => {
+                let pod = Workload::new(Kind::find("", "Pod"), "v1", key.clone());
+                return Ok(Some(pod.into_iter().collect()));
+            }
             Self::Work(name) => (Scope::named(&Key::new(cluster, name)), BTreeSet::new()),
             Self::Rollout { key, declared } => {
                 let labels = format!("{REPLICA_SET_LABEL}={}.{}", key.namespace, key.name);
@@ -109,6 +114,32 @@ impl Subject {
     }
 }
 
+/// Those of the workloads that the cluster has.
+pub(super) async fn selectors(
+    cluster: &Client,
+    workloads: &BTreeSet<Workload>,
+) -> Result<Vec<PodSelector>, RequestError> {
+    let lookups: Vec<_> = workloads.iter().map(|workload| workload.pods(cluster)).collect();
+    let selectors: Vec<_> = stream::iter(lookups).buffered(CONCURRENT_READS).try_collect().await?;
+    Ok(selectors.into_iter().flatten().collect())
+}
+
+pub(super) fn pod_objects(cluster: &Client) -> Objects {
+    Objects::new(cluster, "", "v1", "pods")
+}
+
+/// In the order of their names, each once.
+pub(super) async fn list_pods(
+    cluster: &Client,
+    selectors: &[PodSelector],
+) -> Result<Vec<Value>, RequestError> {
+    let lists: Vec<_> = selectors.iter().map(|selector| selector.list(cluster)).collect();
+    let mut pods: Vec<_> = stream::iter(lists).buffered(CONCURRENT_READS).try_concat().await?;
+    pods.sort_by_cached_key(Key::of_json);
+    pods.dedup_by_key(|pod| Key::of_json(pod));
+    Ok(pods)
+}
+
 fn declared_in(manifests: &[Manifest]) -> BTreeSet<Workload> {
     let workload = |object: Value| {
         let version = object["apiVersion"].as_str()?.rsplit('/').next()?;
@@ -129,7 +160,7 @@ impl Workload {
     }
 
     /// Returns `None` if the cluster does not have the workload.
-    pub(super) async fn pods(&self, cluster: &Client) -> Result<Option<PodSelector>, RequestError> {
+    async fn pods(&self, cluster: &Client) -> Result<Option<PodSelector>, RequestError> {
         let in_namespace = |labels| Scope { labels, ..Scope::namespace(&self.key.namespace) };
         let (scope, cron_job) = match self.plural {
             "pods" => (Scope::named(&self.key), None),
@@ -159,6 +190,13 @@ impl Workload {
 }
 
 impl PodSelector {
+    async fn list(&self, cluster: &Client) -> Result<Vec<Value>, RequestError> {
+        let mut pods = Vec::new();
+        pod_objects(cluster).list(&self.scope, |pod| pods.push(pod)).await?;
+        pods.retain(|pod| self.takes_pod_of(json::label(pod, "job-name").unwrap_or_default()));
+        Ok(pods)
+    }
+
     /// `job` is the pod's label `job-name`. A CronJob adds the scheduled minute to its own name.
     pub(super) fn takes_pod_of(&self, job: &str) -> bool {
         let Some(cron_job) = &self.cron_job else { return true };

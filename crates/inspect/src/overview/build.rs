@@ -24,7 +24,7 @@ pub(super) fn overview(snapshot: &Snapshot, time: Timestamp) -> Overview {
         troubles: Vec::new(),
         routes: route::routes(&clusters),
         works: tally(works.map(|work| work.state)),
-        rollouts: rollout::rollouts(snapshot, &clusters),
+        rollouts: rollout::rollouts(snapshot, &clusters, time),
         placements: placement::placements(snapshot),
         clusters,
     };

@@ -12,6 +12,7 @@ use towline_api::{
     signing,
     work_status::DELETING,
 };
+use towline_control::Key;
 
 use super::{
     heartbeat::is_late,
@@ -128,11 +129,7 @@ impl Cluster {
             None => default_note(state, snapshot.is_signing_overdue(&name, now)),
         };
 
-        let is_reporting = match state {
-            ClusterState::Available => true,
-            ClusterState::Leaving => last_heartbeat.is_none_or(|time| !is_late(object, time, now)),
-            _ => false,
-        };
+        let is_reporting = is_reporting(object, state, last_heartbeat, now);
         let reported = snapshot.works.get(&name).into_iter().flatten();
         let mut works: Vec<_> = reported.map(|work| Work::of(work, is_reporting)).collect();
         works.sort_by_key(|work| work.state);
@@ -153,6 +150,21 @@ impl Cluster {
         }
     }
 
+    /// Whether what its agent last said of its works can be taken as current.
+    pub(crate) fn is_reporting(&self, now: Timestamp) -> bool {
+        is_reporting(&self.object, self.state, self.last_heartbeat, now)
+    }
+
+    /// An application may be in several works.
+    pub(crate) fn works_of(&self, rollout: &Key) -> impl Iterator<Item = &Work> {
+        let is_its = move |work: &&Work| work.reported.rollout.iter().any(|it| it.0 == *rollout);
+        self.works.iter().filter(is_its)
+    }
+
+    pub(crate) fn credential_expiry(&self) -> Option<Timestamp> {
+        self.agent.as_ref()?.certificate_expiry
+    }
+
     pub fn proxy(&self) -> Option<&str> {
         self.agent.as_ref()?.proxy.as_deref()
     }
@@ -169,6 +181,19 @@ impl Cluster {
             ClusterState::Available if has_trouble => Tone::Warning,
             state => state.tone(),
         }
+    }
+}
+
+fn is_reporting(
+    cluster: &ManagedCluster,
+    state: ClusterState,
+    last_heartbeat: Option<Timestamp>,
+    now: Timestamp,
+) -> bool {
+    match state {
+        ClusterState::Available => true,
+        ClusterState::Leaving => last_heartbeat.is_none_or(|time| !is_late(cluster, time, now)),
+        _ => false,
     }
 }
 

@@ -10,8 +10,9 @@ use towline_api::{
 };
 
 use super::{
+    advice::command_for,
     cluster::{Cluster, ClusterState},
-    snapshot::Snapshot,
+    snapshot::{HubLoss, Snapshot},
     summary::Overview,
     tally::group_by,
     tone::Tone,
@@ -23,10 +24,14 @@ use crate::words::{count, relative};
 const HUB_NOTICES_WITHIN_LEASES: u32 = 6;
 /// The least that a time which is measured in lease durations comes to.
 const MIN_WINDOW: Duration = Duration::from_secs(30);
-const EXPIRES_SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// A link that drops everything fails only at its deadline.
+const NOTICES_LOST_HUB_WITHIN: Duration = Duration::from_secs(45);
+/// Agents back off while the hub is away.
+const MIN_TIME_TO_RETURN: Duration = Duration::from_secs(120);
+pub(crate) const EXPIRES_SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 pub(super) fn find(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
-    let mut all = outages(overview);
+    let mut all = outages(overview, snapshot.hub_loss);
     all.extend(idle_hub(overview));
     all.extend(unsigned_requests(overview, snapshot));
     all.extend(notes(overview, snapshot));
@@ -35,8 +40,11 @@ pub(super) fn find(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
 }
 
 /// Clusters that went silent together on one route are one outage. The largest comes first.
-fn outages(overview: &Overview) -> Vec<Trouble> {
+fn outages(overview: &Overview, hub_loss: Option<HubLoss>) -> Vec<Trouble> {
     let silent = overview.clusters.iter().filter(|cluster| cluster.state.is_silent());
+    let (with_hub, silent): (Vec<_>, Vec<_>) = silent.partition(|cluster| {
+        hub_loss.is_some_and(|loss| is_explained_by(loss, cluster, overview.time))
+    });
     let mut by_route = group_by(silent, |&cluster| cluster.via());
     let mut groups = Vec::new();
     for clusters in by_route.values_mut() {
@@ -47,13 +55,46 @@ fn outages(overview: &Overview) -> Vec<Trouble> {
 
     let heard_by_route: HashMap<_, _> =
         overview.routes.iter().map(|route| (&*route.via, route.heard_count())).collect();
-    let mut troubles = Vec::new();
+    let broken_routes = overview.routes.iter().filter(|route| route.tone() == Tone::Bad).count();
+    let is_all_silent = broken_routes > 1 && heard_by_route.values().all(|heard| *heard == 0);
+    let mut troubles = Vec::from_iter(hub_loss.and_then(|loss| silent_with_hub(&with_hub, loss)));
     for clusters in groups {
         let Some(first) = clusters.first() else { continue };
         let heard = heard_by_route.get(first.via()).copied().unwrap_or(0);
-        troubles.push(outage(clusters, first.proxy(), heard));
+        let mut trouble = outage(clusters, first.proxy(), heard);
+        if is_all_silent {
+            trouble.advice =
+                "No cluster answers on any route, so check the hub first. On the hub, run: towline doctor".into();
+        }
+        troubles.push(trouble);
     }
     troubles
+}
+
+/// Whether the cluster's heartbeats ended with our own view of the hub, and it may yet return.
+fn is_explained_by(loss: HubLoss, cluster: &Cluster, now: Timestamp) -> bool {
+    let lease = cluster.object.lease_duration();
+    let earliest = loss.since.checked_sub(NOTICES_LOST_HUB_WITHIN + lease * 3 / 2).ok();
+    let time_to_return = (lease * HUB_NOTICES_WITHIN_LEASES).max(MIN_TIME_TO_RETURN);
+    let may_return = loss.until.is_none_or(|end| {
+        cluster.last_heartbeat <= Some(end)
+            && end.checked_add(time_to_return).is_ok_and(|due| now < due)
+    });
+    cluster.last_heartbeat >= earliest && may_return
+}
+
+fn silent_with_hub(clusters: &[&Cluster], loss: HubLoss) -> Option<Trouble> {
+    let advice = match loss.until {
+        None => {
+            "Nothing is known of them until the hub is back. To find the cause, run: towline doctor"
+        }
+        Some(_) => "The hub is back, and agents that had lost it too take a few minutes to return.",
+    };
+    (!clusters.is_empty()).then(|| {
+        Trouble::about_clusters(clusters, Tone::Warning, advice.into(), |names| {
+            format!("Nothing has been heard of {names} since the hub was lost.")
+        })
+    })
 }
 
 /// Splits clusters, which are sorted by when they went silent, into those that did so together.
@@ -137,10 +178,15 @@ fn notes(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     let mut troubles = Vec::new();
     for ((state, note), clusters) in group_by(noted, |&cluster| (cluster.state, &cluster.note)) {
         let advice = match (state, &clusters[..]) {
-            (ClusterState::Pending, [only]) => format!("towline accept {}", only.name),
-            (ClusterState::Pending, _) => "towline accept NAME, for each that you expect".into(),
-            (ClusterState::Joining, _) => "On the cluster, run: towline doctor".into(),
-            _ => String::new(),
+            (ClusterState::Pending, [_]) => command_for("accept", &clusters),
+            (ClusterState::Pending, _) => {
+                format!("If you expect them all, run: {}", command_for("accept", &clusters))
+            }
+            (ClusterState::Joining | ClusterState::Unhealthy, _) => {
+                "On the cluster, run: towline doctor".into()
+            }
+            (_, [first, ..]) => command_for("explain cluster", &[first]),
+            (_, []) => String::new(),
         };
         let severity = state.tone().min(Tone::Warning);
         let trouble = Trouble::about_clusters(&clusters, severity, advice, |names| {
@@ -157,21 +203,20 @@ fn expiring_certificates(overview: &Overview) -> Option<Trouble> {
     let now = overview.time;
     let is_at_risk = |cluster: &&Cluster| {
         let expires_soon =
-            expiry(cluster).is_some_and(|end| now.duration_until(end) < EXPIRES_SOON);
+            cluster.credential_expiry().is_some_and(|end| now.duration_until(end) < EXPIRES_SOON);
         let can_recover = cluster.object.annotations().contains_key(RECOVERY_ANNOTATION);
         cluster.state.is_silent() && expires_soon && !can_recover
     };
     let at_risk: Vec<_> = overview.clusters.iter().filter(is_at_risk).collect();
-    let first = relative(at_risk.iter().filter_map(|cluster| expiry(cluster)).min()?, now);
-    let advice =
-        "An agent that returns after that needs a valid bootstrap token, and: towline accept NAME";
-    Some(Trouble::about_clusters(&at_risk, Tone::Warning, advice.into(), |names| {
+    let first =
+        relative(at_risk.iter().filter_map(|cluster| cluster.credential_expiry()).min()?, now);
+    let advice = format!(
+        "An agent that returns after that needs a valid bootstrap token. Once it has one, run: {}",
+        command_for("accept", &at_risk)
+    );
+    Some(Trouble::about_clusters(&at_risk, Tone::Warning, advice, |names| {
         format!(
             "Silent agents cannot renew their certificates, and the first runs out {first}: {names}."
         )
     }))
-}
-
-fn expiry(cluster: &Cluster) -> Option<Timestamp> {
-    cluster.agent.as_ref()?.certificate_expiry
 }

@@ -3,7 +3,11 @@
 use std::{
     collections::HashSet,
     convert::Infallible,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
 };
 
 use jiff::Timestamp;
@@ -14,30 +18,29 @@ use k8s_openapi::{
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::{Client, ResourceExt};
-use serde_json::Value;
 use towline_access::installation::{leads_to_hub, why_unavailable};
 use towline_api::{
     addon::ManagedClusterAddOn,
     cluster::ManagedCluster,
-    cluster_set::ManagedClusterSet,
-    credentials::recovering_cluster,
     names::{ADDON_NAME_LABEL, CLUSTER_NAME_LABEL, HUB_NAMESPACE},
     operation::{FleetOperation, ROOT_CA_CONFIG_MAP},
     placement::{Placement, PlacementDecision},
     replica_set::ManifestWorkReplicaSet,
-    signing,
     work::ManifestWork,
 };
 use towline_connect::{RequestError, certificates_by_fingerprint};
-use towline_control::{Cache, Failure, Key, Objects, Scope, Step, json, lock};
+use towline_control::{Cache, Failure, Key, Objects, Scope, Step, lock};
 use towline_hub::{Decision, addon::Definition};
 
 use super::{
+    bound_sets::BoundSets,
     build,
     heartbeat::{last_renewal, lease_scope},
+    open_request::OpenRequest,
     propagation_watches::PropagationWatches,
-    snapshot::Snapshot,
+    snapshot::{HubLoss, Snapshot},
     summary::Overview,
+    view::View,
     watch_status::{WatchStatus, watch_failure},
     work::ReportedWork,
 };
@@ -58,13 +61,15 @@ pub struct Fleet {
     /// The fingerprints of the authorities that the hub publishes.
     authorities: Cache<Vec<String>>,
     /// It is set for a view of one namespace, which has only the clusters of these sets.
-    bound_sets: Option<Vec<ManagedClusterSet>>,
+    bound_sets: Option<BoundSets>,
     /// Why each of the access API's APIServices is unavailable, if it is.
     api_services: Cache<Option<String>>,
     /// The watches whose failure the overview reports. A failure of the clusters' watch counts as
     /// an outage of the hub instead, and only administrators may read the other kinds.
     watches: Vec<WatchStatus>,
-    hub_lost_at: Mutex<Option<Timestamp>>,
+    /// Every watch but that of the clusters.
+    all_watches: Vec<WatchStatus>,
+    hub_loss: Mutex<Option<HubLoss>>,
 }
 
 /// The hub's API server cannot be watched.
@@ -81,14 +86,14 @@ impl Fleet {
 
     /// Only the rollouts, Placements and bindings of this namespace, and the clusters that it may use.
     pub async fn watch_namespace(client: &Client, namespace: &str) -> Result<Self, Failure> {
-        let sets = towline_hub::bound_sets(client, namespace).await?;
+        let sets = BoundSets::watch(client, namespace).await?;
         Self::watch_in(client, namespace, Some(sets)).await
     }
 
     async fn watch_in(
         client: &Client,
         namespace: &str,
-        bound_sets: Option<Vec<ManagedClusterSet>>,
+        bound_sets: Option<BoundSets>,
     ) -> Result<Self, Failure> {
         let all = Scope::default;
         let own = || Scope::namespace(namespace);
@@ -141,20 +146,14 @@ impl Fleet {
             ),
             bound_sets,
             watches: Vec::new(),
-            hub_lost_at: Mutex::new(None),
+            all_watches: Vec::new(),
+            hub_loss: Mutex::new(None),
         };
         // A kind that the hub lacks is given up at once, and not retried while the clusters are listed.
         let (_, watches) = tokio::try_join!(fleet.wait_for_clusters(), async {
             Ok(fleet.wait_for_other_kinds().await)
         })?;
-        fleet.watches = watches;
-        // Someone who works in one namespace is not meant to read these.
-        if fleet.bound_sets.is_some() {
-            let hub_wide = ["leases", "manifestworks"];
-            fleet
-                .watches
-                .retain(|watch| watch.refusal.is_none() || !hub_wide.contains(&&*watch.plural));
-        }
+        (fleet.watches, fleet.all_watches) = watches;
         Ok(fleet)
     }
 
@@ -166,7 +165,8 @@ impl Fleet {
         }
     }
 
-    async fn wait_for_other_kinds(&self) -> Vec<WatchStatus> {
+    /// Returns the watches whose failure is a trouble, and all watches.
+    async fn wait_for_other_kinds(&self) -> (Vec<WatchStatus>, Vec<WatchStatus>) {
         let reported = async {
             tokio::join!(
                 WatchStatus::after_first_list(&self.heartbeats),
@@ -176,17 +176,48 @@ impl Fleet {
                 WatchStatus::after_first_list(&self.decisions),
             )
         };
-        let (watches, of_propagation, ..) = tokio::join!(
-            reported,
-            self.propagation.after_first_lists(),
-            WatchStatus::after_first_list(&self.certificate_requests),
-            WatchStatus::after_first_list(&self.api_services),
-            WatchStatus::after_first_list(&self.operations),
-            WatchStatus::after_first_list(&self.addon_definitions),
-            WatchStatus::after_first_list(&self.addons),
-            WatchStatus::after_first_list(&self.authorities),
-        );
-        <[_; 5]>::from(watches).into_iter().chain(of_propagation).collect()
+        let of_administrators = async {
+            tokio::join!(
+                WatchStatus::after_first_list(&self.certificate_requests),
+                WatchStatus::after_first_list(&self.api_services),
+                WatchStatus::after_first_list(&self.operations),
+                WatchStatus::after_first_list(&self.addon_definitions),
+                WatchStatus::after_first_list(&self.addons),
+                WatchStatus::after_first_list(&self.authorities),
+            )
+        };
+        let (reported, (bindings, resources), others) =
+            tokio::join!(reported, self.propagation.after_first_lists(), of_administrators);
+        let mut reported = [&<[_; 5]>::from(reported)[..], &bindings].concat();
+        let all = [&reported[..], &resources, &<[_; 6]>::from(others)].concat();
+
+        let (forbidden, resources): (Vec<_>, Vec<_>) =
+            resources.into_iter().partition(WatchStatus::is_forbidden);
+        reported.extend(resources);
+        if self.bound_sets.is_some() {
+            // Someone who works in one namespace is not meant to read these.
+            let hub_wide = ["leases", "manifestworks"];
+            reported.retain(|it| it.refusal.is_none() || !hub_wide.contains(&&*it.plural));
+        } else {
+            // They count as one watch, so that they take one line.
+            reported.extend(WatchStatus::joined(forbidden));
+        }
+        (reported, all)
+    }
+
+    /// Sets the flag whenever something changes, other than a heartbeat.
+    pub(crate) fn flag_changes(&self, flag: &Arc<AtomicBool>) {
+        flag_changes(&self.clusters, flag);
+        flag_changes(&self.works, flag);
+        flag_changes(&self.rollouts, flag);
+        flag_changes(&self.placements, flag);
+        flag_changes(&self.decisions, flag);
+        flag_changes(&self.certificate_requests, flag);
+        flag_changes(&self.operations, flag);
+        flag_changes(&self.addon_definitions, flag);
+        flag_changes(&self.addons, flag);
+        flag_changes(&self.api_services, flag);
+        self.propagation.caches().for_each(|cache| flag_changes(cache, flag));
     }
 
     /// Records when the hub is lost. The overview's time then stands still, or else every
@@ -195,21 +226,24 @@ impl Fleet {
         let mut health = self.clusters.health();
         while health.changed().await.is_ok() {
             let is_lost = self.clusters.live_since().is_none();
-            let mut lost_at = lock(&self.hub_lost_at);
-            if !is_lost {
-                *lost_at = None;
-            } else if lost_at.is_none() {
-                *lost_at = Some(Timestamp::now());
-            }
+            let mut loss = lock(&self.hub_loss);
+            let now = Timestamp::now();
+            *loss = match *loss {
+                Some(HubLoss { since, until: None }) => {
+                    Some(HubLoss { since, until: (!is_lost).then_some(now) })
+                }
+                _ if is_lost => Some(HubLoss { since: now, until: None }),
+                earlier => earlier,
+            };
         }
         std::future::pending().await
     }
 
-    fn hub_lost_at(&self) -> Option<Timestamp> {
-        *lock(&self.hub_lost_at)
+    pub(crate) fn hub_lost_at(&self) -> Option<Timestamp> {
+        lock(&self.hub_loss).filter(|loss| loss.until.is_none()).map(|loss| loss.since)
     }
 
-    pub(crate) fn outage(&self) -> Option<HubOutage> {
+    fn outage(&self) -> Option<HubOutage> {
         let cause = watch_failure(&self.clusters.health())?;
         Some(HubOutage { since: self.hub_lost_at()?, cause })
     }
@@ -238,12 +272,32 @@ impl Fleet {
 
     /// A team may read no work.
     pub fn lacks_works(&self) -> bool {
-        self.works.live_since().is_none() && self.works.values().is_empty()
+        !self.works.has_listed()
     }
 
     pub fn overview(&self) -> Overview {
         let time = self.hub_lost_at().unwrap_or_else(Timestamp::now);
         build::overview(&self.snapshot(), time)
+    }
+
+    pub(crate) fn view(&self) -> View {
+        let snapshot = self.snapshot();
+        let lost_at = self.hub_lost_at();
+        let overview = build::overview(&snapshot, lost_at.unwrap_or_else(Timestamp::now));
+        let names = overview.clusters.iter().map(|cluster| cluster.name.clone());
+        View {
+            built: Instant::now(),
+            cluster_places: names.zip(0..).collect(),
+            outage: self.outage(),
+            unread: self.all_watches.iter().filter_map(|it| it.unread(lost_at.is_some())).collect(),
+            lacks_works: snapshot.lacks_works,
+            operations: snapshot.current_operations(),
+            addons: addons::summaries(&snapshot.addon_definitions, &snapshot.addons),
+            stored_rollouts: snapshot.rollouts.into_iter().map(|it| (Key::of(&*it), it)).collect(),
+            installed_addons: snapshot.addons,
+            propagation: snapshot.propagation,
+            overview,
+        }
     }
 
     fn snapshot(&self) -> Snapshot {
@@ -261,14 +315,13 @@ impl Fleet {
                 .flat_map(|all| all.to_vec())
                 .collect(),
             lacks_works: self.lacks_works(),
-            propagation_problems: self.propagation.problems(),
+            lacks_decisions: !self.decisions.has_listed(),
+            hub_loss: *lock(&self.hub_loss),
+            propagation: self.propagation.caches().flat_map(Cache::values).collect(),
             ..Snapshot::default()
         };
         if let Some(sets) = &self.bound_sets {
-            let sets: Vec<_> = sets.iter().filter_map(|set| set.to_members().ok()).collect();
-            snapshot
-                .clusters
-                .retain(|cluster| sets.iter().any(|set| set.include(cluster.labels())));
+            sets.keep_members(&mut snapshot.clusters);
         } else {
             snapshot.addon_definitions = self.addon_definitions.values();
             snapshot.addons = self.addons.values();
@@ -318,6 +371,14 @@ impl Fleet {
     }
 }
 
+pub(crate) fn flag_changes<T: PartialEq + Send + Sync + 'static>(
+    cache: &Cache<T>,
+    flag: &Arc<AtomicBool>,
+) {
+    let flag = flag.clone();
+    cache.on_later_change(move |_, _, _| flag.store(true, Ordering::Relaxed));
+}
+
 /// Names the objects that cannot be decoded. The hub and the agents cannot read them either.
 fn unreadable_objects<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) -> Option<String> {
     let unreadable = cache.unreadable();
@@ -327,27 +388,4 @@ fn unreadable_objects<T: PartialEq + Send + Sync + 'static>(cache: &Cache<T>) ->
         0 => first,
         others => format!("{first} Nor can {others} more."),
     })
-}
-
-/// A certificate request that waits for the signer, or that was sent with a recovery token and waits
-/// for approval.
-#[derive(PartialEq)]
-struct OpenRequest {
-    cluster: String,
-    since: Timestamp,
-    is_approved: bool,
-}
-
-impl OpenRequest {
-    fn read(request: &Value) -> Option<Self> {
-        let cluster = json::label(request, CLUSTER_NAME_LABEL)?.to_owned();
-        if let Some(since) = signing::unsigned_since(request) {
-            return Some(Self { cluster, since, is_approved: true });
-        }
-        let is_recovery =
-            recovering_cluster(request["spec"]["username"].as_str()?) == Some(&cluster);
-        let is_pending = json::items(&request["status"]["conditions"]).is_empty();
-        let since = json::metadata(request, "creationTimestamp").parse().ok()?;
-        (is_recovery && is_pending).then_some(Self { cluster, since, is_approved: false })
-    }
 }

@@ -5,12 +5,17 @@
 //! ```
 
 mod addon_troubles;
+mod advice;
+mod bound_sets;
 mod build;
+mod cause;
 mod cluster;
 mod cluster_troubles;
 mod fleet;
 mod heartbeat;
+mod open_request;
 mod placement;
+mod propagated;
 mod propagation_problem;
 mod propagation_troubles;
 mod propagation_watches;
@@ -21,32 +26,42 @@ mod snapshot;
 mod states;
 mod summary;
 mod tally;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod tone;
 mod trouble;
 mod upkeep_troubles;
+mod view;
 mod watch_status;
 mod work;
 mod work_troubles;
 
+pub(crate) use self::{
+    advice::command_for,
+    cause::targets_by_cause,
+    cluster::{DIRECT_ROUTE, UNKNOWN_ROUTE},
+    cluster_troubles::{EXPIRES_SOON, idle_hub},
+    fleet::{HubOutage, flag_changes},
+    heartbeat::{is_late, last_renewal},
+    propagated::{Binding, Propagated, copy_state},
+    tally::group_by,
+    view::View,
+    watch_status::{Unread, WatchStatus},
+    work::ReportedWork,
+};
 pub use self::{
     cluster::{Cluster, ClusterState},
     fleet::Fleet,
     placement::Placement,
+    propagation_troubles::with_bindings_merged,
     rollout::{Group, Rollout},
     route::Route,
     states::states,
     summary::Overview,
     tally::{Tally, in_words, tally},
+    targets::{HubVerdicts, Target},
     tone::Tone,
     trouble::{Subject, Trouble},
     work::{Work, WorkState},
-};
-pub(crate) use self::{
-    cluster::{DIRECT_ROUTE, UNKNOWN_ROUTE},
-    cluster_troubles::idle_hub,
-    fleet::HubOutage,
-    heartbeat::{is_late, last_renewal},
-    tally::group_by,
 };

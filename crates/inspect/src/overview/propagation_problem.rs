@@ -12,24 +12,38 @@ use towline_api::{
 };
 use towline_control::{Key, json};
 
+use super::trouble::is_overdue;
 use crate::words::quoted;
 
 /// What is wrong with one object.
 #[derive(Debug, PartialEq)]
-pub(super) struct Problem {
-    pub(super) text: String,
-    pub(super) since: Option<Timestamp>,
+pub(crate) struct Problem {
+    pub(crate) text: String,
+    pub(crate) since: Option<Timestamp>,
     /// It often clears by itself, as when the first readings arrive, so it is shown only once it lasts.
-    pub(super) may_be_transient: bool,
+    may_be_transient: bool,
     /// It is set for a binding.
     pub(super) binding: Option<Key>,
     /// For `towline explain`.
-    pub(super) explain_arguments: String,
+    explain_arguments: String,
     /// For `kubectl describe`.
-    pub(super) describe_arguments: String,
+    describe_arguments: String,
 }
 
 impl Problem {
+    pub(crate) fn is_trouble(&self, now: Timestamp) -> bool {
+        !self.may_be_transient || is_overdue(self.since, now)
+    }
+
+    /// `explain` reads the whole hub, which someone who may read no work may not.
+    pub(crate) fn command(&self, lacks_works: bool) -> String {
+        if lacks_works {
+            format!("kubectl describe {}", self.describe_arguments)
+        } else {
+            format!("towline explain {}", self.explain_arguments)
+        }
+    }
+
     pub(super) fn of_binding(binding: &Value) -> Option<Self> {
         let key = Key::of_json(binding);
         let problems = conditions(binding).filter_map(|condition| {

@@ -1,27 +1,55 @@
 //! Finds bindings that make no progress, and policies, autoscalers and the like that don't work.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 
 use super::{
     propagation_problem::Problem,
     snapshot::Snapshot,
     tone::Tone,
-    trouble::{Subject, Trouble, is_overdue},
+    trouble::{Subject, Trouble},
 };
+use crate::words::some_of;
+
+const MAX_NAMED_BINDINGS: usize = 3;
 
 pub(super) fn find(snapshot: &Snapshot, now: Timestamp) -> Vec<Trouble> {
-    let problems = snapshot.propagation_problems.iter();
-    let lasting = problems.filter(|it| !it.may_be_transient || is_overdue(it.since, now));
+    let problems = snapshot.propagation.iter().filter_map(|it| it.problem.as_ref());
+    let lasting = problems.filter(|problem| problem.is_trouble(now));
     lasting.map(|problem| to_trouble(problem, snapshot)).collect()
 }
 
-fn to_trouble(problem: &Problem, snapshot: &Snapshot) -> Trouble {
-    // `explain` reads the whole hub, which a team may not.
-    let advice = if snapshot.lacks_works {
-        format!("kubectl describe {}", problem.describe_arguments)
-    } else {
-        format!("towline explain {}", problem.explain_arguments)
+/// Bindings with the same problem become one trouble, in the place of the first. It is for people,
+/// since programs expect an entry for each binding.
+pub fn with_bindings_merged(troubles: &[Trouble]) -> Vec<Trouble> {
+    let mut merged: Vec<(Trouble, Vec<&str>)> = Vec::new();
+    let mut places = HashMap::new();
+    for trouble in troubles {
+        let Subject::Binding(binding) = &trouble.subject else {
+            merged.push((trouble.clone(), Vec::new()));
+            continue;
+        };
+        let problem = trouble.text.split_once(binding).map(|(_, problem)| problem);
+        let place = *places.entry(problem).or_insert(merged.len());
+        match merged.get_mut(place) {
+            Some((_, others)) => others.push(binding),
+            None => merged.push((trouble.clone(), Vec::new())),
+        }
+    }
+    let describe = |(mut first, others): (Trouble, Vec<&str>)| {
+        if !others.is_empty() {
+            let others = some_of(&others, MAX_NAMED_BINDINGS);
+            first.text =
+                format!("{}. The same goes for {others}.", first.text.trim_end_matches('.'));
+        }
+        first
     };
+    merged.into_iter().map(describe).collect()
+}
+
+fn to_trouble(problem: &Problem, snapshot: &Snapshot) -> Trouble {
+    let advice = problem.command(snapshot.lacks_works);
     // A trouble of the hub would be shown with every cluster, and these concern none in particular.
     let subject = match &problem.binding {
         Some(key) => Subject::Binding(key.to_string()),
@@ -41,7 +69,7 @@ mod tests {
         binding::{EVICTION_HELD, NOT_INTERPRETED, SCHEDULED, SCRIPT_FAILED},
     };
 
-    use super::*;
+    use super::{super::propagated::Propagated, *};
 
     /// Each condition is a type, a status and a reason, which is also its message.
     fn stating(conditions: &[(&str, &str, &str)]) -> Value {
@@ -51,9 +79,9 @@ mod tests {
         json!({"metadata": {"namespace": "site", "name": "it"}, "status": {"conditions": stored.collect::<Value>()}})
     }
 
-    fn shown(problem: Option<Problem>, age_in_seconds: i64) -> Option<Trouble> {
-        let propagation_problems = Vec::from_iter(problem.map(Arc::new));
-        let snapshot = Snapshot { propagation_problems, ..Snapshot::default() };
+    fn shown(object: Option<Propagated>, age_in_seconds: i64) -> Option<Trouble> {
+        let propagation = Vec::from_iter(object.map(Arc::new));
+        let snapshot = Snapshot { propagation, ..Snapshot::default() };
         find(&snapshot, Timestamp::from_second(age_in_seconds).unwrap()).pop()
     }
 
@@ -68,9 +96,28 @@ mod tests {
             (&[held], 99, Some("Binding site/it has not failed over: Waiting")),
             (&[held, failed], 1, Some("Binding site/it: ScriptFailed")),
         ] {
-            let problem = Problem::of_binding(&stating(conditions));
+            let problem = Propagated::of_binding(stating(conditions));
             assert_eq!(shown(problem, age).map(|it| it.text).as_deref(), expected);
         }
+    }
+
+    #[test]
+    fn bindings_with_one_problem_are_one_line() {
+        let unscheduled = |(name, why)| {
+            let mut binding = stating(&[(SCHEDULED, "False", why)]);
+            binding["metadata"]["name"] = Value::from(name);
+            shown(Propagated::of_binding(binding), 0).unwrap()
+        };
+        let troubles = [("a", "Full"), ("b", "NoFit"), ("c", "Full")].map(unscheduled);
+        let merged: Vec<_> =
+            with_bindings_merged(&troubles).into_iter().map(|it| it.text).collect();
+        assert_eq!(
+            merged,
+            [
+                "Binding site/a is not scheduled: Full. The same goes for site/c.",
+                "Binding site/b is not scheduled: NoFit"
+            ]
+        );
     }
 
     #[test]
@@ -82,7 +129,7 @@ mod tests {
         ] {
             let mut autoscaler = stating(&[condition]);
             autoscaler["kind"] = "FederatedHPA".into();
-            let problem = Problem::of_resource(&autoscaler);
+            let problem = Propagated::of_resource(autoscaler);
             assert_eq!(shown(problem, 99).map(|it| it.text).as_deref(), expected);
         }
     }
@@ -92,7 +139,7 @@ mod tests {
         let mut binding = stating(&[(SCHEDULED, "False", "NoClusterFit")]);
         binding["spec"]["resource"] =
             json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "name": "a $(b)"});
-        let problem = Problem::of_binding(&binding);
+        let problem = Propagated::of_binding(binding);
         assert_eq!(
             shown(problem, 0).unwrap().advice,
             "towline explain 'role.rbac.authorization.k8s.io/a $(b)' -n site"

@@ -14,6 +14,7 @@ use super::{
     cluster::Cluster,
     snapshot::Snapshot,
     tally::{Tally, tally},
+    targets::HubVerdicts,
     tone::Tone,
     work::WorkState,
 };
@@ -46,6 +47,16 @@ impl Rollout {
         Key::new(&self.namespace, &self.name)
     }
 
+    pub(crate) fn state_on(&self, cluster: &str) -> Option<WorkState> {
+        self.groups.iter().find_map(|group| group.clusters.get(cluster).copied())
+    }
+
+    /// Whether this is a group whose failures keep it from going on.
+    pub fn has_stopped_at(&self, group: &Group) -> bool {
+        let has_failure = group.clusters.values().any(|state| *state == WorkState::Failed);
+        self.phase == Some(Phase::Stopped) && has_failure
+    }
+
     /// Whether it is complete, but some of its clusters no longer report.
     pub fn is_stale(&self) -> bool {
         self.phase == Some(Phase::Complete) && self.clusters.contains_key(&WorkState::Stale)
@@ -74,7 +85,7 @@ impl Rollout {
 /// The state of one rollout's works, by the digest of their template and their cluster.
 type WorkStates<'a> = HashMap<(&'a str, &'a str), WorkState>;
 
-pub(super) fn rollouts(snapshot: &Snapshot, clusters: &[Cluster]) -> Vec<Rollout> {
+pub(super) fn rollouts(snapshot: &Snapshot, clusters: &[Cluster], now: Timestamp) -> Vec<Rollout> {
     let mut by_rollout = HashMap::<&Key, WorkStates<'_>>::new();
     for cluster in clusters {
         for work in cluster.works.iter().filter(|work| work.reported.state != WorkState::Deleting) {
@@ -86,13 +97,22 @@ pub(super) fn rollouts(snapshot: &Snapshot, clusters: &[Cluster]) -> Vec<Rollout
             }
         }
     }
+    let reporting = clusters.iter().filter(|cluster| cluster.is_reporting(now));
+    let reporting: HashSet<_> = reporting.map(|cluster| &*cluster.name).collect();
     let mut rollouts = Vec::new();
     for replica_set in &snapshot.rollouts {
-        let states = by_rollout.remove(&Key::of(&**replica_set)).unwrap_or_default();
-        rollouts.push(if snapshot.lacks_works {
+        let verdicts = HubVerdicts::of(replica_set);
+        let is_known = !snapshot.lacks_works || verdicts.cover_every_cluster();
+        rollouts.push(if snapshot.lacks_decisions || !is_known {
             Rollout { clusters: own_counts(replica_set), ..rollout(replica_set, Vec::new()) }
+        } else if !snapshot.lacks_works {
+            let states = by_rollout.remove(&Key::of(&**replica_set)).unwrap_or_default();
+            let template = towline_hub::template_digest(replica_set);
+            let state = |name: &str| verdicts.state(name, states.get(&(&template, name)).copied());
+            rollout(replica_set, groups(replica_set, snapshot, state))
         } else {
-            rollout(replica_set, groups(replica_set, snapshot, &states))
+            let state = |name: &str| verdicts.state_without_work(name, reporting.contains(name));
+            rollout(replica_set, groups(replica_set, snapshot, state))
         });
     }
     rollouts.sort_by_key(Rollout::tone);
@@ -116,7 +136,9 @@ fn rollout(replica_set: &ManifestWorkReplicaSet, groups: Vec<Group>) -> Rollout 
         namespace,
         name,
         phase,
-        since: phase_condition.and(replica_set.status.as_ref()).and_then(|it| it.conditions.phase_since()),
+        since: phase_condition
+            .and(replica_set.status.as_ref())
+            .and_then(|it| it.conditions.phase_since()),
         causes: causes.iter().flat_map(|it| it.message.lines()).map(str::to_owned).collect(),
         clusters: tally(groups.iter().flat_map(|group| group.clusters.values().copied())),
         groups,
@@ -157,17 +179,9 @@ fn own_counts(replica_set: &ManifestWorkReplicaSet) -> Tally<WorkState> {
 fn groups(
     replica_set: &ManifestWorkReplicaSet,
     snapshot: &Snapshot,
-    states: &WorkStates<'_>,
+    state_of: impl Fn(&str) -> WorkState,
 ) -> Vec<Group> {
     let namespace = Key::of(replica_set).namespace;
-    let template = towline_hub::template_digest(replica_set);
-    let held = replica_set.status.as_ref().and_then(Progress::of).unwrap_or_default().held;
-    let failed: HashSet<_> = held
-        .iter()
-        .filter(|it| it.has_failed)
-        .flat_map(|it| &it.clusters)
-        .map(String::as_str)
-        .collect();
     let mut groups = Vec::new();
     let mut seen = HashSet::new();
     for reference in &replica_set.spec.placement_refs {
@@ -180,9 +194,7 @@ fn groups(
                 if !seen.insert(cluster) {
                     continue;
                 }
-                let state = states.get(&(&template, cluster)).unwrap_or(&WorkState::Waiting);
-                let state = if failed.contains(cluster) { &WorkState::Failed } else { state };
-                by_group.entry(group).or_default().insert(cluster.to_owned(), *state);
+                by_group.entry(group).or_default().insert(cluster.to_owned(), state_of(cluster));
             }
         }
         for ((index, name), clusters) in by_group {

@@ -15,7 +15,7 @@ use towline_api::{
 use towline_control::Key;
 use towline_hub::{Decision, addon::Definition};
 
-use super::{propagation_problem::Problem, work::ReportedWork};
+use super::{propagated::Propagated, work::ReportedWork};
 use crate::addons::Installed;
 
 /// Everything that an overview is built from.
@@ -36,18 +36,29 @@ pub(super) struct Snapshot {
     pub(super) addons: Vec<Arc<Installed>>,
     /// The user may not read the works, so only the rollouts' own counts are known.
     pub(super) lacks_works: bool,
+    /// The user may not read PlacementDecisions, so a rollout's clusters are not known.
+    pub(super) lacks_decisions: bool,
+    /// The last time that the hub could not be watched.
+    pub(super) hub_loss: Option<HubLoss>,
     /// The works in each namespace, which is named after their cluster.
     pub(super) works: HashMap<String, Vec<Arc<ReportedWork>>>,
     pub(super) rollouts: Vec<Arc<ManifestWorkReplicaSet>>,
     pub(super) placements: Vec<Arc<Placement>>,
     /// The PlacementDecisions of each Placement.
     pub(super) decisions: BTreeMap<Key, Vec<Arc<Decision>>>,
-    /// What is wrong with bindings, and with the objects that steer them.
-    pub(super) propagation_problems: Vec<Arc<Problem>>,
+    /// Bindings, after the objects that steer them.
+    pub(super) propagation: Vec<Arc<Propagated>>,
     /// A sentence for each APIService of the access API that is unavailable.
     pub(super) access_problems: Vec<String>,
     /// A sentence for each part of the fleet that could not be read.
     pub(super) read_problems: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct HubLoss {
+    pub(super) since: Timestamp,
+    /// It is unset while the hub is still lost.
+    pub(super) until: Option<Timestamp>,
 }
 
 impl Snapshot {

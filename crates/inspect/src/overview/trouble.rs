@@ -8,9 +8,9 @@ use crate::words::some_of;
 
 /// A join, a removal or an update that has taken less than this is simply in progress.
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(1);
-const MAX_NAMED_CLUSTERS: usize = 3;
+pub(super) const MAX_NAMED_CLUSTERS: usize = 3;
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trouble {
     pub severity: Tone,
@@ -21,7 +21,7 @@ pub struct Trouble {
     pub subject: Subject,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Subject {
     Hub,

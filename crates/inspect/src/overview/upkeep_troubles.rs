@@ -9,16 +9,15 @@ use towline_api::{
 };
 
 use super::{
+    advice::command_for,
     cluster::{Cluster, ClusterState},
     snapshot::Snapshot,
     summary::Overview,
     tally::group_by,
     tone::Tone,
-    trouble::{Subject, Trouble, is_overdue},
+    trouble::{MAX_NAMED_CLUSTERS, Subject, Trouble, is_overdue},
 };
 use crate::words::some_of;
-
-const MAX_NAMED_CLUSTERS: usize = 3;
 
 pub(super) fn find(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     let mut all = held_after_restore(overview);
@@ -37,8 +36,11 @@ fn held_after_restore(overview: &Overview) -> Vec<Trouble> {
     let mut troubles = Vec::new();
     for (message, clusters) in group_by(overview.clusters.iter(), |cluster| message(cluster)) {
         let Some(message) = message else { continue };
-        let advice = "Apply the newer versions again. To go back to the hub's instead, run: towline resume NAME";
-        let trouble = Trouble::about_clusters(&clusters, Tone::Bad, advice.into(), |names| {
+        let advice = format!(
+            "Apply the newer versions again. To go back to the hub's instead, run: {}",
+            command_for("resume", &clusters)
+        );
+        let trouble = Trouble::about_clusters(&clusters, Tone::Bad, advice, |names| {
             format!("{names}: {message}")
         });
         troubles.push(Trouble { since: since(&clusters, HUB_RESTORED), ..trouble });
@@ -98,10 +100,12 @@ fn awaiting_recovery(overview: &Overview, snapshot: &Snapshot) -> Option<Trouble
         cluster.state.is_silent() && is_overdue(asked, overview.time)
     };
     let waiting: Vec<_> = overview.clusters.iter().filter(is_waiting).collect();
-    let advice =
-        "If you know why, as after a change of the signing CA, run: towline accept NAME --replace";
+    let advice = format!(
+        "If you know why, as after a change of the signing CA, run: {} --replace",
+        command_for("accept", &waiting)
+    );
     (!waiting.is_empty()).then(|| {
-        Trouble::about_clusters(&waiting, Tone::Bad, advice.into(), |names| {
+        Trouble::about_clusters(&waiting, Tone::Bad, advice, |names| {
             format!(
                 "{names}: The agent asks for a new credential, though its old one has not expired."
             )
@@ -117,10 +121,7 @@ fn paused(overview: &Overview) -> Vec<Trouble> {
     for (state, clusters) in group_by(overview.clusters.iter(), |cluster| state(cluster)) {
         let Some((state, is_confirmed)) = state else { continue };
         let remark = if is_confirmed { "" } else { " (the agent has not confirmed that)" };
-        let advice = match &clusters[..] {
-            [only] => format!("towline resume {}", only.name),
-            _ => "towline resume NAME".into(),
-        };
+        let advice = command_for("resume", &clusters);
         let trouble = Trouble::about_clusters(&clusters, Tone::Warning, advice, |names| {
             format!("{names}: It is {state}{remark}")
         });

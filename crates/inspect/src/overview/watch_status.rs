@@ -4,7 +4,8 @@ use tokio::sync::watch;
 use towline_connect::RequestError;
 use towline_control::{Cache, Health};
 
-pub(super) struct WatchStatus {
+#[derive(Clone)]
+pub(crate) struct WatchStatus {
     pub(super) plural: String,
     health: watch::Receiver<Health>,
     /// The error for which the watch was stopped, if it was.
@@ -13,7 +14,7 @@ pub(super) struct WatchStatus {
 
 impl WatchStatus {
     /// Waits for the first list. Stops the watch of a kind that the hub lacks or forbids.
-    pub(super) async fn after_first_list<T: PartialEq + Send + Sync + 'static>(
+    pub(crate) async fn after_first_list<T: PartialEq + Send + Sync + 'static>(
         cache: &Cache<T>,
     ) -> Self {
         cache.is_current().await;
@@ -34,19 +35,30 @@ impl WatchStatus {
         Some(Self { plural, ..all.into_iter().next()? })
     }
 
-    pub(super) fn problem(&self, is_hub_lost: bool) -> Option<String> {
-        let (effect, error) = match &self.refusal {
-            Some(error) => ("left out", error.clone()),
+    pub(crate) fn unread(&self, is_hub_lost: bool) -> Option<Unread> {
+        let error = match &self.refusal {
+            Some(error) => error.clone(),
             // An outage of the whole hub is reported once, and not for each kind.
             None if is_hub_lost => return None,
-            None => ("missing or out of date", watch_failure(&self.health)?),
+            None => watch_failure(&self.health)?,
         };
+        let is_forbidden = self.is_forbidden();
         // A kind that the hub does not serve has no objects to miss.
-        if error.is_not_found() {
-            return None;
-        }
-        Some(format!("Its {} are {effect}: {error}", self.plural))
+        (!error.is_not_found()).then(|| Unread { plural: self.plural.clone(), is_forbidden, error })
     }
+
+    pub(super) fn problem(&self, is_hub_lost: bool) -> Option<String> {
+        let Unread { plural, is_forbidden, error } = self.unread(is_hub_lost)?;
+        let effect = if is_forbidden { "left out" } else { "missing or out of date" };
+        Some(format!("Its {plural} are {effect}: {error}"))
+    }
+}
+
+/// A kind that cannot be watched.
+pub(crate) struct Unread {
+    pub(crate) plural: String,
+    pub(crate) is_forbidden: bool,
+    pub(crate) error: RequestError,
 }
 
 pub(super) fn watch_failure(health: &watch::Receiver<Health>) -> Option<RequestError> {

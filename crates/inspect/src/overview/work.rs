@@ -56,6 +56,12 @@ impl Work {
         let state = if is_cluster_reporting { reported.state } else { WorkState::Stale };
         Self { state, reported: reported.clone() }
     }
+
+    /// What its agent last said is wrong, with any warning.
+    pub fn reason(&self) -> String {
+        let ReportedWork { note, warning, .. } = &*self.reported;
+        if note == warning { note.clone() } else { format!("{note} {warning}").trim().to_owned() }
+    }
 }
 
 /// What a work's agent last reported.
@@ -74,7 +80,7 @@ pub struct ReportedWork {
 }
 
 impl ReportedWork {
-    pub(super) fn read(work: &Value) -> Self {
+    pub(crate) fn read(work: &Value) -> Self {
         let conditions = Conditions::deserialize(&work["status"]["conditions"]).unwrap_or_default();
         let warning = warnings(work, &conditions);
         let status = Status::of(work, &conditions);

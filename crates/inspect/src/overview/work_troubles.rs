@@ -7,6 +7,7 @@ use towline_kinds::health::mentions_pod;
 
 use super::{
     addon_troubles,
+    cause::cause_of,
     cluster::Cluster,
     scheduling_troubles::HaltedRollout,
     snapshot::Snapshot,
@@ -31,7 +32,7 @@ enum Problem {
 struct Finding<'a> {
     problem: Problem,
     work_name: &'a str,
-    message: &'a str,
+    cause: String,
 }
 
 pub(super) fn unhealthy(
@@ -50,8 +51,9 @@ pub(super) fn unhealthy(
     for cluster in &overview.clusters {
         for work in &cluster.works {
             let reported = &*work.reported;
-            let mut add = |problem, message| {
-                let finding = Finding { problem, work_name: &reported.name, message };
+            let mut add = |problem, message: &str| {
+                let finding =
+                    Finding { problem, work_name: &reported.name, cause: cause_of(message) };
                 findings.entry(finding).or_default().push((cluster, work));
             };
             if let Some(problem) = problem_of_state(work, overview.time)
@@ -80,7 +82,11 @@ fn problem_of_state(work: &Work, now: Timestamp) -> Option<Problem> {
 }
 
 fn trouble(finding: &Finding<'_>, works: &[(&Cluster, &Work)]) -> Trouble {
-    let Finding { problem, work_name, message } = finding;
+    let Finding { problem, work_name, .. } = finding;
+    let message = works.first().map_or("", |(_, work)| match problem {
+        Problem::HasWarning => &work.reported.warning,
+        _ => &work.reported.note,
+    });
     let (severity, verb) = match problem {
         Problem::Failed => (Tone::Bad, "fails"),
         Problem::HasWarning => (Tone::Warning, "has a warning"),

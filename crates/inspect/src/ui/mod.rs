@@ -1,13 +1,22 @@
-//! The dashboard. Its pages are rendered here from watches, and a small script reloads them.
+//! The dashboard. Its pages are rendered here, and a small script fetches a page again when it changes.
 //! Templates escape every value, and the content security policy allows no other script.
+//!
+//! ```text
+//! watches ─► views ─► View ─┬─► pages ─► layout ─► dashboard (HTTP) ─► live.js
+//! single reads ─► lookups ──┘
+//! ```
 
-mod cluster;
+mod address;
+mod context;
 mod dashboard;
-mod explainer;
-mod fleet;
-mod frame;
+mod filter;
 mod guard;
-mod placements;
-mod rollouts;
+mod layout;
+mod log_tail;
+mod lookups;
+mod pages;
+mod readings;
+mod views;
+mod widgets;
 
-pub use self::dashboard::Dashboard;
+pub use self::dashboard::{Dashboard, Options};

@@ -10,7 +10,7 @@ use towline_inspect::{
     words::{age, relative},
 };
 
-use super::format::{Format, json_list, with_table, work_reason};
+use super::format::{Format, json_list, with_table};
 use crate::{output::say, status::explained};
 
 pub(super) async fn run(client: &Client, name: &str, format: Format) -> Result<()> {
@@ -40,7 +40,7 @@ fn concerns(trouble: &Trouble, cluster: &Cluster) -> bool {
 }
 
 fn work_as_json(work: &Work) -> Value {
-    json!({ "name": work.reported.name, "state": work.state, "reason": work_reason(work) })
+    json!({ "name": work.reported.name, "state": work.state, "reason": work.reason() })
 }
 
 fn describe(cluster: &Cluster, troubles: &[&Trouble], now: Timestamp) -> String {
@@ -69,8 +69,7 @@ fn describe(cluster: &Cluster, troubles: &[&Trouble], now: Timestamp) -> String 
         }
     }
     lines.push(format!("Works: {}.", in_words(&cluster.work_counts)));
-    let row = |work: &Work| {
-        vec![work.reported.name.clone(), format!("{:?}", work.state), work_reason(work)]
-    };
+    let row =
+        |work: &Work| vec![work.reported.name.clone(), format!("{:?}", work.state), work.reason()];
     with_table(&lines, &["WORK", "STATE", "REASON"], cluster.works.iter().map(row).collect())
 }

@@ -3,7 +3,6 @@
 use clap::ValueEnum;
 use serde_json::{Value, json};
 use towline_control::Key;
-use towline_inspect::overview::Work;
 
 use crate::output::{one_line, table};
 
@@ -25,9 +24,4 @@ pub(super) fn with_table(lines: &[String], header: &[&str], rows: Vec<Vec<String
         parts.push(format!("\n{}", table(header, rows)));
     }
     parts.join("\n")
-}
-
-pub(super) fn work_reason(work: &Work) -> String {
-    let parts = [&*work.reported.note, &*work.reported.warning];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
 }

@@ -6,17 +6,14 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
-use towline_api::{
-    application::{HeldClusters, Progress},
-    replica_set::ManifestWorkReplicaSet,
-};
+use towline_api::replica_set::ManifestWorkReplicaSet;
 use towline_control::{Key, Objects};
 use towline_inspect::{
-    overview::{Fleet, Overview, Rollout, Work, WorkState, in_words},
+    overview::{Fleet, HubVerdicts, Overview, Rollout, Target, in_words},
     words::age,
 };
 
-use super::format::{Format, json_list, with_table, work_reason};
+use super::format::{Format, json_list, with_table};
 use crate::{output::say, status::explained};
 
 pub(super) async fn run(client: &Client, key: &Key, format: Format) -> Result<()> {
@@ -26,17 +23,16 @@ pub(super) async fn run(client: &Client, key: &Key, format: Format) -> Result<()
     // A rollout that cannot be decoded is missing from the overview. Reading it gives the reason.
     let stored: Option<ManifestWorkReplicaSet> =
         Objects::of::<ManifestWorkReplicaSet>(client).get_as(key).await?;
-    let held = stored.and_then(|stored| Progress::of(&stored.status?)).unwrap_or_default().held;
-    let rollout = rollout.with_context(|| {
+    let (rollout, stored) = rollout.zip(stored).with_context(|| {
         format!("there is no rollout {:?} in namespace {}", key.name, key.namespace)
     })?;
-    let targets = targets(rollout, &overview, &held);
+    let targets = targets(rollout, &overview, &HubVerdicts::of(&stored));
     match format {
         Format::Table => say!("{}", describe(rollout, &targets, overview.time)),
         Format::Json => {
-            let target = |target: &Target<'_>| {
-                let Target { cluster, group, state, reason } = target;
-                json!({ "name": cluster, "group": group, "state": state, "reason": reason })
+            let target = |(group, target): &(String, Target<'_>)| {
+                let Target { cluster, state, reason, is_timed_out, .. } = target;
+                json!({ "name": cluster, "group": group, "state": state, "reason": reason, "timedOut": is_timed_out })
             };
             let clusters: Value = targets.iter().map(target).collect();
             let explanation = json!({ "rollout": rollout, "clusters": clusters });
@@ -45,45 +41,26 @@ pub(super) async fn run(client: &Client, key: &Key, format: Format) -> Result<()
     }
 }
 
-struct Target<'a> {
-    cluster: &'a str,
-    group: String,
-    state: WorkState,
-    reason: String,
-}
-
+/// Each comes with the title of its group.
 fn targets<'a>(
     rollout: &'a Rollout,
     overview: &Overview,
-    held: &[HeldClusters],
-) -> Vec<Target<'a>> {
-    let key = rollout.key();
-    let is_ours = |work: &&Work| work.reported.rollout.iter().any(|(owner, _)| *owner == key);
+    verdicts: &HubVerdicts,
+) -> Vec<(String, Target<'a>)> {
     let clusters: HashMap<_, _> =
         overview.clusters.iter().map(|cluster| (&cluster.name, cluster)).collect();
     let mut targets = Vec::new();
     for group in &rollout.groups {
+        let title = format!("{} {} {}", group.placement, group.index, group.name);
         for (name, &state) in &group.clusters {
-            let cluster = clusters.get(name);
-            let work = cluster.and_then(|cluster| {
-                cluster.works.iter().filter(is_ours).min_by_key(|work| work.state)
-            });
-            let reason = match state {
-                _ if let Some(held) = held.iter().find(|held| held.clusters.contains(name)) => {
-                    held.reason.clone()
-                }
-                WorkState::Waiting => "It has not been sent this template.".into(),
-                WorkState::Stale => cluster.map(|cluster| cluster.note.clone()).unwrap_or_default(),
-                _ => work.map(work_reason).unwrap_or_default(),
-            };
-            let group = format!("{} {} {}", group.placement, group.index, group.name);
-            targets.push(Target { cluster: name, group: group.trim_end().into(), state, reason });
+            let target = verdicts.target(name, state, clusters.get(name).copied());
+            targets.push((title.trim_end().into(), target));
         }
     }
     targets
 }
 
-fn describe(rollout: &Rollout, targets: &[Target<'_>], now: Timestamp) -> String {
+fn describe(rollout: &Rollout, targets: &[(String, Target<'_>)], now: Timestamp) -> String {
     let headline = match rollout.phase {
         None => format!("The hub has not seen the present spec of rollout {}.", rollout.key()),
         Some(_) => format!(
@@ -96,9 +73,8 @@ fn describe(rollout: &Rollout, targets: &[Target<'_>], now: Timestamp) -> String
     let mut lines = vec![headline];
     lines.extend(rollout.causes.iter().cloned());
     lines.push(format!("Clusters: {}.", in_words(&rollout.clusters)));
-    let row = |target: &Target<'_>| {
-        let state = format!("{:?}", target.state);
-        vec![target.cluster.into(), target.group.clone(), state, target.reason.clone()]
+    let row = |(group, target): &(String, Target<'_>)| {
+        vec![target.cluster.into(), group.clone(), target.word(), target.reason.clone()]
     };
     with_table(&lines, &["CLUSTER", "GROUP", "STATE", "REASON"], targets.iter().map(row).collect())
 }

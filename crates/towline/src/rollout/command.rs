@@ -8,14 +8,12 @@ use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::{
     application::{APPLICATION_LABEL, BundleReference, StandIn},
-    replica_set::{
-        ManifestWorkReplicaSet, PAUSED_ANNOTATION, REVISION_ANNOTATION, REVISION_OF_LABEL,
-        TemplateRevision,
-    },
+    replica_set::{ManifestWorkReplicaSet, PAUSED_ANNOTATION, TemplateRevision},
 };
 use towline_connect::Access;
-use towline_control::{Key, Objects, Scope, Step};
+use towline_control::{Key, Objects, Step};
 use towline_hub::admin::application;
+use towline_inspect::revisions;
 
 use super::{
     addon,
@@ -208,27 +206,6 @@ async fn patch(
     Ok(())
 }
 
-/// Oldest first, each with its number.
-async fn revisions(
-    client: &Client,
-    replica_set: &ManifestWorkReplicaSet,
-) -> Result<Vec<(u64, TemplateRevision)>> {
-    let labels = format!("{REVISION_OF_LABEL}={}", replica_set.uid().unwrap_or_default());
-    let scope = Scope { labels, ..Scope::namespace(&Key::of(replica_set).namespace) };
-    let all: Vec<TemplateRevision> = Objects::of::<TemplateRevision>(client)
-        .list_as(&scope)
-        .await
-        .step("list its earlier templates")?;
-    let mut numbered: Vec<_> = all
-        .into_iter()
-        .filter_map(|revision| {
-            Some((revision.annotations().get(REVISION_ANNOTATION)?.parse().ok()?, revision))
-        })
-        .collect();
-    numbered.sort_by_key(|(number, _)| *number);
-    Ok(numbered)
-}
-
 async fn history(client: &Client, replica_set: &ManifestWorkReplicaSet) -> Result<()> {
     let is_application = replica_set.labels().contains_key(APPLICATION_LABEL);
     let row = |(number, revision): (u64, TemplateRevision)| {
@@ -247,7 +224,7 @@ async fn history(client: &Client, replica_set: &ManifestWorkReplicaSet) -> Resul
         }
         cells
     };
-    let rows = revisions(client, replica_set).await?.into_iter().map(row);
+    let rows = revisions::list(client, replica_set).await?.into_iter().map(row);
     let mut header = vec!["REVISION", "FIRST USED", "TEMPLATEREVISION"];
     if is_application {
         header.extend(["OBJECTS", "CHART"]);
@@ -264,7 +241,7 @@ async fn undo(
     let name = replica_set.name_any();
     let present = &replica_set.spec.manifest_work_template;
 
-    let all = revisions(client, replica_set).await?;
+    let all = revisions::list(client, replica_set).await?;
     let found = all.iter().rfind(|(number, revision)| {
         if wanted == 0 { revision.spec.template != *present } else { *number == wanted }
     });

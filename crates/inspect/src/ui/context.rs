@@ -1,0 +1,68 @@
+//! What every page is drawn from.
+
+use maud::{Markup, html};
+
+use super::{
+    dashboard::Options,
+    lookups::{Lookup, Refusal},
+    readings::Readings,
+    views::Views,
+};
+use crate::{overview::View, words::quoted};
+
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub(super) view: &'a View,
+    pub(super) views: &'a Views,
+    pub(super) readings: &'a Readings,
+    pub(super) options: &'a Options,
+}
+
+impl Context<'_> {
+    /// A command for the hub. It gets the dashboard's own kubeconfig and context, so that it cannot
+    /// reach another hub. Its words must be quoted already.
+    pub(super) fn command(self, command: &str) -> Markup {
+        let flags = self.options.connection_flags.iter().map(|flag| quoted(flag));
+        let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
+        let words: Vec<_> = [program.into()].into_iter().chain(flags).collect();
+        copyable(&format!("{} {arguments}", words.join(" ")))
+    }
+
+    /// Draws the result of a read, or says why there is none. `what` follows "Reading".
+    pub(super) fn looked_up<T>(
+        self,
+        what: &str,
+        lookup: &Lookup<T>,
+        draw: impl FnOnce(&T) -> Markup,
+    ) -> Markup {
+        match lookup.as_deref() {
+            Some(Ok(value)) => draw(value),
+            _ if self.view.outage.is_some() => {
+                html! { p.empty { "Reading " (what) " needs the hub, which is lost." } }
+            }
+            Some(Err(refusal)) => refused(what, refusal),
+            None => html! { p.empty.loading { "Reading " (what) "…" } },
+        }
+    }
+}
+
+pub(super) fn refused(what: &str, Refusal { message, advice }: &Refusal) -> Markup {
+    html! {
+        div.note.warning {
+            p { "Reading " (what) " has failed: " span.message { (message) } }
+            @for line in advice.iter().flat_map(|advice| advice.lines()).map(str::trim) {
+                @if line.starts_with("kubectl ") { (copyable(line)) } @else { p { (line) } }
+            }
+        }
+    }
+}
+
+/// A command as it is, with a button that copies it.
+pub(super) fn copyable(command: &str) -> Markup {
+    html! {
+        span.command {
+            code { (command) }
+            button.copy type="button" aria-label={ "Copy " (command) } { "Copy" }
+        }
+    }
+}

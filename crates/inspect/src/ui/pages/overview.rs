@@ -1,0 +1,73 @@
+//! The first page: what is wrong, the totals, and the clusters by the way that they reach the hub.
+
+use std::fmt::Debug;
+
+use maud::{Markup, html};
+
+use super::{routes, troubles};
+use crate::{
+    overview::{ClusterState, Tally, Tone, WorkState, tally, with_bindings_merged},
+    ui::{
+        address::{Listing, MatrixAddress, Page},
+        context::Context,
+        widgets::{bar, card, counts, empty, link, shares},
+    },
+};
+
+pub(super) fn page(context: Context<'_>, filter: &str) -> Markup {
+    let view = context.view;
+    let overview = &view.overview;
+    let all = with_bindings_merged(&overview.troubles);
+    let nothing =
+        if view.unread.is_empty() { "Nothing does." } else { "Nothing that you can see does." };
+    let needs_attention = html! {
+        @if all.is_empty() { p.empty { span.mark.good { (nothing) } } }
+        (troubles::list(context, &all.iter().collect::<Vec<_>>()))
+    };
+    html! {
+        h1.unseen { "Overview" }
+        (card("troubles", "Needs attention", needs_attention))
+        div.tiles {
+            (tile(&Page::Fleet, "Clusters", Some(&overview.cluster_counts()), ClusterState::tone))
+            (applications(context))
+            (tile(&Page::Matrix(MatrixAddress::default()), "Works", (!view.lacks_works).then_some(&overview.works), WorkState::tone))
+        }
+        (routes::card(context, filter))
+    }
+}
+
+fn applications(context: Context<'_>) -> Markup {
+    let page = Page::Applications(Listing::default());
+    if context.view.lacks("manifestworkreplicasets") {
+        return tile::<Tone>(&page, "Applications", None, |tone| tone);
+    }
+    let rollouts = &context.view.overview.rollouts;
+    let states = tally(rollouts.iter().map(|rollout| (rollout.tone(), rollout.word())));
+    html! {
+        section.card {
+            h2 { b { (rollouts.len()) } " " (link(&page, "Applications")) }
+            (bar(states.iter().map(|((tone, _), count)| (*tone, *count))))
+            (counts(states.into_iter().map(|((tone, word), count)| (tone, word, count))))
+        }
+    }
+}
+
+/// `states` is unset if the user may not read them.
+fn tile<S: Copy + Debug>(
+    page: &Page,
+    noun: &str,
+    states: Option<&Tally<S>>,
+    tone: fn(S) -> Tone,
+) -> Markup {
+    html! {
+        section.card {
+            @match states {
+                Some(states) => {
+                    h2 { b { (states.values().sum::<usize>()) } " " (link(page, noun)) }
+                    (shares(states, tone))
+                }
+                None => { h2 { (noun) } (empty("Not visible to you")) }
+            }
+        }
+    }
+}

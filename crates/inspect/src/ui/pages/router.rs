@@ -1,0 +1,99 @@
+//! Finds the page for an address.
+
+use maud::{Markup, html};
+
+use super::{
+    addons, application, applications, cluster, difference, fleet, matrix, overview, placements,
+    pod, propagated, propagation, work,
+};
+use crate::ui::{address::Page, context::Context};
+
+const WORKS: &str = "manifestworks";
+const ROLLOUTS: &str = "manifestworkreplicasets";
+const DECISIONS: &str = "placementdecisions";
+const ADDONS: &str = "managedclusteraddons";
+const DEFINITIONS: &str = "clustermanagementaddons";
+
+pub(in crate::ui) async fn draw(context: Context<'_>, page: &Page) -> Markup {
+    let drawn = match page {
+        Page::Overview { filter } => Some(overview::page(context, filter)),
+        Page::Cluster(name) => cluster::page(context, name),
+        Page::Work { cluster, name } => work::page(context, cluster, name).await,
+        Page::Pod(address) => pod::page(context, address).await,
+        Page::Applications(listing) => Some(applications::page(context, listing)),
+        Page::Application(key) => application::page(context, key).await,
+        Page::Delivery { application, cluster } => {
+            work::page_of_application(context, application, cluster).await
+        }
+        Page::Difference { application, from, to } => {
+            difference::page(context, application, [*from, *to]).await
+        }
+        Page::Matrix(address) => Some(matrix::page(context, address)),
+        Page::Propagation(listing) => Some(propagation::page(context, listing)),
+        Page::Propagated { kind, key } => propagated::page(context, kind, key).await,
+        Page::Placements(listing) => Some(placements::list(context, listing)),
+        Page::Placement(key) => placements::page(context, key).await,
+        Page::Fleet => Some(fleet::page(context)),
+        Page::AddOn(name) => addons::page(context, name),
+    };
+    drawn.unwrap_or_else(|| missing(context, page))
+}
+
+fn missing(context: Context<'_>, page: &Page) -> Markup {
+    let is_partial = kinds_behind(page).iter().any(|kind| context.view.lacks(kind));
+    html! {
+        div.title { h1 { (page.title()) } }
+        section #missing .card {
+            p.empty {
+                @if let Some(namespace) = &context.options.namespace {
+                    "It is not in the part of the fleet that this dashboard shows, which is that of namespace " (namespace) "."
+                } @else if is_partial {
+                    "It is not among what you may read."
+                } @else {
+                    "The hub does not have it."
+                }
+            }
+        }
+    }
+}
+
+/// The plurals of the watched kinds that a page is drawn from. It names those that it cannot read.
+pub(in crate::ui) fn kinds_behind(page: &Page) -> &'static [&'static str] {
+    match page {
+        Page::Overview { .. } => &[
+            "leases",
+            WORKS,
+            ROLLOUTS,
+            "placements",
+            DECISIONS,
+            "resourcebindings",
+            ADDONS,
+            "fleetoperations",
+            "certificatesigningrequests",
+        ],
+        Page::Cluster(_) => &["leases", WORKS, ROLLOUTS, ADDONS],
+        Page::Work { .. } => &[WORKS],
+        Page::Pod(_) => &[],
+        Page::Applications(_) | Page::Application(_) | Page::Delivery { .. } | Page::Matrix(_) => {
+            &[WORKS, ROLLOUTS, DECISIONS, "templaterevisions"]
+        }
+        Page::Difference { .. } => &[ROLLOUTS],
+        Page::Propagation(_) | Page::Propagated { .. } => &[
+            "resourcebindings",
+            "clusterresourcebindings",
+            "propagationpolicies",
+            "clusterpropagationpolicies",
+            "overridepolicies",
+            "clusteroverridepolicies",
+            "federatedhpas",
+            "cronfederatedhpas",
+            "federatedresourcequotas",
+            "multiclusterservices",
+            "clustertaintpolicies",
+            "resourceinterpretercustomizations",
+        ],
+        Page::Placements(_) | Page::Placement(_) => &["placements"],
+        Page::Fleet => &["fleetoperations", DEFINITIONS, ADDONS],
+        Page::AddOn(_) => &[DEFINITIONS, ADDONS],
+    }
+}
