@@ -37,9 +37,8 @@ impl Conditions {
         for other in UNFINISHED.into_iter().filter(|other| *other != phase) {
             let type_ = type_of(&format!("{other:?}"));
             // A rollout waits whenever its Placement decides again, and then is as it was.
-            let stays = |old: &Condition| {
-                phase == Phase::Waiting && old.observed_generation == generation
-            };
+            let stays =
+                |old: &Condition| phase == Phase::Waiting && old.observed_generation == generation;
             self.retain(|old| old.type_ != type_ || stays(old));
         }
         if phase != Phase::Complete {

@@ -25,6 +25,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Ends the text with a full stop, so that another sentence can follow it.
+pub(crate) fn sentence(text: &str) -> String {
+    format!("{text}{}", if text.ends_with(['.', '?']) { "" } else { "." })
+}
+
 /// Text as one word of a shell command that someone is to paste.
 pub fn quoted(word: &str) -> String {
     if !word.contains(char::is_control) {

@@ -57,7 +57,7 @@ enum Command {
     Remove(remove::Args),
     /// Set or remove clusters' labels
     Label(label::Args),
-    /// Have clusters' agents write and delete nothing, so that someone can repair them by hand
+    /// Have clusters' agents write and delete nothing. Someone can then repair them by hand
     Pause(pause::PauseArgs),
     /// End a pause, or let clusters go back to a hub that was restored from a backup
     Resume(pause::ResumeArgs),
@@ -79,7 +79,7 @@ enum Command {
     InstallUpgrade(operation::InstallerArgs),
     /// Show the fleet on one screen, trouble first
     Status(status::Args),
-    /// Find the hop at which a kubeconfig's route breaks, then examine any hub or agent at its end
+    /// Find the hop at which a kubeconfig's route breaks. Then examine any hub or agent at its end
     Doctor(doctor::Args),
     /// Show what applying a file would add, change and remove on which clusters. Exits with 1 if anything, and 2 on an error
     Diff(diff::Args),
@@ -87,9 +87,9 @@ enum Command {
     Ui(ui::Args),
     /// List or watch apps, clusters, works, rollouts, or any other of Towline's kinds
     Get(get::Args),
-    /// Say how a cluster, a rollout or an add-on stands, or why something is placed or propagated where it is
+    /// Say how something stands, or why it is where it is. It takes a cluster, an application, an add-on, a Placement, or any object that is propagated
     Explain(explain::Args),
-    /// Follow, pause, resume or undo the rollout of an application, an add-on or a ManifestWorkReplicaSet
+    /// Follow, pause, resume or undo a rollout. It is that of an application, an add-on or a ManifestWorkReplicaSet
     Rollout(rollout::Args),
     /// Print the logs of an application's pods on one cluster or several
     Logs(access::logs::Args),
@@ -117,9 +117,9 @@ enum Command {
 }
 
 impl Cli {
-    /// The parser, with examples in its help.
+    /// The parser, with its help grouped by task, and with examples.
     pub(crate) fn with_help() -> clap::Command {
-        help::add_examples(Self::command())
+        help::group_by_task(help::add_examples(Self::command()))
     }
 
     pub(crate) fn failure_code(&self) -> ExitCode {

@@ -7,6 +7,18 @@ use clap_complete::Shell;
 
 use crate::{get, output::say};
 
+/// The commands under each heading of the first help.
+const TASKS: [(&str, &str); 8] = [
+    ("Try it", "sandbox"),
+    ("Ship applications", "apply diff rollout delete addon interpret"),
+    ("Find what is wrong", "status ui get explain doctor"),
+    ("Look into clusters", "logs search kubectl kubeconfig"),
+    ("Set up a hub, its clusters and its teams", "init token join accept label grant revoke"),
+    ("Maintain clusters", "pause resume cordon uncordon upgrade reroute renew"),
+    ("Take clusters or the hub away", "deny remove unjoin uninstall"),
+    ("Run a component, or set up your shell", "hub agent operator crds completion"),
+];
+
 /// Each line goes under the command that it starts with.
 const EXAMPLES: &str = "\
 sandbox up --clusters 3
@@ -98,6 +110,26 @@ pub(crate) fn add_examples(command: Command) -> Command {
     command.bin_name(name).mut_subcommands(|command| with_examples(command, name, ""))
 }
 
+/// clap has no headings for commands, so the first help gets a template that lists them.
+pub(crate) fn group_by_task(command: Command) -> Command {
+    let styles = command.get_styles();
+    let heading = |text: &str| format!("{0}{text}:{0:#}\n", styles.get_header());
+    let line = |name: &str| {
+        let about = command.find_subcommand(name)?.get_about()?.to_string();
+        let first_sentence = about.split(". ").next()?;
+        Some(format!("  {0}{name:<12}{0:#}{first_sentence}\n", styles.get_literal()))
+    };
+    let mut template = String::from("{about}\n\n{usage-heading} {usage}\n\n");
+    for (task, names) in TASKS {
+        let lines: String = names.split(' ').filter_map(line).collect();
+        if !lines.is_empty() {
+            template += &format!("{}{lines}\n", heading(task));
+        }
+    }
+    template += &format!("{}{{options}}", heading("Options"));
+    command.help_template(template)
+}
+
 fn with_examples(command: Command, program: &str, parent: &str) -> Command {
     let path = format!("{parent}{} ", command.get_name());
     let own = EXAMPLES.lines().filter(|line| format!("{line} ").starts_with(&path));
@@ -124,6 +156,16 @@ mod tests {
     use clap::CommandFactory;
 
     use crate::cli::Cli;
+
+    #[test]
+    fn the_first_help_lists_every_command_once_and_fits_its_width() {
+        let help = Cli::with_help().render_help().to_string();
+        for command in Cli::command().get_subcommands().filter(|it| !it.is_hide_set()) {
+            let name = command.get_name();
+            assert_eq!(help.matches(&format!("\n  {name} ")).count(), 1, "{name}");
+        }
+        assert_eq!(help.lines().find(|line| line.len() > 100), None);
+    }
 
     #[test]
     fn every_command_has_examples_that_parse() {

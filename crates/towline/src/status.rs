@@ -9,7 +9,7 @@ use towline_api::{cluster::ManagedCluster, operation::FleetOperation};
 use towline_connect::Access;
 use towline_inspect::{
     addons::Summary,
-    overview::{Cluster, Fleet, Overview, Tone, in_words, with_bindings_merged},
+    overview::{Cluster, Fleet, Overview, Tone, in_words, merged_by_cause},
     words::{age, count, relative},
 };
 
@@ -157,7 +157,7 @@ fn describe(status: &Status, hub: &str, max_troubles: usize, max_rows: usize) ->
         )),
         _ => parts.push(text),
     };
-    let all_troubles = with_bindings_merged(&overview.troubles);
+    let all_troubles = merged_by_cause(&overview.troubles);
     let troubles = all_troubles.iter().take(max_troubles).map(|trouble| {
         let label =
             paint(trouble.severity, if trouble.severity == Tone::Bad { "FAIL" } else { "WARN" });

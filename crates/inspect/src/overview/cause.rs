@@ -1,8 +1,16 @@
-//! Tells when the failures of several clusters have one cause.
+//! Tells when the failures of several clusters or objects have one cause.
 
-use std::{cmp::Reverse, net::Ipv4Addr};
+use std::{cmp::Reverse, collections::HashMap, mem::discriminant, net::Ipv4Addr};
 
-use super::{tally::group_by, targets::Target};
+use super::{
+    tally::group_by,
+    targets::Target,
+    tone::Tone,
+    trouble::{Subject, Trouble},
+};
+use crate::words::{sentence, some_of};
+
+const MAX_NAMED_OBJECTS: usize = 3;
 
 /// Equal for messages that differ only in addresses, which each cluster assigns by itself.
 pub(super) fn cause_of(message: &str) -> String {
@@ -24,9 +32,59 @@ pub(crate) fn targets_by_cause<'a>(
     groups
 }
 
+/// Rollouts, Placements or bindings with the same problem become one trouble, in the place of the
+/// first. It is for people, since programs expect an entry for each object.
+pub fn merged_by_cause(troubles: &[Trouble]) -> Vec<Trouble> {
+    let mut merged: Vec<(Trouble, Vec<&str>)> = Vec::new();
+    let mut places = HashMap::new();
+    for trouble in troubles {
+        let (Subject::Rollout(path) | Subject::Placement(path) | Subject::Binding(path)) =
+            &trouble.subject
+        else {
+            merged.push((trouble.clone(), Vec::new()));
+            continue;
+        };
+        // Such a text is the object's kind, its path, and then its problem.
+        let problem =
+            trouble.text.split_once(&format!(" {path}")).map_or(&*trouble.text, |it| it.1);
+        let cause =
+            (discriminant(&trouble.subject), trouble.severity == Tone::Bad, cause_of(problem));
+        let place = *places.entry(cause).or_insert(merged.len());
+        match merged.get_mut(place) {
+            Some((_, others)) => others.push(path),
+            None => merged.push((trouble.clone(), Vec::new())),
+        }
+    }
+    let describe = |(mut first, others): (Trouble, Vec<&str>)| {
+        if !others.is_empty() {
+            let others = some_of(&others, MAX_NAMED_OBJECTS);
+            first.text = format!("{} The same goes for {others}.", sentence(&first.text));
+        }
+        first
+    };
+    merged.into_iter().map(describe).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn objects_with_one_problem_are_one_line() {
+        let trouble = |(path, why): (&str, &str)| Trouble {
+            severity: Tone::Warning,
+            since: None,
+            text: format!("Rollout {path}: {why}"),
+            advice: String::new(),
+            subject: Subject::Rollout(path.into()),
+        };
+        let troubles = [("n/a", "c1 is offline"), ("n/b", "c2 failed"), ("n/c", "c1 is offline")];
+        let merged = merged_by_cause(&troubles.map(trouble));
+        assert_eq!(
+            Vec::from_iter(merged.iter().map(|it| &it.text)),
+            ["Rollout n/a: c1 is offline. The same goes for n/c.", "Rollout n/b: c2 failed"]
+        );
+    }
 
     #[test]
     fn only_addresses_are_ignored() {

@@ -51,10 +51,10 @@ pub(crate) use self::{
     work::ReportedWork,
 };
 pub use self::{
+    cause::merged_by_cause,
     cluster::{Cluster, ClusterState},
     fleet::Fleet,
     placement::Placement,
-    propagation_troubles::with_bindings_merged,
     rollout::{Group, Rollout},
     route::Route,
     states::states,

@@ -136,11 +136,11 @@ fn summary(object: &Value) -> String {
     let status = &object["status"];
     match text(&object["kind"]) {
         "FederatedHPA" => format!(
-            "{} has {} of {} to {} replicas.",
+            "{} has {} replicas, and may have {} to {}.",
             kind_and_name(&spec["scaleTargetRef"]),
             status["currentReplicas"]
                 .as_i64()
-                .map_or("an unknown number".into(), |it| it.to_string()),
+                .map_or("an unknown number of".into(), |it| it.to_string()),
             spec["minReplicas"].as_i64().unwrap_or(1),
             spec["maxReplicas"]
         ),

@@ -1,7 +1,5 @@
 //! Finds bindings that make no progress, and policies, autoscalers and the like that don't work.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
 
 use super::{
@@ -10,42 +8,11 @@ use super::{
     tone::Tone,
     trouble::{Subject, Trouble},
 };
-use crate::words::some_of;
-
-const MAX_NAMED_BINDINGS: usize = 3;
 
 pub(super) fn find(snapshot: &Snapshot, now: Timestamp) -> Vec<Trouble> {
     let problems = snapshot.propagation.iter().filter_map(|it| it.problem.as_ref());
     let lasting = problems.filter(|problem| problem.is_trouble(now));
     lasting.map(|problem| to_trouble(problem, snapshot)).collect()
-}
-
-/// Bindings with the same problem become one trouble, in the place of the first. It is for people,
-/// since programs expect an entry for each binding.
-pub fn with_bindings_merged(troubles: &[Trouble]) -> Vec<Trouble> {
-    let mut merged: Vec<(Trouble, Vec<&str>)> = Vec::new();
-    let mut places = HashMap::new();
-    for trouble in troubles {
-        let Subject::Binding(binding) = &trouble.subject else {
-            merged.push((trouble.clone(), Vec::new()));
-            continue;
-        };
-        let problem = trouble.text.split_once(binding).map(|(_, problem)| problem);
-        let place = *places.entry(problem).or_insert(merged.len());
-        match merged.get_mut(place) {
-            Some((_, others)) => others.push(binding),
-            None => merged.push((trouble.clone(), Vec::new())),
-        }
-    }
-    let describe = |(mut first, others): (Trouble, Vec<&str>)| {
-        if !others.is_empty() {
-            let others = some_of(&others, MAX_NAMED_BINDINGS);
-            first.text =
-                format!("{}. The same goes for {others}.", first.text.trim_end_matches('.'));
-        }
-        first
-    };
-    merged.into_iter().map(describe).collect()
 }
 
 fn to_trouble(problem: &Problem, snapshot: &Snapshot) -> Trouble {
@@ -99,25 +66,6 @@ mod tests {
             let problem = Propagated::of_binding(stating(conditions));
             assert_eq!(shown(problem, age).map(|it| it.text).as_deref(), expected);
         }
-    }
-
-    #[test]
-    fn bindings_with_one_problem_are_one_line() {
-        let unscheduled = |(name, why)| {
-            let mut binding = stating(&[(SCHEDULED, "False", why)]);
-            binding["metadata"]["name"] = Value::from(name);
-            shown(Propagated::of_binding(binding), 0).unwrap()
-        };
-        let troubles = [("a", "Full"), ("b", "NoFit"), ("c", "Full")].map(unscheduled);
-        let merged: Vec<_> =
-            with_bindings_merged(&troubles).into_iter().map(|it| it.text).collect();
-        assert_eq!(
-            merged,
-            [
-                "Binding site/a is not scheduled: Full. The same goes for site/c.",
-                "Binding site/b is not scheduled: NoFit"
-            ]
-        );
     }
 
     #[test]

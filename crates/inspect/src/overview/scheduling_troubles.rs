@@ -16,7 +16,10 @@ use super::{
     trouble::{MAX_NAMED_CLUSTERS, Subject, Trouble},
     work::WorkState,
 };
-use crate::{member::hint, words::some_of};
+use crate::{
+    member::hint,
+    words::{sentence, some_of},
+};
 
 /// Any further cause is a trouble of its own.
 const MAX_CAUSES: usize = 3;
@@ -108,10 +111,15 @@ fn about_rollout(halted: &HaltedRollout<'_>, overview: &Overview) -> Trouble {
     Trouble {
         severity: rollout.tone().min(Tone::Warning),
         since: rollout.since,
-        text: format!("Rollout {}: {}", rollout.key(), halted.causes.join(" ")),
+        text: format!("Rollout {}: {}", rollout.key(), sentences(&halted.causes)),
         advice,
         subject: Subject::Rollout(rollout.key().to_string()),
     }
+}
+
+fn sentences(causes: &[String]) -> String {
+    let Some((last, earlier)) = causes.split_last() else { return String::new() };
+    earlier.iter().map(|cause| sentence(cause) + " ").collect::<String>() + last
 }
 
 fn about_placement(placement: &Placement, snapshot: &Snapshot) -> Trouble {

@@ -102,12 +102,24 @@ impl HubVerdicts {
         let work = cluster.and_then(|it| it.works_of(&self.key).min_by_key(|work| work.state));
         let reason = match (state, work) {
             _ if self.held.contains(name) || (is_timed_out && !stated.is_empty()) => stated.into(),
-            (WorkState::Waiting, _) => "It has not been sent this template.".into(),
+            (WorkState::Waiting, _) => {
+                format!("It has not been sent this template.{}", cluster.map_or("", why_waiting))
+            }
             (WorkState::Stale, _) => cluster.map(|it| it.note.clone()).unwrap_or_default(),
             (_, Some(work)) => work.reason(),
             (_, None) => stated.into(),
         };
         Target { cluster: name, state, is_timed_out, reason }
+    }
+}
+
+fn why_waiting(cluster: &Cluster) -> &'static str {
+    if cluster.object.pause().is_some() {
+        " The cluster is paused."
+    } else if cluster.state.is_silent() {
+        " The cluster is offline."
+    } else {
+        ""
     }
 }
 

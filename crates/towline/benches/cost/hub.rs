@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use towline_sandbox::{Process, Program, free_port};
+use towline_sandbox::{Process, Program};
 
 use crate::{meter::*, support::*};
 
@@ -118,15 +118,4 @@ async fn look(plane: &Plane, figures: &mut Figures) {
     let started = Instant::now();
     plane.towline(&["status"]).await.ok();
     figures.note("towline status, ms", median(vec![started.elapsed()]));
-    let port = free_port(None).unwrap();
-    let ui = Program::new("ui", TOWLINE, &plane.folder).args(["ui"]).flag("port", port.to_string());
-    let ui = world().group.start(ui.flag("kubeconfig", &plane.kubeconfig)).unwrap();
-    let log = until("its address", async || ui.log(), |log| log.ends_with("/\n")).await;
-    let (path, mut times) = (log.split_once(&format!(":{port}")).unwrap().1.trim(), Vec::new());
-    for _ in 0..20 {
-        let started = Instant::now();
-        assert_says(http_get(port, "localhost", path).await, "?cluster=c0");
-        times.push(started.elapsed());
-    }
-    figures.note("the dashboard's first page is served, ms", median(times));
 }

@@ -8,12 +8,14 @@ mod access;
 mod addons;
 mod agent;
 mod applications;
+mod dashboard;
 mod events;
 mod hub;
 mod large_work;
 mod meter;
 mod propagation;
 mod reactions;
+mod relay;
 mod slow_link;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/mod.rs"]
@@ -27,7 +29,7 @@ use std::{env, io, os::unix::process::CommandExt, process::Command, time::Durati
 const TOWLINE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist/towline");
 const IS_BENCHMARK: bool = true;
 const CONTAINERFILE: &str = include_str!("../../../../Containerfile");
-const PARTS: [&str; 18] = [
+const PARTS: [&str; 20] = [
     "access",
     "addons",
     "agent",
@@ -35,6 +37,8 @@ const PARTS: [&str; 18] = [
     "app-hub",
     "app-objects",
     "copies",
+    "dashboard",
+    "dashboard-log",
     "hub",
     "interpreters",
     "large-work",
@@ -72,6 +76,8 @@ async fn main() {
             "app-hub" => applications::on_the_hub(size).await,
             "app-objects" => applications::by_objects(size).await,
             "copies" => events::copies(size).await,
+            "dashboard" => dashboard::run(size).await,
+            "dashboard-log" => dashboard::on_a_busy_log().await,
             "hub" => hub::run(size).await,
             "interpreters" => propagation::run_with_scripts(size).await,
             "large-work" => large_work::run(size).await,

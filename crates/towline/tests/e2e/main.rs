@@ -16,6 +16,7 @@ mod cli;
 mod cluster_managers;
 mod control_planes;
 mod credentials;
+mod dashboard;
 mod delivery;
 mod drift;
 mod election;

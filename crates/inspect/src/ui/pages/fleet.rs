@@ -15,7 +15,7 @@ use crate::{
     words::{count, quoted},
 };
 
-const SOONEST_CREDENTIALS: usize = 10;
+const MAX_CREDENTIALS: usize = 20;
 const MAX_VERSIONS: usize = 20;
 
 pub(super) fn page(context: Context<'_>) -> Markup {
@@ -31,7 +31,7 @@ pub(super) fn page(context: Context<'_>) -> Markup {
         (card("held", "Paused and cordoned clusters", held_clusters(context)))
         (card("addons", "Add-ons", addons::list(context)))
         (card("versions", "Agent versions", versions(&view.overview.clusters)))
-        (card("credentials", "Credentials that run out first", credentials(context)))
+        (card("credentials", "Agents' credentials", credentials(context)))
     }
 }
 
@@ -143,8 +143,9 @@ fn credentials(context: Context<'_>) -> Markup {
     expiries.sort_by_key(|(end, cluster)| (*end, &cluster.name));
     let soon =
         expiries.partition_point(|(end, _)| overview.time.duration_until(*end) < EXPIRES_SOON);
+    let due: Vec<_> = expiries.iter().take(soon.min(MAX_CREDENTIALS)).map(|it| it.1).collect();
     let rows = html! {
-        @for (end, cluster) in expiries.iter().take(SOONEST_CREDENTIALS) {
+        @for (end, cluster) in expiries.iter().take(soon.clamp(1, MAX_CREDENTIALS)) {
             tr data-key=(cluster.name) {
                 td.name { (cluster_link(&cluster.name)) }
                 td { (relative(*end)) }
@@ -157,8 +158,8 @@ fn credentials(context: Context<'_>) -> Markup {
         }
     };
     html! {
-        p.muted { (soon) " of " (expiries.len()) " run out within 30 days. A connected agent renews its own in time." }
+        p.muted { (soon) " of " (expiries.len()) " run out within 30 days. A connected agent renews its own in time. These run out first:" }
         (table(&["Cluster", "Runs out", "Note"], rows))
-        div.advice { span { "To renew them now, run:" } (context.command("towline renew --all-clusters")) }
+        @if !due.is_empty() { div.advice { span { "To renew them now, run:" } (context.command(&command_for("renew", &due))) } }
     }
 }

@@ -59,7 +59,7 @@ pub(super) fn page(context: Context<'_>, address: &MatrixAddress) -> Markup {
         section #matrix .card {
             div.heading {
                 (filter.outcome(rows.len(), overview.clusters.len()))
-                p.counts { @for state in LEGEND { span class={ "mark " (state.tone()) } { (format!("{state:?}")) } " " } }
+                p.counts { span { "A cell shows the cluster's revision." } " " @for state in LEGEND { span class={ "mark " (state.tone()) } { (format!("{state:?}")) } " " } }
             }
             @if context.view.lacks("manifestworkreplicasets") { (empty("Applications are not visible to you.")) }
             @else if rollouts.is_empty() { (empty("There is no such application.")) }
@@ -219,13 +219,14 @@ impl<'a> Painter<'a> {
                 tally(members.iter().filter_map(|row| Some((*row.cells.get(place)?)?.state)));
             let (worst, _) = states.first_key_value()?;
             let healthy = states.get(&WorkState::Healthy).copied().unwrap_or(0);
+            let share = format!("{healthy}/{}", states.values().sum::<usize>());
             let key = column.rollout.key();
             let page =
                 Page::Matrix(MatrixAddress { applications: key.to_string(), ..narrowed.clone() });
             Some(html! {
                 a class={ "cell mark " (worst.tone()) } href=(page.href()) tabindex="-1"
-                    aria-label={ (title) ", " (key) ": " (in_words(&states)) } {
-                    (healthy) "/" (states.values().sum::<usize>())
+                    aria-label={ (title) ", " (key) ": " (share) " are healthy (" (in_words(&states)) ")" } {
+                    (share)
                 }
             })
         };

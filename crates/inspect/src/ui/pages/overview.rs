@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::{routes, troubles};
 use crate::{
-    overview::{ClusterState, Tally, Tone, WorkState, tally, with_bindings_merged},
+    overview::{ClusterState, Tally, Tone, WorkState, merged_by_cause, tally},
     ui::{
         address::{Listing, MatrixAddress, Page},
         context::Context,
@@ -17,7 +17,7 @@ use crate::{
 pub(super) fn page(context: Context<'_>, filter: &str) -> Markup {
     let view = context.view;
     let overview = &view.overview;
-    let all = with_bindings_merged(&overview.troubles);
+    let all = merged_by_cause(&overview.troubles);
     let nothing =
         if view.unread.is_empty() { "Nothing does." } else { "Nothing that you can see does." };
     let needs_attention = html! {

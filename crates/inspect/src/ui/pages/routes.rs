@@ -55,7 +55,7 @@ fn branch(route: &Route, clusters: &[&Cluster], with_names: bool, is_hub_lost: b
     let tone = if is_hub_lost { Tone::Quiet } else { route.tone() };
     let cells = clusters.iter().map(|cluster| GridCell {
         name: &cluster.name,
-        tone: cluster.tone(),
+        tone: cluster.tone().min(if is_paused(cluster) { Tone::Quiet } else { Tone::Good }),
         state: in_words(cluster),
         page: Page::Cluster(cluster.name.clone()),
     });
@@ -77,9 +77,13 @@ fn branch(route: &Route, clusters: &[&Cluster], with_names: bool, is_hub_lost: b
     }
 }
 
+fn is_paused(cluster: &Cluster) -> bool {
+    cluster.object.pause().is_some()
+}
+
 fn in_words(cluster: &Cluster) -> String {
-    match cluster.work_counts.get(&WorkState::Failed) {
-        Some(failed) => format!("{:?}, {}", cluster.state, count(*failed, "failed work")),
-        None => format!("{:?}", cluster.state),
-    }
+    let mut parts = vec![format!("{:?}", cluster.state)];
+    parts.extend(is_paused(cluster).then(|| "paused".into()));
+    parts.extend(cluster.work_counts.get(&WorkState::Failed).map(|it| count(*it, "failed work")));
+    parts.join(", ")
 }

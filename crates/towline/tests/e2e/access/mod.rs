@@ -2,6 +2,7 @@
 
 mod cluster_view;
 mod commands;
+mod dashboard;
 mod identity;
 mod installing;
 mod logs;

@@ -1,6 +1,5 @@
 //! What people use to find what is wrong.
 
-mod dashboard;
 mod diff;
 mod diff_findings;
 pub(crate) mod doctor;

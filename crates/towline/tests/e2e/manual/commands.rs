@@ -32,8 +32,9 @@ async fn help(words: &[String]) -> String {
 }
 
 fn subcommands(help: &str) -> Vec<String> {
-    let section = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let rows = section.map_while(|line| line.strip_prefix("  "));
+    // The first help has several headings for its commands, and they come before its options.
+    let is_end = |line: &&str| ["Arguments:", "Options:"].contains(line);
+    let rows = help.lines().take_while(|line| !is_end(line)).filter_map(|it| it.strip_prefix("  "));
     // A row that starts with more spaces continues the one before it.
     let names = rows.filter_map(|row| row.split(' ').next());
     names.filter(|name| !["", "help"].contains(name)).map(str::to_owned).collect()

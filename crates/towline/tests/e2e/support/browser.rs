@@ -83,6 +83,45 @@ impl Browser {
         .await
     }
 
+    pub(crate) async fn until_value(&self, expression: &str, wanted: impl Into<Value>) {
+        let wanted = wanted.into();
+        until(expression, async || self.value_of(expression).await, |found| *found == wanted).await;
+    }
+
+    pub(crate) async fn set_size(&self, width: u32, height: u32) {
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", size).await;
+    }
+
+    /// Checks the open page on a desk in light, and on a phone in dark, and leaves pictures of both.
+    pub(crate) async fn assert_harmless_and_accessible(
+        &self,
+        folder: &std::path::Path,
+        name: &str,
+    ) {
+        let injected =
+            "document.querySelectorAll('main :is(script, img, style, meta, [href^=java])').length";
+        let foreign = "performance.getEntriesByType('resource').filter(it => !it.name.startsWith(location.origin)).length";
+        let harm = self.value_of(&format!("[window.harmed, {injected}, {foreign}]")).await;
+        assert_eq!(harm, json!([null, 0, 0]), "{name}");
+
+        let axe = std::fs::read_to_string(std::env::var("AXE_JS").unwrap()).unwrap();
+        self.post("/execute/sync", json!({"script": axe, "args": []})).await;
+        // Without preloading, axe fetches no style sheet, which the content policy would report.
+        let violations = "axe.run({preload: false}).then(all => all.violations.map(it => [it.id, it.nodes[0].html]))";
+        for (width, scheme) in [(375, "dark"), (1280, "light")] {
+            self.set_size(width, 900).await;
+            let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
+            self.devtools("Emulation.setEmulatedMedia", json!({"features": features})).await;
+            self.photograph(folder.join(format!("{name}-{scheme}.png"))).await;
+            assert_eq!(self.value_of(violations).await, json!([]), "{name} in {scheme}");
+            let overflows =
+                self.value_of("document.documentElement.scrollWidth > innerWidth").await;
+            assert_eq!(overflows, false, "{name} at {width}");
+        }
+    }
+
     pub(crate) async fn press(&self, keys: &str) {
         let strokes: Vec<_> = keys
             .chars()

@@ -1,0 +1,78 @@
+//! Who gets an answer, and what a user with few rights is told.
+
+use towline_connect::StoredUser;
+
+use super::shops::*;
+use crate::support::*;
+
+#[tokio::test]
+async fn it_answers_only_its_own_host_and_token_and_shows_no_secret() {
+    let team = Team::new(paper_hub(), "guarded").await;
+    team.add_plain(&["a"]).await;
+    let secret = SECRET.object("default/login", json!({"stringData": {"password": "hunter2"}}));
+    team.api
+        .create(WORK, "guarded-a/w", json!({"spec": {"workload": {"manifests": [secret]}}}))
+        .await;
+    let plane = &paper_hub().plane;
+    let way = Way::new(plane, "http", true).await;
+    let kubeconfig = write(scratch("guarded").join("kubeconfig"), plane.admin_by(&way.route));
+    let (ui, other) = tokio::join!(
+        Ui::start("guarded-ui", &kubeconfig, &[]),
+        Ui::start("another-ui", &kubeconfig, &["--view=http://127.0.0.1:1/old/?matrix&by=a%27b"])
+    );
+    assert!(other.path.ends_with("/?matrix=&by=a%27b"), "{}", other.path);
+    for query in ["?cluster=guarded-a", "?work=w&cluster=guarded-a"] {
+        ui.until_says(query, &["Secret default/login"]).await;
+        let page = ui.get(query).await;
+        assert_says(&page, "default-src 'none'");
+        let secrets = ["hunter2", ENCODED_PASSWORD, "ada:"];
+        assert!(!secrets.iter().any(|secret| page.contains(secret)), "{page}");
+    }
+    for (host, path, code) in [
+        ("rebound.example", &*ui.path, "421"),
+        ("127.0.0.1.example", &ui.path, "421"),
+        ("localhost", "/", "403"),
+        ("localhost", &other.path, "403"),
+    ] {
+        let answer = http_get(ui.port, host, path).await;
+        assert!(
+            answer.starts_with(&format!("HTTP/1.1 {code}")) && !answer.contains("guarded"),
+            "{answer}"
+        );
+    }
+    assert!(tokio::net::TcpStream::connect(("127.0.0.2", ui.port)).await.is_err());
+    assert_eq!(way.direct_connections(), 0);
+}
+
+#[tokio::test]
+async fn each_page_says_what_it_may_not_read_and_claims_nothing_of_it() {
+    let shops = Shops::new("narrow", &[1]).await;
+    shops.roll("1", json!({})).await;
+    let api = &shops.team.api;
+    let token = api.account("narrow/lister").await;
+    let clusters = rule(&[CLUSTER.group()], &["managedclusters"], &["list", "watch"]);
+    api.grant("narrow", account_subject("narrow/lister"), json!([clusters])).await;
+    let plane = &paper_hub().plane;
+    let kubeconfig = plane.access.route.kubeconfig(&StoredUser::Token(&token));
+    let kubeconfig = write(scratch("narrow").join("kubeconfig"), kubeconfig);
+    let status = async || towline(&kubeconfig, &["status"]).await;
+    until("the binding", status, |ran| ran.code == Some(0)).await;
+
+    let ui = Ui::start("narrow-ui", &kubeconfig, &[]).await;
+    for (query, kind, instead) in [
+        ("", "manifestworks", "Works Not visible to you"),
+        ("?cluster=narrow-r1", "leases", "Last heartbeat not visible to you"),
+        ("?rollouts", "manifestworkreplicasets", "towline ui -n NAMESPACE"),
+        ("?rollout=narrow/r", "manifestworkreplicasets", "It is not among what you may read"),
+        ("?matrix", "placementdecisions", "not visible to you"),
+        ("?placements", "placements", "not visible to you"),
+        ("?propagation", "resourcebindings", "not visible to you"),
+        ("?fleet", "fleetoperations", "not visible to you"),
+    ] {
+        let page = ui.until_says(query, &["You may not read these", kind, instead]).await;
+        let untrue =
+            ["never", "It has been sent none", "The hub does not have", "None is under way"];
+        assert_eq!(untrue.iter().find(|claim| page.contains(**claim)), None, "{page}");
+        assert!(query == "?fleet" || !page.contains("There are none"), "{page}");
+    }
+}

@@ -1,0 +1,6 @@
+//! `towline ui`. The pages that read from clusters are tested in `access::dashboard`.
+
+mod browsing;
+mod guarding;
+mod pages;
+mod shops;
