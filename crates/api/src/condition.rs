@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::{Time, abridge};
 
 /// On a ManagedCluster: whether its agent has a tunnel to the hub.
 pub const TUNNEL: &str = "towline.dev/Tunnel";
@@ -122,20 +122,6 @@ impl Conditions {
     pub fn iter(&self) -> impl Iterator<Item = &Condition> {
         self.0.iter()
     }
-}
-
-/// Leaves out the middle of a long message. The end is kept because the API server quotes a value
-/// first, and says what is wrong with it last.
-pub fn abridge(message: &str, max_chars: usize) -> String {
-    const GAP: &str = " ... ";
-    let length = message.chars().count();
-    if length <= max_chars {
-        return message.to_owned();
-    }
-    let half = max_chars.saturating_sub(GAP.len()) / 2;
-    let start: String = message.chars().take(half).collect();
-    let end: String = message.chars().skip(length - half).collect();
-    format!("{start}{GAP}{end}")
 }
 
 #[cfg(test)]

@@ -83,7 +83,7 @@ impl IssuedToken {
 
 /// The user name of a service account in the hub's namespace.
 pub fn hub_account_user(account: &str) -> String {
-    format!("system:serviceaccount:{HUB_NAMESPACE}:{account}")
+    crate::names::service_account_user(HUB_NAMESPACE, account)
 }
 
 /// The account of the agent with this user name, if Kubernetes allows that name for one.
@@ -105,7 +105,7 @@ pub fn agent_behind(username: &str) -> Cow<'_, str> {
 
 /// The cluster whose recovery account has this user name.
 pub fn recovering_cluster(username: &str) -> Option<&str> {
-    let (namespace, name) = username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let (namespace, name) = crate::names::service_account_of(username)?;
     (name == RECOVERY_NAME).then_some(namespace)
 }
 

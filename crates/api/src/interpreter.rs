@@ -55,7 +55,7 @@ impl TypeName {
     }
 
     pub fn group_and_version(&self) -> (&str, &str) {
-        self.api_version.split_once('/').unwrap_or(("", &self.api_version))
+        crate::json::group_and_version(&self.api_version)
     }
 }
 

@@ -7,6 +7,16 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// The core group is empty.
+pub fn group_and_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+/// An object's API group.
+pub fn group(object: &Value) -> &str {
+    group_and_version(object["apiVersion"].as_str().unwrap_or_default()).0
+}
+
 /// Turns a map's key into one segment of a JSON Pointer (RFC 6901).
 pub fn escape_pointer_segment(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")

@@ -56,12 +56,13 @@ pub mod signing;
 pub mod taint_policy;
 pub mod team;
 mod time;
+pub mod words;
 pub mod work;
 pub mod work_extension;
 pub mod work_status;
 
 pub use compat::room;
-pub use condition::{Condition, ConditionStatus, Conditions, abridge};
+pub use condition::{Condition, ConditionStatus, Conditions};
 pub use crds::{
     agent_crds, all_crds, cluster_profile_crd, hub_crds, interpreter_crd, karmada_crd,
     operator_crds, override_policy_crd, propagation_crds,
@@ -69,6 +70,7 @@ pub use crds::{
 pub use freeform::Freeform;
 pub use quantity::{Amount, Quantity, QuantityError};
 pub use time::Time;
+pub use words::abridge;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -56,6 +56,25 @@ pub enum ClusterNameError {
     Reserved,
 }
 
+/// `kubectl apply` keeps a copy of the whole object in it, which may hold a Secret's data.
+pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The ConfigMaps that Kubernetes, OpenShift and Istio put into every namespace.
+pub const NAMESPACE_CONFIG_MAPS: [&str; 4] =
+    ["kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert", "istio-ca-crl"];
+/// The RoleBindings that OpenShift puts into every namespace.
+pub const NAMESPACE_ROLE_BINDINGS: [&str; 3] =
+    ["system:deployers", "system:image-builders", "system:image-pullers"];
+
+/// The user as which a service account authenticates.
+pub fn service_account_user(namespace: &str, name: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{name}")
+}
+
+/// The namespace and the name of the service account that a user is, if it is one.
+pub fn service_account_of(user: &str) -> Option<(&str, &str)> {
+    user.strip_prefix("system:serviceaccount:")?.split_once(':')
+}
+
 pub fn check_cluster_name(name: &str) -> Result<(), ClusterNameError> {
     if !is_dns_label(name) {
         Err(ClusterNameError::Malformed)

@@ -10,6 +10,8 @@ use serde_json::{Value, value::RawValue};
 pub use crate::resource_identifier::ResourceIdentifier;
 use crate::{Conditions, is_default, json_limits, work_status::ManifestWorkStatus};
 
+/// On an add-on's work and its objects: the hashes of the configs that they were made from.
+pub const CONFIG_SPEC_HASH_ANNOTATION: &str = "open-cluster-management.io/config-spec-hash";
 /// Held by the agent until the work's objects are gone.
 pub const WORK_FINALIZER: &str = "cluster.open-cluster-management.io/manifest-work-cleanup";
 

@@ -77,12 +77,6 @@ impl Interpretation {
         let id = &config.resource_identifier;
         id.group == GROUP && id.resource == RESOURCE
     }
-
-    /// The same test, on a config's JSON.
-    pub fn is_in_json(config: &Value) -> bool {
-        let id = &config["resourceIdentifier"];
-        id["group"] == GROUP && id["resource"] == RESOURCE
-    }
 }
 
 /// The answer to an [`Interpretation`], for an object that has feedback rules.

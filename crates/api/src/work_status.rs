@@ -14,6 +14,10 @@ pub const DELETING: &str = "Deleting";
 pub const GUARDED: &str = "towline.dev/Guarded";
 /// Part of the spec has no effect.
 pub const IGNORED: &str = "towline.dev/Ignored";
+/// The status leaves some manifests out, since it would be too large.
+pub const SHORTENED: &str = "towline.dev/StatusShortened";
+/// The reason of a manifest's condition whose rule could not be evaluated.
+pub const RULE_EXPRESSION_ERROR: &str = "ConditionRuleExpressionError";
 
 pub const APPLIED_WORK_FINALIZER: &str =
     "cluster.open-cluster-management.io/applied-manifest-work-cleanup";

@@ -19,9 +19,8 @@ pub struct ObjectId {
 
 impl ObjectId {
     pub fn of(manifest: &Value) -> Self {
-        let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
         Self {
-            group: api_version.split_once('/').map_or("", |(group, _)| group).to_owned(),
+            group: json::group(manifest).to_owned(),
             kind: manifest["kind"].as_str().unwrap_or_default().to_owned(),
             key: Key::of_json(manifest),
         }

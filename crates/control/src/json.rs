@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
-pub use towline_api::json::items;
+pub use towline_api::json::{group, group_and_version, items};
 
 /// A text field of `metadata`, or "".
 pub fn metadata<'a>(object: &'a Value, field: &str) -> &'a str {

@@ -31,6 +31,7 @@ mod rate_limit;
 pub mod rbac;
 mod scope;
 mod server;
+mod token;
 
 pub use backoff::{Backoff, retry_forever};
 pub use cache::{Cache, Indexed, Quiet, SharedList, WatchEvent};
@@ -54,6 +55,7 @@ pub use queue::Queue;
 pub use rate_limit::RateLimit;
 pub use scope::Scope;
 pub use server::serve_http;
+pub use token::AccountToken;
 
 /// Compiles the example controller in the guide for contributors.
 #[cfg(doctest)]

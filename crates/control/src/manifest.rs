@@ -37,11 +37,7 @@ impl Kind {
 
     /// In any version.
     pub fn is_that_of(&self, object: &Value) -> bool {
-        let group = object["apiVersion"]
-            .as_str()
-            .and_then(|version| version.split_once('/'))
-            .map_or("", |(group, _)| group);
-        object["kind"] == *self.name && group == self.group
+        object["kind"] == *self.name && crate::json::group(object) == self.group
     }
 
     pub fn objects(&self, client: &Client) -> Objects {

@@ -2,17 +2,15 @@
 
 use kube::Client;
 use serde_json::Value;
+use towline_api::names::{NAMESPACE_CONFIG_MAPS, NAMESPACE_ROLE_BINDINGS};
 
 use crate::{Failure, Objects, Scope, Step, discovery, json};
 
 /// What Kubernetes, OpenShift and Istio put into every namespace.
 const GIVEN: [(&str, &[&str]); 3] = [
-    (
-        "configmaps",
-        &["kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert", "istio-ca-crl"],
-    ),
+    ("configmaps", &NAMESPACE_CONFIG_MAPS),
     ("serviceaccounts", &GIVEN_ACCOUNTS),
-    ("rolebindings", &["system:deployers", "system:image-builders", "system:image-pullers"]),
+    ("rolebindings", &NAMESPACE_ROLE_BINDINGS),
 ];
 const GIVEN_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
 /// OpenShift makes Secrets for those accounts, and names the account in one of these annotations.

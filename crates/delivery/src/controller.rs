@@ -15,7 +15,7 @@ use towline_api::{
     Condition,
     application::CONTENT_UNAVAILABLE,
     work::{ManifestWork, WORK_FINALIZER},
-    work_status::{AppliedManifestWork, ManifestWorkStatus},
+    work_status::{AppliedManifestWork, ManifestWorkStatus, SHORTENED},
 };
 use towline_control::{
     Controller, Failure, Manager, Next, ObjectRef, Outcome, Queue, Step, Unfinished, Watches, lock,
@@ -374,8 +374,7 @@ impl WorkController {
                 && !has_leftovers
                 && plan::can_settle(&targets, &results)
             {
-                let is_whole =
-                    old.conditions.get(status::SHORTENED).is_none() && !state.is_bundled();
+                let is_whole = old.conditions.get(SHORTENED).is_none() && !state.is_bundled();
                 let settled = SettledWork::new(
                     is_whole,
                     &results,

@@ -253,7 +253,7 @@ mod tests {
     fn settle(work: &ManifestWork, results: &Results, now: Instant) -> SettledWork {
         let status = work.status.as_ref().unwrap();
         SettledWork::new(
-            status.conditions.get(status::SHORTENED).is_none(),
+            status.conditions.get(towline_api::work_status::SHORTENED).is_none(),
             results,
             summary(results),
             Notes::default(),

@@ -12,6 +12,7 @@ use towline_api::{
         APPLIED, AVAILABLE, COMPLETE, DELETING, FeedbackValue, GUARDED, IGNORED, ManifestStatus,
         ManifestWorkStatus, ResourceMeta,
     },
+    work_status::{RULE_EXPRESSION_ERROR, SHORTENED},
 };
 use towline_control::Key;
 use towline_kinds::health::Health;
@@ -20,7 +21,6 @@ use crate::restore::Difference;
 
 pub(crate) const FEEDBACK_SYNCED: &str = "StatusFeedbackSynced";
 pub(crate) const CONTESTED: &str = "towline.dev/Contested";
-pub(crate) const SHORTENED: &str = "towline.dev/StatusShortened";
 const UNWATCHED: &str = "towline.dev/Unwatched";
 const PRUNE_FAILED: &str = "towline.dev/PruneFailed";
 /// The manifests' warnings that the work repeats.
@@ -28,7 +28,6 @@ const WARNINGS: [&str; 4] = [PAUSED, CONTESTED, UNWATCHED, IGNORED];
 
 /// Every reason of a rule's condition starts with it.
 pub(crate) const RULE_REASON_PREFIX: &str = "ConditionRule";
-pub(crate) const RULE_EXPRESSION_ERROR: &str = "ConditionRuleExpressionError";
 
 /// How many objects a condition of the work names. Each also has its own condition.
 const MAX_NAMED: usize = 3;

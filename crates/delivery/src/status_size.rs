@@ -8,11 +8,14 @@ use towline_api::{
     application::WAITING_FOR_WAVE,
     json_limits::{DEFAULT_MAX_OBJECT_BYTES, stored_size},
     work::ManifestWork,
-    work_status::{APPLIED, AVAILABLE, COMPLETE, ManifestStatus, ManifestWorkStatus},
+    work_status::{
+        APPLIED, AVAILABLE, COMPLETE, ManifestStatus, ManifestWorkStatus, RULE_EXPRESSION_ERROR,
+        SHORTENED,
+    },
 };
 use towline_kinds::health::{self, Health};
 
-use crate::status::{self, FEEDBACK_SYNCED, RULE_EXPRESSION_ERROR, SHORTENED};
+use crate::status::{self, FEEDBACK_SYNCED};
 
 /// Left free for the work's own conditions, its `managedFields` and a small edit.
 const MARGIN_BYTES: usize = 32 * 1024;

@@ -12,7 +12,7 @@ use towline_api::{
     work_status::{AppliedResource, ResourceMeta},
 };
 use towline_application::object::{Lifecycle, RunOn};
-use towline_control::Key;
+use towline_control::{Key, json};
 use towline_kinds::Kind;
 
 use crate::cluster::discovery::Discovery;
@@ -111,7 +111,7 @@ impl<'a> Target<'a> {
             ),
         };
         let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (group, version) = json::group_and_version(api_version);
         let Key { namespace, name } = Key::of_json(&manifest);
         let meta = ResourceMeta {
             ordinal: index.try_into().unwrap_or(i32::MAX),

@@ -1,12 +1,12 @@
 //! Which waves of a work may be written. A wave waits until all lower ones are healthy.
 
-use towline_api::{ConditionStatus, work_status::COMPLETE};
+use towline_api::{ConditionStatus, work_status::COMPLETE, work_status::RULE_EXPRESSION_ERROR};
 use towline_control::Key;
 use towline_kinds::health::State;
 
 use crate::{
     manifest::result::{ManifestResult, Results},
-    status::{ManifestReport, RULE_EXPRESSION_ERROR},
+    status::ManifestReport,
 };
 
 /// Follows one pass from its lowest wave to its highest.

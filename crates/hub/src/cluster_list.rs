@@ -2,17 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use towline_api::words::some_of;
+
 const MAX_NAMED: usize = 5;
 
 /// Nothing for no cluster.
 pub(crate) fn describe<'a>(clusters: impl IntoIterator<Item = &'a String>) -> Option<String> {
     let all: BTreeSet<_> = clusters.into_iter().map(String::as_str).collect();
-    let named = all.iter().copied().take(MAX_NAMED).collect::<Vec<_>>().join(", ");
-    match all.len() {
-        0 => None,
-        1..=MAX_NAMED => Some(named),
-        count => Some(format!("{named} and {} more", count - MAX_NAMED)),
-    }
+    (!all.is_empty()).then(|| some_of(&Vec::from_iter(all), MAX_NAMED))
 }
 
 /// Nothing if the two are the same.

@@ -1,15 +1,12 @@
-//! Times, counts and lists, as people read them.
+//! Times and commands, as people read them.
 
 use jiff::Timestamp;
+pub(crate) use towline_api::words::first_of;
+pub use towline_api::words::{count, some_of};
 
 /// The time between two instants, rounded as kubectl does it: `90s`, `45m`, `12h`, `3d`.
 pub fn span(from: Timestamp, to: Timestamp) -> String {
-    match to.duration_since(from).as_secs().max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
+    towline_api::words::short_duration(to.duration_since(from).as_secs())
 }
 
 pub fn age(since: Option<Timestamp>, now: Timestamp) -> String {
@@ -19,10 +16,6 @@ pub fn age(since: Option<Timestamp>, now: Timestamp) -> String {
 /// Returns text such as `in 3d` or `5m ago`.
 pub fn relative(time: Timestamp, now: Timestamp) -> String {
     if time > now { format!("in {}", span(now, time)) } else { format!("{} ago", span(time, now)) }
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Ends the text with a full stop, so that another sentence can follow it.
@@ -38,20 +31,6 @@ pub fn quoted(word: &str) -> String {
     // A terminal acts on a pasted control character, even between quotes.
     let escaped: String = word.bytes().map(|byte| format!("\\x{byte:02x}")).collect();
     format!("$'{escaped}'")
-}
-
-/// Lists the first few names, and says how many more there are.
-pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
-    first_of(&names[..names.len().min(most)], names.len())
-}
-
-/// The same as [`some_of`], for a caller that has only the first names out of `total`.
-pub(crate) fn first_of(first: &[impl AsRef<str>], total: usize) -> String {
-    let first: Vec<_> = first.iter().map(AsRef::as_ref).collect();
-    match total.saturating_sub(first.len()) {
-        0 => first.join(", "),
-        more => format!("{} and {more} more", first.join(", ")),
-    }
 }
 
 #[cfg(test)]

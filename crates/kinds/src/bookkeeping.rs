@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use towline_api::names::{NAMESPACE_CONFIG_MAPS, NAMESPACE_ROLE_BINDINGS};
+
 /// Whether this is such an object, by what a selector sees of it.
 pub fn is_bookkeeping(
     api_version: &str,
@@ -21,11 +23,7 @@ pub fn is_bookkeeping(
                 || name.starts_with("default-token-")
                 || name.starts_with("default-dockercfg-")
         }
-        ("v1", "ConfigMap") => {
-            is_helm_release
-                || ["kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"]
-                    .contains(&name)
-        }
+        ("v1", "ConfigMap") => is_helm_release || NAMESPACE_CONFIG_MAPS.contains(&name),
         ("v1", "Service") => is_api_server,
         ("v1", "Endpoints") => {
             is_api_server || has("endpoints.kubernetes.io/managed-by", "endpoint-controller")
@@ -36,9 +34,7 @@ pub fn is_bookkeeping(
                 || has(manager, "endpointslice-controller.k8s.io")
                 || has(manager, "endpointslicemirroring-controller.k8s.io")
         }
-        ("rbac.authorization.k8s.io/v1", "RoleBinding") => {
-            ["system:image-pullers", "system:image-builders", "system:deployers"].contains(&name)
-        }
+        ("rbac.authorization.k8s.io/v1", "RoleBinding") => NAMESPACE_ROLE_BINDINGS.contains(&name),
         _ => false,
     }
 }

@@ -1,7 +1,18 @@
-//! Reading the conditions in any object's status.
+//! Reading the conditions and the counts in any object's status.
 
 use serde_json::Value;
 use towline_api::json::items;
+
+pub(crate) const UNOBSERVED: &str = "Its controller has not seen this version yet.";
+pub(crate) const UPDATING: &str = "Its pods are being updated.";
+
+pub(crate) fn count(object: &Value, field: &str) -> i64 {
+    object["status"][field].as_i64().unwrap_or(0)
+}
+
+pub(crate) fn is_observed(object: &Value) -> bool {
+    count(object, "observedGeneration") >= object["metadata"]["generation"].as_i64().unwrap_or(1)
+}
 
 /// The condition of this type, or null if the object has none.
 pub(crate) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {

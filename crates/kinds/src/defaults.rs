@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use towline_api::{
     json::{escape_pointer_segment, items, unescape_pointer_segment},
     json_limits,
+    names::LAST_APPLIED_ANNOTATION,
 };
 
 use crate::{
@@ -12,7 +13,6 @@ use crate::{
     ownership::{expand, matches},
 };
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const NODE_PORTS: &str = "/spec/ports/*/nodePort";
 const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
 
@@ -42,7 +42,7 @@ pub fn find(template: &Value, managed_fields: &Value) -> Vec<String> {
 }
 
 fn last_applied(template: &Value) -> Option<Value> {
-    json_limits::parse(template["metadata"]["annotations"][LAST_APPLIED].as_str()?).ok()
+    json_limits::parse(template["metadata"]["annotations"][LAST_APPLIED_ANNOTATION].as_str()?).ok()
 }
 
 /// Each node port of a Service, with its JSON Pointer.
@@ -192,7 +192,7 @@ mod tests {
     fn kubectls_last_file_tells_what_its_manager_merely_defaulted() {
         let file = json!({"spec": {"paused": true, "template": {}}}).to_string();
         let template = json!({
-            "metadata": {"annotations": {LAST_APPLIED: file}},
+            "metadata": {"annotations": {LAST_APPLIED_ANNOTATION: file}},
             "spec": {"paused": true, "replicas": 1, "template": {"spec": {"dnsPolicy": "ClusterFirst"}}},
         });
         let fields =

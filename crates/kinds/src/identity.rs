@@ -1,8 +1,9 @@
 //! Which workloads tell their replicas apart.
 
 use serde_json::Value;
+use towline_api::json;
 
-use crate::{table::group_of, workload::built_in};
+use crate::workload::built_in;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -18,7 +19,7 @@ pub fn of(object: &Value) -> Option<Identity> {
     match built_in(object) {
         "Job" if object["spec"]["completionMode"] == "Indexed" => Some(Identity::Index),
         "StatefulSet" => Some(Identity::Ordinal),
-        _ if group_of(object) == "apps.kruise.io" && object["kind"] == "StatefulSet" => {
+        _ if json::group(object) == "apps.kruise.io" && object["kind"] == "StatefulSet" => {
             Some(Identity::Ordinal)
         }
         _ => None,

@@ -1,6 +1,7 @@
 //! One row for each kind that needs more than the defaults.
 
 use serde_json::Value;
+use towline_api::json;
 
 use crate::health::{Health, conventions, resources, workloads};
 
@@ -258,7 +259,7 @@ static TABLE: &[Kind] = &[
 impl Kind {
     /// By the object's `apiVersion` and `kind`.
     pub fn of(object: &Value) -> &'static Self {
-        Self::find(group_of(object), object["kind"].as_str().unwrap_or_default())
+        Self::find(json::group(object), object["kind"].as_str().unwrap_or_default())
     }
 
     pub fn find(group: &str, name: &str) -> &'static Self {
@@ -281,11 +282,6 @@ impl Kind {
 
 fn first(matches: impl Fn(&Kind) -> bool) -> &'static Kind {
     TABLE.iter().find(|kind| matches(kind)).unwrap_or(&OTHER)
-}
-
-pub(crate) fn group_of(object: &Value) -> &str {
-    let version = object["apiVersion"].as_str().unwrap_or_default();
-    version.split_once('/').map_or("", |(group, _)| group)
 }
 
 #[cfg(test)]

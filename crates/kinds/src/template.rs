@@ -1,11 +1,12 @@
 //! The parts of an object on the hub that are the hub's own, and go to no cluster.
 
 use serde_json::Value;
+use towline_api::names::LAST_APPLIED_ANNOTATION;
 
 use crate::workload::built_in;
 
 const HUBS_ANNOTATIONS: [&str; 8] = [
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED_ANNOTATION,
     "deployment.kubernetes.io/revision",
     "deployment.kubernetes.io/revision-history",
     "deprecated.daemonset.template.generation",

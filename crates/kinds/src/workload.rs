@@ -1,12 +1,13 @@
 //! An object's pods and replicas.
 
 use serde_json::{Value, json};
+use towline_api::json;
 
-use crate::{Kind, conditions::is_true, table::group_of};
+use crate::{Kind, conditions::is_true};
 
 /// The object's kind if it is in one of Kubernetes' own groups, and otherwise "".
 pub fn built_in(object: &Value) -> &str {
-    let group = group_of(object);
+    let group = json::group(object);
     let is_built_in = !group.contains('.') || group == "networking.k8s.io";
     if is_built_in { object["kind"].as_str().unwrap_or_default() } else { "" }
 }
@@ -42,7 +43,7 @@ pub fn set_share(object: &mut Value, replicas: u32, completions: Option<u32>) {
 
 /// Whether it is a Job or a Workflow that has succeeded or failed.
 pub fn has_ended(object: &Value) -> bool {
-    if group_of(object) == "argoproj.io" && object["kind"] == "Workflow" {
+    if json::group(object) == "argoproj.io" && object["kind"] == "Workflow" {
         return matches!(
             object["status"]["phase"].as_str(),
             Some("Succeeded" | "Failed" | "Error")

@@ -10,3 +10,4 @@ pub mod propagation;
 pub mod quota;
 pub mod rollout;
 mod share;
+mod toleration;

@@ -3,6 +3,7 @@
 use http::{HeaderMap, header};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use towline_api::words::short_duration;
 
 use super::object::API_VERSION;
 
@@ -62,16 +63,8 @@ fn row(cluster: Value, now: Timestamp) -> Value {
         cluster["status"]["kubernetesVersion"],
         cluster["spec"]["syncMode"],
         cluster["status"]["conditions"][0]["status"],
-        age(now.duration_since(created.unwrap_or(now)).as_secs()),
+        short_duration(now.duration_since(created.unwrap_or(now)).as_secs()),
     ] });
     row["object"] = cluster;
     row
-}
-
-/// In the largest unit of which there are at least two.
-fn age(seconds: i64) -> String {
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (length, unit) =
-        units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
-    format!("{}{unit}", seconds.max(0) / length)
 }

@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use http::HeaderValue;
-use towline_api::{abridge, access::SKIPPED_WARNING};
+use towline_api::{
+    abridge,
+    access::SKIPPED_WARNING,
+    words::{count, some_of},
+};
 
 const MAX_NAMES: usize = 100;
 const MAX_DETAIL_CHARS: usize = 400;
@@ -64,14 +68,9 @@ impl Skipped {
     /// One sentence for each cause.
     pub(crate) fn sentences(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(|(cause, Group { clusters, first_detail })| {
-            let count = clusters.len();
-            let mut names = clusters.iter().take(MAX_NAMES).cloned().collect::<Vec<_>>().join(", ");
-            if count > MAX_NAMES {
-                names += &format!(" and {} more", count - MAX_NAMES);
-            }
-            let noun = if count == 1 { "cluster" } else { "clusters" };
-            let mut sentence =
-                format!("{SKIPPED_WARNING} {count} {noun} ({}): {names}.", cause.words());
+            let number = count(clusters.len(), "cluster");
+            let names = some_of(clusters, MAX_NAMES);
+            let mut sentence = format!("{SKIPPED_WARNING} {number} ({}): {names}.", cause.words());
             if let Some(first) = clusters.first().filter(|_| !first_detail.is_empty()) {
                 sentence += &format!(" {first}: {}", abridge(first_detail, MAX_DETAIL_CHARS));
             }

@@ -30,7 +30,7 @@ const MAX_STATUS_BYTES: usize = 64 * 1024;
 
 /// What all requests of one search have in common.
 #[derive(Clone)]
-pub(super) struct Asker {
+pub(super) struct FanOutRequest {
     state: Arc<State>,
     caller: Arc<Caller>,
     headers: HeaderMap,
@@ -53,7 +53,7 @@ pub(super) enum BodyError {
 }
 
 pub(super) struct FanOut {
-    asker: Asker,
+    asker: FanOutRequest,
     waiting: VecDeque<String>,
     asked: VecDeque<Asked>,
 }
@@ -63,7 +63,7 @@ struct Asked {
     answer: AbortOnDropHandle<Result<Answer, Refusal>>,
 }
 
-impl Asker {
+impl FanOutRequest {
     pub(super) async fn new(
         state: &Arc<State>,
         caller: Caller,
@@ -178,7 +178,7 @@ pub(super) async fn read_body(
 }
 
 impl FanOut {
-    pub(super) fn new(asker: &Asker, clusters: Vec<String>) -> Self {
+    pub(super) fn new(asker: &FanOutRequest, clusters: Vec<String>) -> Self {
         Self { asker: asker.clone(), waiting: clusters.into(), asked: VecDeque::new() }
     }
 

@@ -9,7 +9,7 @@ use towline_connect::StreamedBody;
 
 use super::{
     caller::Caller,
-    fan_out::{Answer, Asker, BodyError, FanOut, read_body},
+    fan_out::{Answer, BodyError, FanOut, FanOutRequest, read_body},
     search_turns::SearchTurn,
     state::State,
 };
@@ -56,7 +56,7 @@ pub(super) async fn answer(
     kept.remove(header::IF_NONE_MATCH);
     match query.subject {
         Subject::Discovery(target) => {
-            let asker = Asker::new(state, caller, kept).await?;
+            let asker = FanOutRequest::new(state, caller, kept).await?;
             first_answer(&asker, state.members.names(matcher, ""), &target).await
         }
         Subject::List(list) => {
@@ -64,7 +64,7 @@ pub(super) async fn answer(
             kept.insert(header::ACCEPT, HeaderValue::from_static(accept));
             kept.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
             let turn = state.searches.wait(&caller.identity.user).await?;
-            let asker = Asker::new(state, caller, kept).await?;
+            let asker = FanOutRequest::new(state, caller, kept).await?;
             let clusters = state.members.names(matcher, &list.start.cluster);
             let (chunks, skipped) = list_page(&asker, clusters, &list).await?;
             let (writer, body) = channel();
@@ -80,7 +80,7 @@ pub(super) async fn answer(
 
 /// It starts with one cluster, which nearly always answers, and asks more at once with each miss.
 async fn first_answer(
-    asker: &Asker,
+    asker: &FanOutRequest,
     clusters: Vec<String>,
     target: &str,
 ) -> Result<Response<StreamedBody>, Refusal> {
@@ -109,7 +109,7 @@ async fn first_answer(
 
 /// Returns the page's JSON, and the clusters that it lacks.
 async fn list_page(
-    asker: &Asker,
+    asker: &FanOutRequest,
     clusters: Vec<String>,
     list: &List,
 ) -> Result<(Vec<Bytes>, Skipped), Refusal> {
@@ -162,7 +162,7 @@ async fn send_page(chunks: Vec<Bytes>, writer: BodyWriter, _turn: SearchTurn) ->
 
 /// The cluster was asked before the page's room was known, so it may have to be asked for less.
 async fn take_turn(
-    asker: &Asker,
+    asker: &FanOutRequest,
     list: &List,
     page: &Page,
     cluster: &str,

@@ -9,6 +9,7 @@ use towline_api::{
         Registration, RegistrationType, SignerSubject, TOKEN_READY,
     },
     addon_versions::NAMESPACE_ANNOTATION,
+    names::service_account_user,
     names::{ADDON_NAME_LABEL, ADDON_NAMESPACE, CLIENT_SIGNER, CLUSTER_NAME_LABEL},
 };
 use towline_control::Key;
@@ -71,7 +72,7 @@ pub(super) fn status_with_driver(
         client.driver = Some(settings.driver);
         if settings.driver == Driver::Token {
             let Key { namespace, name } = service_account(settings.cluster, &addon.name_any());
-            client.subject.user = format!("system:serviceaccount:{namespace}:{name}");
+            client.subject.user = service_account_user(&namespace, &name);
             client.subject.groups.clear();
         }
     }

@@ -1,10 +1,8 @@
 //! Gets and renews an add-on's token for the hub.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::ServiceAccount;
-use serde_json::json;
 use towline_connect::StoredUser;
-use towline_control::{Failure, Objects, Step};
+use towline_control::{AccountToken, Failure};
 
 use super::{
     plan::{self, Credential},
@@ -56,17 +54,11 @@ async fn request_token(
     now: Timestamp,
 ) -> Result<Token, Failure> {
     let account = plan::service_account(&session.cluster_name, addon);
-    let step = format!("get a token for service account {account}");
-    let request = json!({ "spec": { "expirationSeconds": session.options.addon_token_seconds } });
-    let accounts = Objects::of::<ServiceAccount>(&session.hub);
-    let answer = accounts.post_subresource(&account, "token", &request).await.step(&step)?;
-    if let Some(text) = answer["status"]["token"].as_str()
-        && let Some(seconds) = answer["spec"]["expirationSeconds"].as_i64()
-        && let Some(renew_at) = renewal_time(now, seconds)
-    {
-        return Ok(Token { text: text.to_owned(), renew_at });
-    }
-    Err(Failure::new(&step, "the answer holds none"))
+    let seconds = session.options.addon_token_seconds;
+    let token = AccountToken::request(&session.hub, &account, seconds).await?;
+    let renew_at = renewal_time(now, token.lifetime_seconds)
+        .ok_or_else(|| Failure::new("time a token's renewal", "its lifetime is out of range"))?;
+    Ok(Token { text: token.text, renew_at })
 }
 
 /// The whole second at which a fifth of the token's life is left.

@@ -7,6 +7,7 @@ use serde_json::Value;
 use towline_api::{
     abridge,
     autoscaling::{CustomMetric, Metric, ObjectName},
+    json::group_and_version,
     query::{MetricsQuestion, Reading},
     selector::LabelSelector,
 };
@@ -53,10 +54,6 @@ pub(super) async fn read(
         }));
     }
     Ok(all)
-}
-
-fn group_and_version(api_version: &str) -> (&str, &str) {
-    api_version.split_once('/').unwrap_or(("", api_version))
 }
 
 impl Workload<'_> {

@@ -7,6 +7,7 @@ use towline_api::{
         WAVE_ANNOTATION,
     },
     json_limits, names,
+    names::LAST_APPLIED_ANNOTATION,
 };
 use towline_control::json;
 
@@ -17,8 +18,6 @@ use crate::{
     values,
 };
 
-/// It holds a copy of the whole object, and so of a Secret's data.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SERVERS_METADATA: [&str; 8] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",
@@ -105,7 +104,7 @@ pub(super) fn check_and_clean(object: &mut Value) -> Result<(), Problem> {
     metadata.retain(|field, _| !SERVERS_METADATA.contains(&field.as_str()));
     for field in ["labels", "annotations"] {
         if let Some(pairs) = metadata.get_mut(field).and_then(Value::as_object_mut) {
-            pairs.retain(|key, value| !value.is_null() && key != LAST_APPLIED);
+            pairs.retain(|key, value| !value.is_null() && key != LAST_APPLIED_ANNOTATION);
         }
         check_texts(metadata.get(field), &format!("metadata.{field}"))?;
     }

@@ -15,7 +15,10 @@ use k8s_openapi::api::{
 use kube::Client;
 use serde_json::json;
 use tokio::sync::Notify;
-use towline_api::work::{Executor, ResourceIdentifier};
+use towline_api::{
+    names::service_account_user,
+    work::{Executor, ResourceIdentifier},
+};
 use towline_connect::RequestError;
 use towline_control::{Cache, Key, Objects, Scope, json};
 
@@ -50,7 +53,7 @@ impl User {
             executor.subject.as_ref().and_then(|subject| subject.service_account.as_ref());
         let account = account.ok_or(Denied::NoAccount)?;
         Ok(Self {
-            name: format!("system:serviceaccount:{}:{}", account.namespace, account.name),
+            name: service_account_user(&account.namespace, &account.name),
             groups: [
                 "system:serviceaccounts".into(),
                 format!("system:serviceaccounts:{}", account.namespace),

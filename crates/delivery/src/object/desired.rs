@@ -6,6 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 use towline_api::{
     interpreter::Scripts,
+    work::CONFIG_SPEC_HASH_ANNOTATION,
     work::{ServerSideApply, UpdateStrategyType},
     work_status::{MANAGED_LABEL, ResourceMeta, STAMP_PREFIX},
 };
@@ -21,7 +22,6 @@ use crate::{cluster::autoscalers::Autoscaling, merge, schema::Schema, target::Ta
 
 /// The stamp of a work that only creates the object.
 pub(crate) const CREATED_STAMP: &str = "created";
-const SPEC_HASH: &str = "open-cluster-management.io/config-spec-hash";
 
 #[derive(Clone)]
 pub(crate) enum Strategy {
@@ -185,7 +185,8 @@ impl Desired {
             if let Strategy::ServerSide(config, _) = &self.strategy
                 && !config.ignore_fields.is_empty()
             {
-                annotations.insert(SPEC_HASH.to_owned(), self.digest.as_str().into());
+                annotations
+                    .insert(CONFIG_SPEC_HASH_ANNOTATION.to_owned(), self.digest.as_str().into());
             }
         }
         let should_own = !self.orphan;
@@ -240,7 +241,8 @@ fn settable_metadata(given: &Value, meta: &ResourceMeta) -> (Value, Vec<(&'stati
 /// Keys that a manifest has only because it was exported from some cluster.
 fn is_the_clusters(key: &str) -> bool {
     key.starts_with(STAMP_PREFIX)
-        || [MANAGED_LABEL, SPEC_HASH, "deployment.kubernetes.io/revision"].contains(&key)
+        || [MANAGED_LABEL, CONFIG_SPEC_HASH_ANNOTATION, "deployment.kubernetes.io/revision"]
+            .contains(&key)
 }
 
 /// Go programs print `creationTimestamp: null` in every template, which would mean "remove".

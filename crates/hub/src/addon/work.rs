@@ -13,6 +13,7 @@ use towline_api::{
     abridge,
     addon::{ConfigReference, ManagedClusterAddOn},
     names::ADDON_NAME_LABEL,
+    work::CONFIG_SPEC_HASH_ANNOTATION,
     work::ResourceIdentifier,
     work_status::{APPLIED, AVAILABLE},
 };
@@ -22,14 +23,14 @@ use towline_schedule::rollout::Report;
 
 use crate::work::{
     feedback,
-    report::{is_held, manifest_entry, object_health, work_report, work_waits_for},
+    report::{
+        MAX_CAUSE_CHARS, is_held, manifest_entry, object_health, work_report, work_waits_for,
+    },
     writer::{Note, WorkMeta},
 };
 
 /// On a work in the namespace of a hosting cluster: the cluster that the add-on belongs to.
 const NAMESPACE_LABEL: &str = "open-cluster-management.io/addon-namespace";
-const HASHES_ANNOTATION: &str = "open-cluster-management.io/config-spec-hash";
-const MAX_CAUSE_CHARS: usize = 400;
 
 pub(super) fn deploy_name(addon: &str, index: usize) -> String {
     format!("addon-{addon}-deploy-{index}")
@@ -67,7 +68,7 @@ pub(super) fn hashes_of(references: &[ConfigReference]) -> String {
 /// Tells one object from the others of an add-on. It is never stored.
 pub(super) fn manifest_id(manifest: &Value) -> u64 {
     let mut hasher = DefaultHasher::new();
-    let group = manifest["apiVersion"].as_str().and_then(|it| Some(it.split_once('/')?.0));
+    let group = json::group(manifest);
     (group, manifest["kind"].as_str(), Key::of_json(manifest)).hash(&mut hasher);
     hasher.finish()
 }
@@ -102,7 +103,7 @@ impl Note for AddOnNote {
 
     fn extend_metadata(&self, metadata: &mut Value) {
         if let Some(beside) = &self.beside {
-            metadata["annotations"][HASHES_ANNOTATION] = beside.hashes.as_str().into();
+            metadata["annotations"][CONFIG_SPEC_HASH_ANNOTATION] = beside.hashes.as_str().into();
             metadata["ownerReferences"] = json!([beside.owner]);
         }
     }
@@ -146,7 +147,7 @@ impl Work {
         let key = Key::of_json(&work);
         let name = json::label(&work, ADDON_NAME_LABEL)?;
         let is_hook = key.name.starts_with(&hook_name(name));
-        let hashes = json::annotation(&work, HASHES_ANNOTATION).unwrap_or("{}");
+        let hashes = json::annotation(&work, CONFIG_SPEC_HASH_ANNOTATION).unwrap_or("{}");
         let hashes: BTreeMap<String, String> = serde_json::from_str(hashes).unwrap_or_default();
         let manifests = json::items(&work["spec"]["workload"]["manifests"]);
         let rules = &work["spec"]["deleteOption"]["selectivelyOrphans"]["orphaningRules"];

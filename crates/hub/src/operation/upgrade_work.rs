@@ -22,7 +22,7 @@ use towline_schedule::rollout::Report;
 
 use crate::work::{
     feedback,
-    report::{is_observed, manifest_entry, work_report},
+    report::{MAX_CAUSE_CHARS, is_observed, manifest_entry, work_report},
     writer::{Note, WorkMeta},
 };
 
@@ -33,7 +33,6 @@ const SHORTEST_PATIENCE: Duration = Duration::from_secs(20);
 /// An installer that was killed once starts again, and goes on.
 const RESTARTS_BEFORE_FIRST_STEP: i64 = 2;
 const RESTARTS_AFTER_FIRST_STEP: i64 = 5;
-const MAX_CAUSE_CHARS: usize = 400;
 /// The places of the manifests.
 const OPERATOR: usize = 0;
 const INSTALLER: usize = 1;

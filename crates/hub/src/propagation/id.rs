@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::binding::ResourceBinding;
-use towline_control::{Key, discovery::Served, shorten};
+use towline_control::{Key, discovery::Served, json, shorten};
 
 use crate::work::names;
 
@@ -18,7 +18,7 @@ pub(super) struct GroupKind(String, String);
 
 impl GroupKind {
     pub(super) fn new(api_version: &str, kind: &str) -> Self {
-        Self(api_version.split_once('/').map_or("", |(group, _)| group).to_owned(), kind.to_owned())
+        Self(json::group_and_version(api_version).0.to_owned(), kind.to_owned())
     }
 
     pub(super) fn group(&self) -> &str {

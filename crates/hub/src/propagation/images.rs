@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use towline_api::{abridge, overrides::ALL_IMAGES_ANNOTATION};
+use towline_api::{abridge, overrides::ALL_IMAGES_ANNOTATION, words::some_of};
 use towline_control::Key;
 use towline_schedule::propagation::{find, overrides};
 
@@ -28,10 +28,8 @@ pub(super) fn left_out(snapshot: &Snapshot<'_>, targets: &[ClusterTarget]) -> Im
 
 /// The words that follow the policy's name.
 pub(super) fn describe(images: &BTreeSet<String>) -> String {
-    let named: Vec<_> = images.iter().take(MAX_NAMED).map(String::as_str).collect();
-    let more = if images.len() > MAX_NAMED { " and more" } else { "" };
     format!(
-        "leaves out {}{more}; give it the annotation {ALL_IMAGES_ANNOTATION}=true to change every container's image, or =false if this is intended",
-        named.join(", ")
+        "leaves out {}; give it the annotation {ALL_IMAGES_ANNOTATION}=true to change every container's image, or =false if this is intended",
+        some_of(&Vec::from_iter(images), MAX_NAMED)
     )
 }

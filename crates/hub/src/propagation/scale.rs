@@ -6,6 +6,7 @@ use towline_api::autoscaling::ObjectName;
 use towline_control::{
     Failure, Key, Objects, Step,
     discovery::{self, Served},
+    json,
 };
 
 pub(super) struct Scale {
@@ -32,7 +33,7 @@ impl Scale {
     ) -> Result<Self, Failure> {
         let ObjectName { api_version, kind, name, .. } = target;
         let step = format!("look up {kind} in {api_version:?}");
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (group, version) = json::group_and_version(api_version);
         if version.is_empty() {
             return Err(Failure::new(&step, "scaleTargetRef needs an apiVersion"));
         }
@@ -47,10 +48,7 @@ impl Scale {
         let scale = self.objects.get_below(&self.key, &["scale"], &[]).await;
         let scale = scale.step(format_args!("read the scale of {}", self.title))?;
         let replicas = scale["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok());
-        Ok((
-            replicas.unwrap_or(0),
-            towline_control::json::metadata(&scale, "resourceVersion").into(),
-        ))
+        Ok((replicas.unwrap_or(0), json::metadata(&scale, "resourceVersion").into()))
     }
 
     /// With a `version`, it fails if someone else has changed the object since.

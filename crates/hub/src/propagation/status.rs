@@ -14,6 +14,7 @@ use towline_api::{
     json_limits::stored_size,
     propagation::DEFAULT_SCHEDULER,
     work_extension::Reflection,
+    work_status::SHORTENED,
 };
 use towline_control::{Failure, events::Event};
 use towline_kinds::{
@@ -38,7 +39,6 @@ const IDENTITIES: &str = "towline.dev/ReplicaIdentities";
 pub(super) const MOVING: &str = "towline.dev/Moving";
 const NOT_SUMMED: &str = "towline.dev/StatusNotSummed";
 const DEPENDENCIES_LEFT_OUT: &str = "towline.dev/DependenciesLeftOut";
-const SHORTENED: &str = "towline.dev/StatusShortened";
 /// The rest of what the API server stores is left to the spec, which also lists every cluster.
 const MAX_COPIES_BYTES: usize = 1 << 20;
 const MAX_TROUBLE_CHARS: usize = 1024;

@@ -16,12 +16,11 @@ use super::id::TemplateId;
 use crate::work::{
     feedback::{answers, reflection},
     names::PROPAGATED_LABEL,
-    report::object_health,
+    report::{MAX_CAUSE_CHARS, object_health},
     writer::{Note, WorkMeta},
 };
 
 pub(super) const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
-const MAX_CAUSE_CHARS: usize = 400;
 const UNGUARDED: &str = "The cluster's agent is not Towline's, and cannot promise to leave an existing object alone, so it only reads. \
     Set conflictResolution to Overwrite, or switch the agent.";
 

@@ -20,15 +20,14 @@ use super::{
     blocked::Blocked,
     cluster_states::{self, why_failed, why_timed_out},
     plan::{Hindrance, Progress},
-    progress, tally,
+    progress,
+    tally::{self, MAX_CAUSE_LINES},
     work::Work,
 };
 
 const VERIFIED: &str = "PlacementVerified";
 const ROLLED_OUT: &str = "PlacementRolledOut";
 const WORKS_APPLIED: &str = "ManifestworkApplied";
-const MAX_GROUP_LINES: usize = 12;
-const MAX_CAUSE_LINES: usize = 3;
 
 pub(super) struct StatusWriter {
     status: ReplicaSetStatus,
@@ -330,26 +329,8 @@ fn cause_in_hindrance(hindrance: &Hindrance) -> (Severity, String) {
     }
 }
 
-/// A line for each group. Of many groups, only those that are not finished are shown.
 fn group_lines(progress: &[Progress<'_>]) -> Vec<String> {
-    let mut groups = Vec::new();
-    for part in progress {
-        groups.extend(part.with_stages());
-    }
-    let total = groups.len();
-    if total > MAX_GROUP_LINES {
-        groups.retain(|(_, stage)| stage.clusters.iter().any(|(_, it)| *it != State::Succeeded));
-        groups.truncate(MAX_GROUP_LINES);
-    }
-    let mut lines = Vec::new();
-    for &(part, stage) in &groups {
-        let placement = part.placement;
-        let name = if stage.name.is_empty() { String::new() } else { format!(" ({})", stage.name) };
-        let tally = tally([(part, stage)].into_iter());
-        lines.push(format!("  {placement} group {}{name}: {tally}", stage.index));
-    }
-    if groups.len() < total {
-        lines.push(format!("  and {} other groups", total - groups.len()));
-    }
-    lines
+    let groups = progress.iter().flat_map(Progress::with_stages);
+    let groups = groups.map(|(part, stage)| (part.placement, stage, (part, stage)));
+    tally::group_lines(groups.collect(), |group| tally([*group].into_iter()))
 }

@@ -11,7 +11,7 @@ use towline_api::{
     application::{CONTENT_UNAVAILABLE, WAITING_FOR_WAVE},
     maintenance::{HUB_RESTORED_REASON, PAUSED_REASON},
     work::ResourceIdentifier,
-    work_status::{APPLIED, AVAILABLE, COMPLETE, IGNORED},
+    work_status::{APPLIED, AVAILABLE, COMPLETE, IGNORED, RULE_EXPRESSION_ERROR},
 };
 use towline_control::{Key, json};
 use towline_kinds::{
@@ -27,8 +27,7 @@ use super::{
     part_note::PartNote,
 };
 
-const RULE_ERROR: &str = "ConditionRuleExpressionError";
-const MAX_CAUSE_CHARS: usize = 400;
+pub(crate) const MAX_CAUSE_CHARS: usize = 400;
 
 /// Only what is said of the present generation counts.
 pub fn work_report(work: &Value) -> Report {
@@ -94,7 +93,7 @@ pub fn manifest_report(work: &Value, entry: &Value) -> Report {
             return Report::Degraded { since: since(degraded), why: why(&message(degraded)) };
         }
         None if progressing.is_null() => !has_progressing_rule(work, entry),
-        None => progressing["status"] == "False" && progressing["reason"] != RULE_ERROR,
+        None => progressing["status"] == "False" && progressing["reason"] != RULE_EXPRESSION_ERROR,
     };
     if is_done {
         Report::Healthy { since: None }
@@ -318,7 +317,7 @@ fn is_done_by_rules(work: &Value) -> bool {
     // A rule that fails gives False, which would read as done.
     let is_unjudged = manifests(work)
         .iter()
-        .any(|manifest| current(work, manifest, PROGRESSING)["reason"] == RULE_ERROR);
+        .any(|manifest| current(work, manifest, PROGRESSING)["reason"] == RULE_EXPRESSION_ERROR);
     progressing["status"] == "False"
         && (available["status"] != "False" || have_all_ended)
         && !is_unjudged

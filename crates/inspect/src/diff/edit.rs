@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use kube::Client;
 use serde_json::{Value, json};
-use towline_api::json_limits;
+use towline_api::{json::group, json_limits, names::LAST_APPLIED_ANNOTATION};
 use towline_control::{
     Failure, Key, Step,
     discovery::{self, Served},
     json,
 };
 
-use super::text::{LAST_APPLIED, title};
+use super::text::title;
 
 /// Proposed objects get resource versions from here on, above any that a server has reached.
 const FUTURE_VERSIONS: u64 = (u32::MAX as u64) << 16;
@@ -27,13 +27,6 @@ impl Edit {
     pub(super) fn changes_something(&self) -> bool {
         self.stored.as_ref().map(user_fields) != Some(user_fields(&self.proposed))
     }
-}
-
-pub(super) fn group(object: &Value) -> &str {
-    object["apiVersion"]
-        .as_str()
-        .and_then(|version| version.split_once('/'))
-        .map_or("", |(group, _)| group)
 }
 
 /// Returns one edit for each object whose kind the hub serves.
@@ -147,8 +140,8 @@ async fn dry_run(
 /// Builds a merge patch that also removes what was applied before and is no longer given. Without
 /// kubectl's last-applied annotation, all but the metadata counts as applied, so no removal is missed.
 fn patch(stored: &Value, given: &Value) -> Value {
-    let recorded =
-        json::annotation(stored, LAST_APPLIED).and_then(|text| json_limits::parse(text).ok());
+    let recorded = json::annotation(stored, LAST_APPLIED_ANNOTATION)
+        .and_then(|text| json_limits::parse(text).ok());
     let before = recorded.unwrap_or_else(|| {
         let mut whole = user_fields(stored);
         whole["metadata"] = json!({});
@@ -182,7 +175,7 @@ fn with_removals(before: &Value, given: &Value) -> Value {
 fn user_fields(object: &Value) -> Value {
     let mut object = object.clone();
     json::map_at(&mut object, &[]).remove("status");
-    json::map_at(&mut object, &["metadata", "annotations"]).remove(LAST_APPLIED);
+    json::map_at(&mut object, &["metadata", "annotations"]).remove(LAST_APPLIED_ANNOTATION);
     let is_given = |name: &str, value: &Value| {
         ["name", "namespace", "labels", "annotations"].contains(&name) && *value != json!({})
     };
@@ -213,7 +206,7 @@ mod tests {
             json!({"metadata": {"name": "a"}, "spec": {"kept": 1, "dropped": null, "others": null}})
         );
         let record = json!({"metadata": {"name": "a", "annotations": {"note": "old"}}, "spec": {"dropped": 2}});
-        stored["metadata"]["annotations"] = json!({LAST_APPLIED: record.to_string()});
+        stored["metadata"]["annotations"] = json!({LAST_APPLIED_ANNOTATION: record.to_string()});
         assert_eq!(
             patch(&stored, &given),
             json!({"metadata": {"name": "a", "annotations": {"note": null}}, "spec": {"kept": 1, "dropped": null}})

@@ -8,11 +8,12 @@ use std::{
 
 use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::Value;
-use towline_api::work::{ManifestWorkSpec, ResourceIdentifier, UpdateStrategyType};
+use towline_api::{
+    json::group,
+    work::{ManifestWorkSpec, ResourceIdentifier, UpdateStrategyType},
+};
 use towline_control::{Key, discovery::Served};
 use towline_hub::WorkChange;
-
-use super::edit::group;
 
 pub(super) type Manifests = BTreeMap<ResourceIdentifier, Manifest>;
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use similar::TextDiff;
+use towline_api::names::LAST_APPLIED_ANNOTATION;
 use towline_control::{Key, json};
 
-pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// After this time the diff is still correct, but may be longer than necessary.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
 
@@ -48,7 +48,8 @@ fn mask_secrets(shown: &mut Value, other: &Value, mask: &impl Fn(bool) -> Value)
     // These annotations are bookkeeping, and kubectl's holds a copy of any secret.
     if let Some(Value::Object(annotations)) = shown.pointer_mut("/metadata/annotations") {
         annotations.retain(|key, _| {
-            key != LAST_APPLIED && !key.starts_with("resourcetemplate.karmada.io/managed-")
+            key != LAST_APPLIED_ANNOTATION
+                && !key.starts_with("resourcetemplate.karmada.io/managed-")
         });
     }
     for field in ["data", "stringData"] {
@@ -127,7 +128,7 @@ mod tests {
     #[test]
     fn a_secret_shows_which_keys_change_and_no_value() {
         let secret = |value: &str| {
-            let annotations = json!({LAST_APPLIED: value});
+            let annotations = json!({LAST_APPLIED_ANNOTATION: value});
             json!({"kind": "Secret", "metadata": {"annotations": annotations}, "data": {"same": "hunter0"}, "stringData": {"key": value}})
         };
         let shown = diff(&secret("hunter1"), &secret("hunter2"));

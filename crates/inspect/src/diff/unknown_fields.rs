@@ -85,7 +85,7 @@ fn document_name(manifest: &Value) -> String {
 
 fn in_manifest(document: &Value, manifest: &Value) -> Vec<String> {
     let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let (group, version) = json::group_and_version(api_version);
     let kind = json!({ "group": group, "version": version, "kind": manifest["kind"] });
     let mut schemas = document["components"]["schemas"].as_object().into_iter().flatten();
     let own = schemas.find(|(_, schema)| {

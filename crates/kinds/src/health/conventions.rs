@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::Health;
-use crate::conditions::{condition, reason_and_message};
+use crate::conditions::{UNOBSERVED, condition, reason_and_message};
 
 const FAILED_PHASES: [&str; 5] = ["degraded", "error", "errored", "failed", "failure"];
 const PROGRESSING_PHASES: [&str; 10] = [
@@ -55,7 +55,7 @@ pub(crate) fn custom(object: &Value) -> Option<Health> {
         && let Some(latest) = object["metadata"]["generation"].as_i64()
         && observed < latest
     {
-        Health::progressing("Its controller has not seen this version yet.", is_ready)
+        Health::progressing(UNOBSERVED, is_ready)
     } else if stalled["status"] == "True" {
         Health::failed(&reason_and_message(stalled, "It is stalled."))
     } else if degraded["status"] == "True" {

@@ -3,23 +3,15 @@
 use serde_json::Value;
 
 use super::{Health, State, pod_problem::Problem};
-use crate::conditions::{condition, is_true, reason_and_message};
+use crate::conditions::{
+    UNOBSERVED, UPDATING, condition, count, is_observed, is_true, reason_and_message,
+};
 
 const READY: &str = "Its pods are available.";
-const UNOBSERVED: &str = "Its controller has not seen this version yet.";
-const UPDATING: &str = "Its pods are being updated.";
 const UNAVAILABLE: &str = "Not all of its pods are available.";
-
-fn count(object: &Value, field: &str) -> i64 {
-    object["status"][field].as_i64().unwrap_or(0)
-}
 
 fn replicas(object: &Value) -> i64 {
     object["spec"]["replicas"].as_i64().unwrap_or(1)
-}
-
-fn is_observed(object: &Value) -> bool {
-    count(object, "observedGeneration") >= object["metadata"]["generation"].as_i64().unwrap_or(1)
 }
 
 fn updates_on_delete(object: &Value) -> bool {

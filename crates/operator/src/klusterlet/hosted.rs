@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::Client;
-use serde_json::{Value, json};
+use serde_json::json;
 use towline_api::klusterlet::MANAGED_SECRET;
 use towline_connect::{Credentials, Route, StoredUser};
-use towline_control::{Failure, Key, Kind, Objects, Step, json};
+use towline_control::{AccountToken, Failure, Key, Kind, json};
 
 use super::{
     layout::{AGENT_KUBECONFIG_SECRET, Layout},
@@ -131,14 +131,6 @@ pub async fn request_token(
     account: &Key,
     lifetime: Duration,
 ) -> Result<(String, Timestamp), Failure> {
-    let step = format!("get a token for ServiceAccount {account}");
-    let request = json!({ "spec": { "expirationSeconds": lifetime.as_secs() } });
-    let accounts = Objects::of::<ServiceAccount>(client);
-    let answer: Value = accounts.post_subresource(account, "token", &request).await.step(&step)?;
-    let status = &answer["status"];
-    let expiration = status["expirationTimestamp"].as_str().and_then(|time| time.parse().ok());
-    match (status["token"].as_str(), expiration) {
-        (Some(token), Some(expiration)) => Ok((token.to_owned(), expiration)),
-        _ => Err(Failure::new(&step, "the answer holds none")),
-    }
+    let token = AccountToken::request(client, account, lifetime.as_secs()).await?;
+    Ok((token.text, token.expiry))
 }

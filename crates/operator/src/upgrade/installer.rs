@@ -45,7 +45,7 @@ pub struct Upgrade {
 }
 
 /// What keeps the upgrade from being done.
-enum Obstacle {
+enum NotDone {
     Waiting(String),
     Problem(String),
 }
@@ -54,17 +54,17 @@ enum Obstacle {
 pub async fn install(client: &Client, upgrade: &Upgrade) -> Answer {
     let installer = Installer { client, upgrade };
     let answer = match retry_forever(|| installer.begin()).await {
-        Begun::Already(answer) => return answer,
-        Begun::Unsuitable(why) => {
+        StartOutcome::Already(answer) => return answer,
+        StartOutcome::Unsuitable(why) => {
             Answer::new(&upgrade.order, OrderResult::Skipped, &why.to_string())
         }
-        Begun::For(agent) => installer.watch_over(&agent).await,
+        StartOutcome::For(agent) => installer.watch_over(&agent).await,
     };
     retry_forever(|| installer.end(&answer)).await;
     answer
 }
 
-enum Begun {
+enum StartOutcome {
     For(Layout),
     Unsuitable(plan::Unsuitable),
     Already(Answer),
@@ -76,17 +76,17 @@ struct Installer<'a> {
 }
 
 impl Installer<'_> {
-    async fn begin(&self) -> Result<Begun, Failure> {
+    async fn begin(&self) -> Result<StartOutcome, Failure> {
         let Upgrade { order, issued, image, cluster, .. } = self.upgrade;
         let operator = self.deployment(&setup::key()).await?;
         let own_answer = plan::answer(&operator).filter(|answer| answer.id == *order);
         if let Some(answer) =
             own_answer.clone().filter(|answer| answer.result != OrderResult::Running)
         {
-            return Ok(Begun::Already(answer));
+            return Ok(StartOutcome::Already(answer));
         }
         if plan::is_outdated(&operator, *issued) {
-            return Ok(Begun::Unsuitable(plan::Unsuitable::Outdated));
+            return Ok(StartOutcome::Unsuitable(plan::Unsuitable::Outdated));
         }
         let everything = Scope::default();
         let klusterlets = Objects::of::<Klusterlet>(self.client)
@@ -101,7 +101,7 @@ impl Installer<'_> {
             plan::container(&operator).is_none_or(|current| current.image != *image);
         let agent = match plan::agent_to_upgrade(&klusterlets, &hubs, cluster, changes_image) {
             Ok(agent) => agent,
-            Err(why) => return Ok(Begun::Unsuitable(why)),
+            Err(why) => return Ok(StartOutcome::Unsuitable(why)),
         };
         if own_answer.is_none() {
             self.add_operator_rights().await?;
@@ -115,7 +115,7 @@ impl Installer<'_> {
             self.deployments().merge(&setup::key(), &patch).await.step(step)?;
             tracing::info!("the operator now has the image {image}");
         }
-        Ok(Begun::For(agent))
+        Ok(StartOutcome::For(agent))
     }
 
     /// No rule is removed, so the previous operator can still run.
@@ -148,7 +148,7 @@ impl Installer<'_> {
         loop {
             let obstacle = self.obstacle(agent, &mut has_fresh_report).await;
             let cause = match obstacle.unwrap_or_else(|failure| {
-                Some(Obstacle::Waiting(format!("the installer {failure}")))
+                Some(NotDone::Waiting(format!("the installer {failure}")))
             }) {
                 None if fine_since.get_or_insert_with(Instant::now).elapsed() >= STEADY_FOR => {
                     return Answer::new(order, OrderResult::Done, "");
@@ -157,11 +157,11 @@ impl Installer<'_> {
                     failing_since = None;
                     None
                 }
-                Some(Obstacle::Waiting(cause)) => {
+                Some(NotDone::Waiting(cause)) => {
                     fine_since = None;
                     Some(cause).filter(|_| started.elapsed() > *patience)
                 }
-                Some(Obstacle::Problem(cause)) => {
+                Some(NotDone::Problem(cause)) => {
                     fine_since = None;
                     let has_lasted =
                         failing_since.get_or_insert_with(Instant::now).elapsed() > grace;
@@ -184,7 +184,7 @@ impl Installer<'_> {
         &self,
         agent: &Layout,
         has_fresh_report: &mut bool,
-    ) -> Result<Option<Obstacle>, Failure> {
+    ) -> Result<Option<NotDone>, Failure> {
         for (program, key) in [("operator", setup::key()), ("agent", agent.deployment())] {
             if let Some(obstacle) = self.rollout_obstacle(program, &key).await? {
                 return Ok(Some(obstacle));
@@ -198,26 +198,22 @@ impl Installer<'_> {
         }
         let report = reports.get(&key).await.step("read the agent's report")?.unwrap_or_default();
         Ok(match serde_json::from_value::<HubConnection>(report["data"].clone()) {
-            Ok(report) if report.is_degraded() => Some(Obstacle::Problem(format!(
+            Ok(report) if report.is_degraded() => Some(NotDone::Problem(format!(
                 "the new agent cannot reach the hub. {}",
                 report.message
             ))),
             Ok(_) => None,
-            Err(_) => Some(Obstacle::Waiting(
+            Err(_) => Some(NotDone::Waiting(
                 "the new agent has not reported on its connection to the hub".into(),
             )),
         })
     }
 
-    async fn rollout_obstacle(
-        &self,
-        program: &str,
-        key: &Key,
-    ) -> Result<Option<Obstacle>, Failure> {
+    async fn rollout_obstacle(&self, program: &str, key: &Key) -> Result<Option<NotDone>, Failure> {
         let deployment = self.deployment(key).await?;
         let is_new = |pod_spec: &Value| pod_spec["containers"][0]["image"] == *self.upgrade.image;
         if !is_new(&deployment["spec"]["template"]["spec"]) {
-            return Ok(Some(Obstacle::Waiting(format!(
+            return Ok(Some(NotDone::Waiting(format!(
                 "the {program}'s Deployment did not get the new image"
             ))));
         }
@@ -233,10 +229,8 @@ impl Installer<'_> {
             return Ok(None);
         }
         Ok(Some(match health::workload_problem(&deployment, &new) {
-            Some(problem) => {
-                Obstacle::Problem(format!("the new {program} does not run: {problem}"))
-            }
-            None => Obstacle::Waiting(format!("the new {program} did not turn ready in time")),
+            Some(problem) => NotDone::Problem(format!("the new {program} does not run: {problem}")),
+            None => NotDone::Waiting(format!("the new {program} did not turn ready in time")),
         }))
     }
 

@@ -16,13 +16,9 @@ pub(super) struct Tolerance<'a> {
 
 pub(super) fn check(tolerations: &[Toleration]) -> Result<(), InvalidPlacement> {
     for (index, Toleration { key, operator, value, .. }) in tolerations.iter().enumerate() {
-        let problem = match &**operator {
-            "Exists" if !value.is_empty() => "the operator Exists takes no value",
-            "" | "Equal" if key.is_empty() => "an empty key needs the operator Exists",
-            "" | "Equal" | "Exists" => continue,
-            _ => "the operator must be Equal or Exists",
-        };
-        return Err(InvalidPlacement::Toleration(index, problem));
+        if let Some(problem) = crate::toleration::problem(key, operator, value) {
+            return Err(InvalidPlacement::Toleration(index, problem));
+        }
     }
     Ok(())
 }

@@ -63,12 +63,8 @@ enum InvalidTerm {
 enum InvalidToleration {
     #[error("the effect must be NoSchedule or NoExecute")]
     Effect,
-    #[error("the operator Exists takes no value")]
-    ValueWithExists,
-    #[error("an empty key needs the operator Exists")]
-    EmptyKey,
-    #[error("the operator must be Equal or Exists")]
-    Operator,
+    #[error("{0}")]
+    Operator(&'static str),
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -157,12 +153,9 @@ fn check_toleration(toleration: &Toleration) -> Result<(), InvalidToleration> {
     if !["", "NoSchedule", "NoExecute"].contains(&&*toleration.effect) {
         return Err(InvalidToleration::Effect);
     }
-    match &*toleration.operator {
-        "Exists" if !toleration.value.is_empty() => Err(InvalidToleration::ValueWithExists),
-        "" | "Equal" if toleration.key.is_empty() => Err(InvalidToleration::EmptyKey),
-        "" | "Equal" | "Exists" => Ok(()),
-        _ => Err(InvalidToleration::Operator),
-    }
+    let problem =
+        crate::toleration::problem(&toleration.key, &toleration.operator, &toleration.value);
+    problem.map(InvalidToleration::Operator).map_or(Ok(()), Err)
 }
 
 /// `subjects` holds what the earlier constraints spread by.

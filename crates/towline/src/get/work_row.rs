@@ -8,6 +8,7 @@ use serde_json::Value;
 use towline_api::{
     Conditions,
     work::ManifestWork,
+    work_status::RULE_EXPRESSION_ERROR,
     work_status::{APPLIED, AVAILABLE, DELETING},
 };
 use towline_control::{Unreadable, json};
@@ -18,7 +19,7 @@ use super::cells::{Row, age, condition_status, first_unmet, shortened, warning};
 
 /// The reasons with which a manifest's condition says that a feedback or condition rule has failed.
 const BROKEN_RULE_REASONS: [&str; 3] =
-    ["StatusFeedbackSyncFailed", "ConditionRuleExpressionError", "ConditionRuleInvalid"];
+    ["StatusFeedbackSyncFailed", RULE_EXPRESSION_ERROR, "ConditionRuleInvalid"];
 
 pub(super) fn header() -> Row {
     Row::header(&["CLUSTER", "NAME", "MANIFESTS", "APPLIED", "AVAILABLE", "AGE"], &["KINDS"])

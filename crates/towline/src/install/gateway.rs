@@ -3,6 +3,7 @@
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use serde_json::json;
+use towline_api::names::service_account_user;
 use towline_connect::{Credentials, Link, Route};
 use towline_control::{Key, Objects};
 
@@ -16,7 +17,7 @@ pub(super) async fn evidence(route: &Route, account: &Key, token: &str) -> Optio
         return Some("it asks for no client certificate".into());
     }
     // A gateway that asks for certificates wants its own, and knows none of the hub's tokens.
-    let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
+    let user = service_account_user(&account.namespace, &account.name);
     match Objects::of::<SelfSubjectReview>(&link.client()).create(&json!({})).await {
         Ok(review) if review["status"]["userInfo"]["username"] == *user => None,
         Ok(_) => Some("it takes the hub's token for someone else's".into()),

@@ -14,11 +14,7 @@ use crate::output::note;
 pub(super) fn without_server_fields<K: Resource<DynamicType = ()> + Serialize>(
     resource: &K,
 ) -> Value {
-    let mut body = with_our_label(Manifest::of(resource)).body;
-    let kept = ["name", "labels", "annotations"];
-    json::map_at(&mut body, &["metadata"]).retain(|field, _| kept.contains(&&**field));
-    json::map_at(&mut body, &[]).remove("status");
-    body
+    json::without_server_fields(with_our_label(Manifest::of(resource)).body)
 }
 
 /// Enough of an object to name it.

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use towline_api::{cluster::ManagedCluster, credentials::IdentityKind};
 use towline_connect::{
-    Access, Credentials, LinkError, ProxyUrl, RequestError, Route, ServerUrl, only_certificates,
-    with_deadline,
+    Access, Credentials, InvalidRouteChange, LinkError, ProxyUrl, RequestError, Route, RouteChange,
+    only_certificates, with_deadline,
 };
 use towline_control::{Key, Objects};
 
@@ -88,70 +88,45 @@ impl Args {
     /// Changes the stored kubeconfig as the flags say. Its token and CA are never used for another
     /// server.
     pub(super) fn apply_flags(&self, stored: Option<&Access>) -> Result<Access> {
-        let server = self
-            .hub_apiserver
-            .as_deref()
-            .map(str::parse::<ServerUrl>)
-            .transpose()
-            .map_err(|problem| anyhow!("--hub-apiserver {problem}"))?;
+        let change = self.change()?;
+        let server = change.server()?;
         let server = server
             .or(stored.map(|stored| stored.route.server.clone()))
             .context("the agent has no way to a hub yet; pass --hub-apiserver and --hub-token")?;
-        ensure!(
-            server.is_https(),
-            "--hub-apiserver must be https, or anyone on the way could read the token"
-        );
+        ensure!(server.is_https(), InvalidRouteChange::NotHttps);
         let same_hub = stored.filter(|stored| stored.route.server == server);
         let credentials = self
             .credentials()?
             .or(same_hub.map(|stored| stored.credentials.clone()))
             .context("that --hub-apiserver needs a --hub-token")?;
-        let mut route =
-            same_hub.map_or_else(|| Route::new("hub", server, None), |stored| stored.route.clone());
+        let old = match (same_hub, stored) {
+            (Some(stored), _) => stored.route.clone(),
+            (None, Some(stored)) => {
+                Route { ca: None, ..stored.route.onward("hub", server, Vec::new()) }
+            }
+            (None, None) => Route::new("hub", server, None),
+        };
+        let mut route = change.apply_to(&old)?;
         route.insecure_skip_tls_verify = false;
-        route.tls_server_name =
-            self.tls_server_name.clone().or(route.tls_server_name).filter(|name| !name.is_empty());
-        // Without `--proxy-url`, the stored proxy and its CA are kept.
-        let kept = match stored {
-            Some(stored) if self.proxy_url.is_none() => Some(&stored.route),
-            _ => None,
-        };
-        route.proxy = match self.proxy_url.as_deref().filter(|url| !url.trim().is_empty()) {
-            Some(url) => Some(url.parse().map_err(|problem| anyhow!("--proxy-url {problem}"))?),
-            None => kept.and_then(|kept| kept.proxy.clone()),
-        };
-        if kept.is_none() {
-            route.remove_proxy_headers();
-        }
-        if kept.is_some()
-            && let Some(proxy) = &route.proxy
-        {
+        route.proxy_ca.clone_from(&route.ca);
+        if let Some(proxy) = route.proxy.as_ref().filter(|_| self.proxy_url.is_none()) {
             note(&format!(
                 "Keeping the agent's proxy, {proxy}. To remove it, pass --proxy-url \"\"."
             ));
         }
-        let kept_proxy_ca = kept
-            .filter(|kept| kept.proxy.as_ref().is_some_and(ProxyUrl::is_https))
-            .and_then(|kept| kept.proxy_ca.clone());
-        let proxy_ca = self.proxy_ca_file.as_deref().map(flags::read_authorities).transpose()?;
-        let ca = self.hub_authorities()?.or(route.ca);
-        ensure!(
-            ca.is_some() || proxy_ca.is_none(),
-            "--proxy-ca-file needs --ca-file or --ca-data too: a kubeconfig has one bundle for proxy and hub"
-        );
-        route.ca = match ca {
-            Some(ca) => {
-                let bundle = [ca, proxy_ca.or(kept_proxy_ca).unwrap_or_default()].join(&b'\n');
-                Some(
-                    only_certificates(&bundle)
-                        .map_err(|problem| anyhow!("the stored CA {problem}"))?,
-                )
-            }
-            None => None,
-        };
-        route.proxy_ca.clone_from(&route.ca);
         warn_of_loopback(&route, "the hub");
         Ok(Access { route, credentials, namespace: None })
+    }
+
+    fn change(&self) -> Result<RouteChange> {
+        let proxy_ca = self.proxy_ca_file.as_deref().map(flags::read_authorities).transpose()?;
+        let mut change = RouteChange::default();
+        change.server.clone_from(&self.hub_apiserver);
+        change.ca = self.hub_authorities()?.map(String::from_utf8).transpose()?;
+        change.proxy.clone_from(&self.proxy_url);
+        change.proxy_ca = proxy_ca.map(String::from_utf8).transpose()?;
+        change.tls_server_name.clone_from(&self.tls_server_name);
+        Ok(change)
     }
 
     fn credentials(&self) -> Result<Option<Credentials>> {
@@ -247,6 +222,23 @@ pub(super) fn warn_of_loopback(route: &Route, what: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_proxy_that_is_kept_for_another_server_keeps_its_headers() {
+        let args = |server: &str, proxy: Option<&str>| Args {
+            hub_apiserver: Some(server.into()),
+            hub_token: Some("token".into()),
+            proxy_url: proxy.map(Into::into),
+            ..Args::default()
+        };
+        let mut stored = args("https://a", Some("http://p")).apply_flags(None).unwrap();
+        let headers = [("X-Key".into(), vec!["1".into()])].into();
+        stored.route = stored.route.with_proxy_headers(&headers).unwrap();
+        for (proxy, expected) in [(None, true), (Some("http://q"), false)] {
+            let route = args("https://b", proxy).apply_flags(Some(&stored)).unwrap().route;
+            assert_eq!((route.has_proxy_headers(), route.ca), (expected, None));
+        }
+    }
 
     #[test]
     fn a_flag_changes_only_its_own_part_and_a_token_stays_with_its_server() {

@@ -21,7 +21,7 @@ use super::{
     install::{self, Change, Member},
     plan::{self, Snapshot},
     problems::Problems,
-    status::{self, Draft},
+    status::{self, PendingStatus},
     update::Update,
 };
 use crate::{
@@ -183,7 +183,7 @@ impl<'a> AddOnRolloutController<'a> {
         &self,
         definition: &Definition,
         wanted: &Wanted,
-    ) -> (Vec<Update>, Draft, Option<Timestamp>) {
+    ) -> (Vec<Update>, PendingStatus, Option<Timestamp>) {
         let name = definition.name_any();
         let problems = self.problems.borrow_mut().entry(name.clone()).or_default().clone();
         let live = |kind: &_, version: &_| self.caches.live.get(kind, version);
@@ -199,7 +199,7 @@ impl<'a> AddOnRolloutController<'a> {
         };
         let plan = wanted.targets.as_ref().map(|targets| plan::plan(&snapshot, targets));
         let plan = plan.unwrap_or_default();
-        let draft = Draft::new(definition, wanted, &plan, snapshot.now);
+        let draft = PendingStatus::new(definition, wanted, &plan, snapshot.now);
         (plan.updates, draft, plan.wake)
     }
 

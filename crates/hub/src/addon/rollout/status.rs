@@ -27,11 +27,8 @@ use crate::{
         wanted::{Choice, ForCluster, Wanted},
     },
     cluster_list,
-    rollout::tally,
+    rollout::tally::{self, MAX_CAUSE_LINES},
 };
-
-const MAX_CAUSE_LINES: usize = 3;
-const MAX_GROUP_LINES: usize = 12;
 
 /// For an add-on that its own manager installs. That manager still states its hashes in this list.
 pub(super) fn with_defaults(definition: &Definition, wanted: &Wanted) -> Value {
@@ -44,7 +41,7 @@ pub(super) fn with_defaults(definition: &Definition, wanted: &Wanted) -> Value {
 }
 
 /// The status as it is known before the add-ons are written. `finish` adds any write that failed.
-pub(super) struct Draft {
+pub(super) struct PendingStatus {
     status: Value,
     phase: Phase,
     /// Nothing while the rollout is blocked.
@@ -55,7 +52,7 @@ pub(super) struct Draft {
     groups: Vec<String>,
 }
 
-impl Draft {
+impl PendingStatus {
     /// `plan` is empty while the rollout is blocked.
     pub(super) fn new(
         definition: &Definition,
@@ -241,16 +238,8 @@ fn kept_line(definition: &Definition, wanted: &Wanted) -> Option<String> {
     Some(format!("{names} (unselected): {why}"))
 }
 
-/// A line for each group of a Placement that is not finished.
 fn group_lines(plan: &Plan<'_>) -> Vec<String> {
     let placed = plan.parts.iter().filter(|part| !part.placement.is_empty());
-    let groups =
-        placed.flat_map(|part| part.stages.iter().map(move |stage| (part.placement, stage)));
-    let unfinished =
-        groups.filter(|(_, stage)| stage.clusters.iter().any(|(_, it)| *it != State::Succeeded));
-    let line = |(placement, stage): (&str, &Stage<'_>)| {
-        let name = if stage.name.is_empty() { String::new() } else { format!(" ({})", stage.name) };
-        format!("  {placement} group {}{name}: {}", stage.index, count(plan, [stage].into_iter()))
-    };
-    unfinished.take(MAX_GROUP_LINES).map(line).collect()
+    let groups = placed.flat_map(|part| part.stages.iter().map(|it| (part.placement, it, it)));
+    tally::group_lines(groups.collect(), |stage| count(plan, [*stage].into_iter()))
 }

@@ -12,6 +12,7 @@ use towline_api::{
     addon_template::{
         CredentialType, CustomSignerSpec, HubPermission, PermissionType, RegistrationSpec,
     },
+    names::service_account_user,
     names::{ADDON_NAME_LABEL, is_dns_label},
 };
 use towline_control::{Key, rbac};
@@ -109,7 +110,7 @@ pub(in crate::addon) fn bindings(
 ) -> Vec<RoleBinding> {
     let Key { namespace: cluster, name } = addon;
     let subjects = if has_token {
-        let user = format!("system:serviceaccount:{cluster}:{}", addon::token_account(name));
+        let user = service_account_user(cluster, &addon::token_account(name));
         vec![rbac::subject("User", &user)]
     } else {
         let user = rbac::subject("User", &client_subject(addon).user);

@@ -162,10 +162,10 @@ fn identifiers(manifest: &Value) -> Vec<ResourceIdentifier> {
         ("", _) => vec![format!("{lower}s")],
         (known, _) => vec![known.to_owned()],
     };
-    let group = manifest["apiVersion"].as_str().and_then(|it| Some(it.split_once('/')?.0));
+    let group = json::group(manifest);
     let Key { namespace, name } = Key::of_json(manifest);
     let identifier = |resource| ResourceIdentifier {
-        group: group.unwrap_or_default().into(),
+        group: group.into(),
         resource,
         namespace: namespace.clone(),
         name: name.clone(),

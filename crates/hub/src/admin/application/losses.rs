@@ -8,6 +8,7 @@ use towline_api::{
     application::{BundleReference, StandIn},
     placement::Placement,
     replica_set::{ManifestWorkReplicaSet, Phase, ROLLOUT},
+    words::some_of,
     work::ManifestWorkSpec,
 };
 use towline_application::{
@@ -72,8 +73,7 @@ impl fmt::Display for Loss {
 }
 
 fn list(names: &[String]) -> String {
-    let named = names.iter().take(MAX_NAMED).cloned().collect::<Vec<_>>().join(", ");
-    if names.len() > MAX_NAMED { named + " and others" } else { named }
+    some_of(names, MAX_NAMED)
 }
 
 impl Release {

@@ -10,6 +10,7 @@ use towline_api::{
     application::{KEEP_ANNOTATION, WAVE_ANNOTATION},
     cluster::{UNAVAILABLE_TAINT, UNREACHABLE_TAINT},
     cluster_set::ManagedClusterSetBinding,
+    names::service_account_user,
     placement::Placement,
     replica_set::ManifestWorkReplicaSet,
     team::{self, Grant, TEAM_LABEL},
@@ -74,7 +75,7 @@ pub(super) fn namespace(team: &str, name: &str) -> Manifest {
 pub(super) fn contents(team: &str, grant: &Grant, namespace: &str) -> Vec<Manifest> {
     let key = |name: &str| Key::new(namespace, name);
     let account = team::executor_account(team);
-    let executor = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
+    let executor = service_account_user(&account.namespace, &account.name);
     let execute = named(
         rule("work.open-cluster-management.io", "manifestworks", &["execute-as"]),
         &[&executor],

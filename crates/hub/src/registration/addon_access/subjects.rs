@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use towline_api::{
     application::ACCESS_LABEL,
     credentials::AGENT_ACCOUNT_PREFIX,
+    names::service_account_of,
     names::{self, ADDON_NAME_LABEL},
 };
 use towline_control::{json, rbac};
@@ -33,7 +34,7 @@ impl<'a> Subject<'a> {
         let account = if subject["kind"] == "ServiceAccount" {
             Some((subject["namespace"].as_str().unwrap_or(binding_namespace), name))
         } else {
-            name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'))
+            service_account_of(name)
         };
         let token_agent = account.filter(|(namespace, _)| *namespace == names::HUB_NAMESPACE);
         let token_agent = token_agent.and_then(|(_, name)| name.strip_prefix(AGENT_ACCOUNT_PREFIX));

@@ -2,13 +2,13 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Client;
-use serde_json::{Value, json};
+use serde_json::json;
 use towline_api::{
     credentials::{self, IssuedToken, TOKEN_ISSUED},
     names::HUB_NAMESPACE,
 };
 use towline_control::{
-    Controller, Failure, Key, Next, ObjectRef, Objects, Outcome, Step, Watches, json,
+    AccountToken, Controller, Failure, Key, Next, ObjectRef, Objects, Outcome, Step, Watches, json,
 };
 
 use super::plan::{self, Action};
@@ -78,11 +78,9 @@ impl<'a> TokenController<'a> {
     ) -> Result<(), Failure> {
         let step = format!("issue a token for request {}", request.name);
         let issued = Timestamp::now();
-        let answer = self.request_token(&request.cluster, user, wanted, &step).await?;
-        let token = answer["status"]["token"].as_str().unwrap_or_default();
-        let expiry =
-            serde_json::from_value(answer["status"]["expirationTimestamp"].clone()).step(&step)?;
-        let (type_, message) = match towline_pki::seal(&wanted.public_key, token.as_bytes()) {
+        let token = self.request_token(&request.cluster, user, wanted, &step).await?;
+        let expiry = token.expiry;
+        let (type_, message) = match towline_pki::seal(&wanted.public_key, token.text.as_bytes()) {
             Ok(sealed) => {
                 let sealed = BASE64_STANDARD.encode(sealed);
                 (TOKEN_ISSUED, json!(IssuedToken { issued, expiry, sealed }).to_string())
@@ -116,7 +114,7 @@ impl<'a> TokenController<'a> {
         user: &str,
         wanted: &TokenWanted,
         step: &str,
-    ) -> Result<Value, Failure> {
+    ) -> Result<AccountToken, Failure> {
         let name = credentials::agent_account(user)
             .ok_or_else(|| Failure::new(step, "no account can have the agent's name"))?;
         let key = Key::new(HUB_NAMESPACE, &name);
@@ -126,7 +124,6 @@ impl<'a> TokenController<'a> {
             ..ServiceAccount::default()
         };
         accounts.create_if_absent(&account).await.step(step)?;
-        let request = json!({ "spec": { "expirationSeconds": plan::lifetime_seconds(wanted) } });
-        accounts.post_subresource(&key, "token", &request).await.step(step)
+        AccountToken::request(self.client, &key, plan::lifetime_seconds(wanted)).await
     }
 }

@@ -28,7 +28,7 @@ struct Entry {
     is_stale: bool,
     /// They are kept only while some are still to be read.
     downloads: Downloads,
-    needs: Option<Result<Arc<Needs>, Flaw>>,
+    needs: Option<Result<Arc<Needs>, ContentError>>,
     kinds: BTreeSet<TypeName>,
     /// They are kept only while the hub expands them for some cluster.
     manifests: Option<Arc<Vec<Manifest>>>,
@@ -36,7 +36,7 @@ struct Entry {
 
 /// What is wrong with content that is complete. Reading it again would find the same.
 #[derive(Clone)]
-enum Flaw {
+enum ContentError {
     Content(DownloadError),
     Manifest(InvalidManifest),
 }
@@ -62,8 +62,10 @@ impl Contents {
             Some(needs) => needs,
             None => {
                 let needs = match self.download(rollout, index).await {
-                    Ok(manifests) => Needs::of(&manifests).map(Arc::new).map_err(Flaw::Manifest),
-                    Err(error @ DownloadError::Content(_)) => Err(Flaw::Content(error)),
+                    Ok(manifests) => {
+                        Needs::of(&manifests).map(Arc::new).map_err(ContentError::Manifest)
+                    }
+                    Err(error @ DownloadError::Content(_)) => Err(ContentError::Content(error)),
                     Err(error) => return Err(blocked(error)),
                 };
                 lock(&self.by_rollout).entry(rollout.clone()).or_default().needs =
@@ -72,8 +74,8 @@ impl Contents {
             }
         };
         needs.map_err(|flaw| match flaw {
-            Flaw::Content(error) => blocked(error),
-            Flaw::Manifest(problem) => Blocked::InvalidContent(problem),
+            ContentError::Content(error) => blocked(error),
+            ContentError::Manifest(problem) => Blocked::InvalidContent(problem),
         })
     }
 

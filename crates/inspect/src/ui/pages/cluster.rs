@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use maud::{Markup, html};
-use towline_api::{Condition, ConditionStatus, abridge};
+use towline_api::{Condition, ConditionStatus, abridge, names::LAST_APPLIED_ANNOTATION};
 
 use super::{addons, troubles};
 use crate::{
@@ -28,8 +28,7 @@ pub(super) fn page(context: Context<'_>, name: &str) -> Option<Markup> {
     let taints = object.spec.taints.iter();
     let taints = taints.map(|it| (&it.key, format!("{:?} {}", it.effect, it.value)));
     let annotations = object.annotations().iter();
-    let annotations =
-        annotations.filter(|(key, _)| *key != "kubectl.kubernetes.io/last-applied-configuration");
+    let annotations = annotations.filter(|(key, _)| *key != LAST_APPLIED_ANNOTATION);
     let troubles = context.view.overview.troubles.iter().filter(|trouble| {
         matches!(&trouble.subject, Subject::Clusters(names) if names.contains(&cluster.name))
     });
