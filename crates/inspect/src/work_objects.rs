@@ -12,9 +12,9 @@ use towline_api::{
     work_status::{APPLIED, AVAILABLE},
 };
 use towline_application::{
-    download::Downloads,
+    download::{DownloadError, Downloads},
     object::{Lifecycle, ObjectId},
-    render::render,
+    render::{RenderError, render},
 };
 use towline_control::{Key, json};
 use towline_schedule::rollout::Report;
@@ -29,7 +29,15 @@ pub(crate) struct WorkObjects {
     /// The worst come first.
     pub(crate) objects: Vec<WorkObject>,
     /// Why only the objects in the status are known.
-    pub(crate) gap: Option<String>,
+    pub(crate) gap: Option<ContentError>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ContentError {
+    #[error(transparent)]
+    Download(#[from] DownloadError),
+    #[error(transparent)]
+    Render(#[from] RenderError),
 }
 
 #[derive(Debug, PartialEq)]
@@ -96,15 +104,15 @@ async fn rendered(
     downloads: &mut Downloads,
     application: &Application,
     cluster: &str,
-) -> Result<Vec<Manifest>, String> {
+) -> Result<Vec<Manifest>, ContentError> {
     let content = match application.bundle.as_str() {
         "" => application.manifests.clone(),
         bundle => {
             let index = Key::new(&application.namespace, bundle);
-            downloads.manifests(hub, &index).await.map_err(|error| error.to_string())?
+            downloads.manifests(hub, &index).await?
         }
     };
-    render(application, cluster, &content, None).map_err(|error| error.to_string())
+    Ok(render(application, cluster, &content, None)?)
 }
 
 impl WorkObject {

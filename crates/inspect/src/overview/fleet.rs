@@ -28,7 +28,7 @@ use towline_api::{
     replica_set::ManifestWorkReplicaSet,
     work::ManifestWork,
 };
-use towline_connect::{RequestError, certificates_by_fingerprint};
+use towline_connect::certificates_by_fingerprint;
 use towline_control::{Cache, Failure, Key, Objects, Scope, Step, lock};
 use towline_hub::{Decision, addon::Definition};
 
@@ -40,7 +40,7 @@ use super::{
     propagation_watches::PropagationWatches,
     snapshot::{HubLoss, Snapshot},
     summary::Overview,
-    view::View,
+    view::{HubOutage, View},
     watch_status::{WatchStatus, watch_failure},
     work::ReportedWork,
 };
@@ -70,12 +70,6 @@ pub struct Fleet {
     /// Every watch but that of the clusters.
     all_watches: Vec<WatchStatus>,
     hub_loss: Mutex<Option<HubLoss>>,
-}
-
-/// The hub's API server cannot be watched.
-pub(crate) struct HubOutage {
-    pub(crate) since: Timestamp,
-    pub(crate) cause: RequestError,
 }
 
 impl Fleet {

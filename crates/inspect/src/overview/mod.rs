@@ -42,11 +42,11 @@ pub(crate) use self::{
     cause::targets_by_cause,
     cluster::{DIRECT_ROUTE, UNKNOWN_ROUTE},
     cluster_troubles::{EXPIRES_SOON, idle_hub},
-    fleet::{HubOutage, flag_changes},
+    fleet::flag_changes,
     heartbeat::{is_late, last_renewal},
     propagated::{Binding, Propagated, copy_state},
     tally::group_by,
-    view::View,
+    view::{HubOutage, View},
     watch_status::{Unread, WatchStatus},
     work::ReportedWork,
 };

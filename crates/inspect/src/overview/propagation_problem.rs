@@ -12,7 +12,6 @@ use towline_api::{
 };
 use towline_control::{Key, json};
 
-use super::trouble::is_overdue;
 use crate::words::quoted;
 
 /// What is wrong with one object.
@@ -21,7 +20,7 @@ pub(crate) struct Problem {
     pub(crate) text: String,
     pub(crate) since: Option<Timestamp>,
     /// It often clears by itself, as when the first readings arrive, so it is shown only once it lasts.
-    may_be_transient: bool,
+    pub(super) may_be_transient: bool,
     /// It is set for a binding.
     pub(super) binding: Option<Key>,
     /// For `towline explain`.
@@ -31,10 +30,6 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub(crate) fn is_trouble(&self, now: Timestamp) -> bool {
-        !self.may_be_transient || is_overdue(self.since, now)
-    }
-
     /// `explain` reads the whole hub, which someone who may read no work may not.
     pub(crate) fn command(&self, lacks_works: bool) -> String {
         if lacks_works {

@@ -6,13 +6,19 @@ use super::{
     propagation_problem::Problem,
     snapshot::Snapshot,
     tone::Tone,
-    trouble::{Subject, Trouble},
+    trouble::{Subject, Trouble, is_overdue},
 };
 
 pub(super) fn find(snapshot: &Snapshot, now: Timestamp) -> Vec<Trouble> {
     let problems = snapshot.propagation.iter().filter_map(|it| it.problem.as_ref());
     let lasting = problems.filter(|problem| problem.is_trouble(now));
     lasting.map(|problem| to_trouble(problem, snapshot)).collect()
+}
+
+impl Problem {
+    pub(crate) fn is_trouble(&self, now: Timestamp) -> bool {
+        !self.may_be_transient || is_overdue(self.since, now)
+    }
 }
 
 fn to_trouble(problem: &Problem, snapshot: &Snapshot) -> Trouble {

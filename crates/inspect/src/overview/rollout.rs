@@ -51,10 +51,11 @@ impl Rollout {
         self.groups.iter().find_map(|group| group.clusters.get(cluster).copied())
     }
 
-    /// Whether this is a group whose failures keep it from going on.
+    /// Whether this is a group whose failures, or else whose silence, keep it from going on.
     pub fn has_stopped_at(&self, group: &Group) -> bool {
-        let has_failure = group.clusters.values().any(|state| *state == WorkState::Failed);
-        self.phase == Some(Phase::Stopped) && has_failure
+        let worst = self.clusters.keys().next().filter(|state| **state <= WorkState::Stale);
+        let has_worst = group.clusters.values().any(|state| Some(state) == worst);
+        self.phase == Some(Phase::Stopped) && has_worst
     }
 
     /// Whether it is complete, but some of its clusters no longer report.

@@ -69,7 +69,8 @@ impl HubVerdicts {
     /// knows of a deadline that has passed, or of a work that it cannot write.
     pub(super) fn state(&self, cluster: &str, of_work: Option<WorkState>) -> WorkState {
         match (self.step(cluster), of_work) {
-            (_, Some(WorkState::Stale)) => WorkState::Stale,
+            (_, Some(WorkState::Stale))
+            | (Some(ClusterStep::Offline), Some(WorkState::Progressing)) => WorkState::Stale,
             (Some(ClusterStep::TimedOut), _) | (Some(ClusterStep::Failed), None) => {
                 WorkState::Failed
             }
@@ -105,7 +106,10 @@ impl HubVerdicts {
             (WorkState::Waiting, _) => {
                 format!("It has not been sent this template.{}", cluster.map_or("", why_waiting))
             }
-            (WorkState::Stale, _) => cluster.map(|it| it.note.clone()).unwrap_or_default(),
+            (WorkState::Stale, _) => match cluster.filter(|it| !it.note.is_empty()) {
+                Some(cluster) => cluster.note.clone(),
+                None => "It has not answered since it was sent this template.".into(),
+            },
             (_, Some(work)) => work.reason(),
             (_, None) => stated.into(),
         };

@@ -6,12 +6,14 @@ use std::{
     time::Instant,
 };
 
+use jiff::Timestamp;
 use towline_api::{operation::FleetOperation, replica_set::ManifestWorkReplicaSet};
+use towline_connect::RequestError;
 use towline_control::Key;
 
 use super::{
-    cluster::Cluster, fleet::HubOutage, propagated::Propagated, rollout::Rollout,
-    summary::Overview, watch_status::Unread,
+    cluster::Cluster, propagated::Propagated, rollout::Rollout, summary::Overview,
+    watch_status::Unread,
 };
 use crate::addons::{Installed, Summary};
 
@@ -30,6 +32,12 @@ pub(crate) struct View {
     pub(crate) propagation: Vec<Arc<Propagated>>,
     /// Where each cluster is in the overview's list.
     pub(super) cluster_places: HashMap<String, usize>,
+}
+
+/// The hub's API server cannot be watched.
+pub(crate) struct HubOutage {
+    pub(crate) since: Timestamp,
+    pub(crate) cause: RequestError,
 }
 
 impl View {

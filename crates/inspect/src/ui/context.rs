@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use super::{
-    dashboard::Options,
     lookups::{Lookup, Refusal},
+    options::Options,
     readings::Readings,
     views::Views,
 };

@@ -8,11 +8,11 @@ use tokio::{
     net::TcpListener,
     time::{Instant, sleep},
 };
-use towline_connect::StreamingLink;
 use towline_control::{Failure, json::sha256_hex, serve_http};
 
 use super::{
-    address::Page, context::Context, guard::Guard, layout, pages, readings::Readings, views::Views,
+    address::Page, context::Context, guard::Guard, layout, options::Options, pages,
+    readings::Readings, views::Views,
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -31,17 +31,6 @@ pub struct Dashboard {
     /// The hub's address and proxy, without credentials.
     hub: String,
     guard: Guard,
-}
-
-#[derive(Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// Only this namespace's applications and propagation are shown, and the clusters that it may use.
-    pub namespace: Option<String>,
-    /// The flags by which `towline` and `kubectl` find this hub. They go into the commands on the pages.
-    pub connection_flags: Vec<String>,
-    /// Without it, no log is shown.
-    pub link: Option<StreamingLink>,
 }
 
 impl Dashboard {

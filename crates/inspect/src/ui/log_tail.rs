@@ -19,7 +19,6 @@ use towline_control::lock;
 use super::{
     address::PodAddress,
     lookups::{Arrivals, Refusal},
-    readings::refusal,
 };
 use crate::member::{
     logs::{Event, Options, Reader},
@@ -132,7 +131,7 @@ impl Follower {
         let subject = &Subject::Pod(key.clone());
         let reader = Reader { hub: &self.hub, link: &self.link, subject, options, events };
         while let Err(error) = reader.read(cluster).await {
-            let refusal = refusal(&self.hub, cluster, &error).await;
+            let refusal = Refusal::by_gate(&self.hub, cluster, &error).await;
             lock(&self.tail).refusal = Some(refusal);
             self.arrivals.add();
             sleep(RETRY_AFTER).await;

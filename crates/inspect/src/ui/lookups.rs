@@ -10,12 +10,16 @@ use std::{
     time::Duration,
 };
 
+use kube::Client;
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
+use towline_connect::RequestError;
 use towline_control::{json::sha256_hex, lock};
+
+use crate::member::gate;
 
 /// A page waits this long, and then appears without the result.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -34,6 +38,14 @@ pub(super) struct Refusal {
     pub(super) message: String,
     /// Our own sentences and commands, each on its own line.
     pub(super) advice: Option<String>,
+}
+
+impl Refusal {
+    /// Says which gate has refused a request to a cluster, and what would open it.
+    pub(super) async fn by_gate(hub: &Client, cluster: &str, error: &RequestError) -> Self {
+        let (message, advice) = gate::explain_apart(hub, cluster, error).await;
+        Self { message, advice }
+    }
 }
 
 impl<E: ToString> From<E> for Refusal {

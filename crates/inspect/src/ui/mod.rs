@@ -14,9 +14,10 @@ mod guard;
 mod layout;
 mod log_tail;
 mod lookups;
+mod options;
 mod pages;
 mod readings;
 mod views;
 mod widgets;
 
-pub use self::dashboard::{Dashboard, Options};
+pub use self::{dashboard::Dashboard, options::Options};

@@ -23,7 +23,6 @@ use super::{
 };
 use crate::{
     member::{
-        gate,
         pods::{PodEvent, PodStatus, events_of, pods_of},
         workloads::Subject,
     },
@@ -233,12 +232,6 @@ async fn advised<T>(
 ) -> Result<T, Refusal> {
     match outcome {
         Ok(value) => Ok(value),
-        Err(error) => Err(refusal(hub, cluster, &error).await),
+        Err(error) => Err(Refusal::by_gate(hub, cluster, &error).await),
     }
-}
-
-/// Says which gate has refused a request to a cluster, and what would open it.
-pub(super) async fn refusal(hub: &Client, cluster: &str, error: &RequestError) -> Refusal {
-    let (message, advice) = gate::explain_apart(hub, cluster, error).await;
-    Refusal { message, advice }
 }

@@ -28,7 +28,7 @@ async fn crashing(name: &str) -> (Ui, Cluster<'static>, String, impl Sized) {
     let file = write(cluster.folder.join("till.json"), till.to_string());
     let apply =
         ["apply", "till", "-n", &team, "-f", file.to_str().unwrap(), "--all-clusters", "--wait"];
-    member.towline(&apply).await.fails_with("CrashLoopBackOff");
+    member.towline(&apply).await.fails_with("has stopped");
     let pod = cluster.local.list(POD, Scope::namespace(&team)).await.remove(0);
     let pod = text(&pod["metadata"]["name"]);
     let involved = json!({"kind": "Pod", "namespace": team, "name": pod});

@@ -33,6 +33,8 @@ async fn a_canary_past_its_deadline_has_timed_out_and_the_stop_keeps_its_age() {
     shops.roll("1", canary_first("1s")).await;
     team.until_reason(REPLICA_SET, "r", ROLLOUT, "Stopped").await;
     let ui = shops.ui().await;
+    ui.until_says("?rollout=late/r", &["Stopped here late-r1 1 stale", "has not answered"]).await;
+    shops.report_progress(1).await;
     let groups = "canary Placement p Stopped here late-r1 1 timed out Group 1 Placement p late-r2";
     ui.until_says("?rollout=late/r", &[groups]).await;
     assert_says(ui.get("?matrix").await, "late-r1, late/r: Timed out, revision 1");

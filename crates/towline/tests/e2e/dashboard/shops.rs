@@ -63,6 +63,16 @@ impl Shops {
         self.team.api.patch_status(WORK, &path, status).await;
     }
 
+    /// Reports that the cluster's first work is being written, which it never ends.
+    pub(super) async fn report_progress(&self, rack: u8) {
+        let cluster = self.team.cluster(&format!("r{rack}"));
+        let work = self.team.api.list(WORK, Scope::namespace(&cluster)).await.remove(0);
+        let mut applied = stated("Applied", "Unknown");
+        applied["observedGeneration"] = work["metadata"]["generation"].clone();
+        let path = format!("{cluster}/{}", text(&work["metadata"]["name"]));
+        self.team.api.patch_status(WORK, &path, json!({"conditions": [applied]})).await;
+    }
+
     pub(super) async fn ui(&self) -> Ui {
         let name = &self.team.name;
         Ui::start(&format!("{name}-ui"), &paper_hub().plane.kubeconfig, &["-n", name]).await
