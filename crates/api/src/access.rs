@@ -26,6 +26,8 @@ pub const VERSION: &str = "v1alpha1";
 pub const ALL_CLUSTERS: &str = "*";
 /// The query parameter that narrows [`ALL_CLUSTERS`] by their labels.
 pub const CLUSTER_SELECTOR: &str = "clusterSelector";
+/// The parameter that narrows it to some clusters, with commas between their names.
+pub const CLUSTER_NAMES: &str = "clusterNames";
 /// On each object that a search finds: its cluster.
 pub const FROM_CLUSTER_ANNOTATION: &str = "resource.karmada.io/cached-from-cluster";
 /// Each `Warning` about clusters that a search has left out starts with this word.

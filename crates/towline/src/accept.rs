@@ -25,11 +25,14 @@ const POLL: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The clusters to accept
-    #[arg(value_name = "NAME", required_unless_present_any = ["clusters", "all_clusters"])]
+    #[arg(value_name = "NAME", required_unless_present_any = ["clusters", "selector", "all_clusters"])]
     names: Vec<String>,
-    /// Names with commas between them, as clusteradm takes them, or a selector such as `env=prod`
-    #[arg(long, value_name = "NAME,...|SELECTOR")]
+    /// Clusters by name, such as `edge1,edge2`, or by label, such as `env=prod,region in (eu,us)`
+    #[arg(long, alias = "cluster", value_name = "NAMES|SELECTOR")]
     clusters: Vec<String>,
+    /// Clusters by label. Here a bare word is a label that they must have
+    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = flags::selector, conflicts_with_all = ["names", "clusters", "all_clusters"])]
+    selector: Option<String>,
     /// Every cluster that waits to be accepted
     #[arg(long, conflicts_with_all = ["names", "clusters"])]
     all_clusters: bool,
@@ -39,8 +42,8 @@ pub(crate) struct Args {
     /// Wait for each cluster to ask, and then until it is available
     #[arg(long)]
     wait: bool,
-    /// How long to wait
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::period)]
+    /// How long to wait; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::timeout)]
     timeout: Duration,
     /// Give a name that is in use to another cluster, or to a new key of the same one. A former
     /// agent loses all access
@@ -50,7 +53,7 @@ pub(crate) struct Args {
     #[arg(long, value_delimiter = ',', value_name = "AGENT,...")]
     requesters: Vec<String>,
     /// Show who asks, and change nothing
-    #[arg(long, conflicts_with = "wait")]
+    #[arg(long)]
     dry_run: bool,
 }
 
@@ -60,6 +63,7 @@ impl Args {
         Self {
             names: vec![cluster.to_owned()],
             clusters: Vec::new(),
+            selector: None,
             all_clusters: false,
             denied: false,
             wait: true,
@@ -82,7 +86,7 @@ impl Args {
 
     async fn names(&self, hub: &Client) -> Result<Vec<String>> {
         let is_selector = self.clusters.iter().any(|text| text.contains(['=', '(', '!']));
-        if !is_selector && !self.all_clusters {
+        if !is_selector && !self.all_clusters && self.selector.is_none() {
             let listed = self.clusters.iter().flat_map(|list| list.split(',')).map(str::to_owned);
             return Ok(self.names.iter().cloned().chain(listed).collect());
         }
@@ -94,8 +98,8 @@ impl Args {
         );
         let selector =
             is_selector.then(|| flags::selector(&self.clusters.join(","))).transpose()?;
-        let chosen =
-            Chosen { names: Vec::new(), clusters: selector, all_clusters: self.all_clusters };
+        let selector = selector.or(self.selector.clone()).unwrap_or_default();
+        let chosen = Chosen::by(flags::Clusters::Selector(selector));
         let mut members = chosen.members(hub).await?;
         let is_denied = |member: &mut Member| member.cluster.phase() == ClusterPhase::Denied;
         let denied: Vec<_> = members.extract_if(.., is_denied).collect();

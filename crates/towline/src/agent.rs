@@ -95,15 +95,20 @@ pub(crate) struct Args {
     #[command(flatten)]
     settings: Settings,
     /// For a hosted agent: the cluster to manage. The agent's own Secrets stay in that of --kubeconfig
-    #[arg(long, value_name = "FILE", help_heading = "Connection")]
+    #[arg(long, value_name = "FILE", help_heading = "Identity and access")]
     spoke_kubeconfig: Option<PathBuf>,
     /// Let the hub's users reach this cluster's API server, as towline:hub:USER. The agent needs
     /// the right to impersonate users and groups
-    #[arg(long, help_heading = "Connection")]
+    #[arg(long, help_heading = "Identity and access")]
     access: bool,
     /// How the agent proves who it is: `certificate`, or `token` for a hub that signs none or a
     /// gateway that ends TLS
-    #[arg(long, value_name = "KIND", default_value = "certificate", help_heading = "Connection")]
+    #[arg(
+        long,
+        value_name = "KIND",
+        default_value = "certificate",
+        help_heading = "Identity and access"
+    )]
     identity: IdentityKind,
     #[command(flatten)]
     service: service::Args,

@@ -197,3 +197,75 @@ fn print_crds() -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parses(line: &str) -> bool {
+        Cli::try_parse_from(["towline"].into_iter().chain(line.split(' '))).is_ok()
+    }
+
+    #[test]
+    fn the_same_idea_has_the_same_flag() {
+        let changing = [
+            "accept",
+            "addon enable a",
+            "addon disable a",
+            "apply a -f f",
+            "cordon",
+            "deny",
+            "label k=v",
+            "pause",
+            "remove",
+            "renew",
+            "reroute",
+            "resume",
+            "uncordon",
+            "upgrade --image i",
+        ];
+        let reading = ["kubeconfig", "logs a", "search pods"];
+        for command in changing.iter().chain(&reading) {
+            for flag in ["--clusters a,b", "--clusters env=prod", "--all-clusters"] {
+                assert!(parses(&format!("{command} {flag}")), "{command} {flag}");
+            }
+        }
+        for command in changing {
+            assert!(parses(&format!("{command} --cluster a --dry-run")), "{command}");
+            assert!(parses(&format!("{command} -l ring")), "{command}");
+            assert!(!parses(&format!("{command} -l ring --all-clusters")), "{command}");
+        }
+        for command in [
+            "accept a",
+            "addon enable a",
+            "apply a -f f",
+            "delete a",
+            "init",
+            "pause a",
+            "remove a",
+            "renew a",
+            "rollout undo a",
+            "unjoin",
+        ] {
+            for timeout in ["0", "90", "1d"] {
+                let line = format!("{command} --dry-run --wait --timeout {timeout}");
+                assert!(parses(&line), "{line}");
+            }
+        }
+        for command in [
+            "addon list",
+            "diff -f f",
+            "doctor",
+            "explain a",
+            "get a",
+            "rollout history a",
+            "rollout status a",
+            "search a",
+            "status",
+        ] {
+            for format in ["text", "table", "json"] {
+                assert!(parses(&format!("{command} -o {format}")), "{command} {format}");
+            }
+        }
+    }
+}

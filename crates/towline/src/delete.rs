@@ -21,8 +21,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The application
-    #[arg(value_parser = flags::namespace)]
+    /// The application, also as app/NAME
+    #[arg(value_parser = application_name)]
     name: String,
     #[command(flatten)]
     namespace: flags::Namespace,
@@ -39,11 +39,15 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     /// Wait until every cluster that is online has removed it
-    #[arg(long, conflicts_with = "dry_run")]
+    #[arg(long)]
     wait: bool,
     /// How long to wait; 0 is for ever. The exit code is then 3
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::duration, requires = "wait")]
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::timeout, requires = "wait")]
     timeout: Duration,
+}
+
+fn application_name(text: &str) -> Result<String, &'static str> {
+    flags::namespace(text.strip_prefix("app/").or(text.strip_prefix("apps/")).unwrap_or(text))
 }
 
 impl Args {

@@ -10,6 +10,7 @@ use towline_inspect::words::{count, some_of};
 use crate::{
     chosen::{self, Chosen},
     confirm,
+    flags::Clusters,
     output::{note, one_line, say},
     per_cluster::combine_failures,
 };
@@ -40,9 +41,9 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
         // A mistyped name must not keep the others in.
-        let names = match self.chosen.is_by_name() {
-            true => self.chosen.names.clone(),
-            false => chosen::names_of(&self.chosen.members(hub).await?),
+        let names = match self.chosen.clusters() {
+            Clusters::Names(names) => names,
+            Clusters::Selector(_) => chosen::names_of(&self.chosen.members(hub).await?),
         };
         if self.retire && !self.chosen.is_by_name() && !self.dry_run {
             let warning = format!(

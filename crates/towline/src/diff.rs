@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// A file or a folder of objects for the hub. `-` is standard input
     #[arg(long, short, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
+    /// Also read the folders within a folder
+    #[arg(long, short = 'R')]
+    recursive: bool,
     #[command(flatten)]
     namespace: flags::Namespace,
     /// The objects will be applied with `kubectl apply --server-side`, so they may be over 256 KiB
@@ -39,7 +42,9 @@ impl Args {
     pub(crate) async fn run(self, access: &Access) -> Result<ExitCode> {
         let mut objects = Vec::new();
         for path in &self.filename {
-            objects.extend(documents::read_complete(path)?);
+            for file in documents::list(path, self.recursive)? {
+                objects.extend(documents::read_complete(&file)?);
+            }
         }
         ensure!(!objects.is_empty(), "there are no objects to compare");
         let apply = if self.server_side { Apply::ServerSide } else { Apply::ClientSide };

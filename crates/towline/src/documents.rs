@@ -41,20 +41,40 @@ pub(crate) fn read_complete(path: &Path) -> Result<Vec<Value>> {
 }
 
 fn read_path(path: &Path) -> Result<Vec<Object>> {
-    if !path.is_dir() {
-        return read_file(path);
-    }
-    let entries =
-        path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<std::path::PathBuf> =
-        entries.with_context(|| format!("cannot read {}", path.display()))?;
-    files.retain(|file| {
-        file.extension()
-            .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
-    });
-    files.sort();
+    let files = list(path, false)?;
     let objects = files.iter().map(|file| read_file(file)).collect::<Result<Vec<_>>>()?;
     Ok(objects.into_iter().flatten().collect())
+}
+
+/// A folder stands for its files that end in .yaml, .yml or .json, as with kubectl.
+pub(crate) fn list(path: &Path, is_recursive: bool) -> Result<Vec<std::path::PathBuf>> {
+    let is_url = path
+        .to_str()
+        .is_some_and(|text| text.starts_with("http://") || text.starts_with("https://"));
+    ensure!(!is_url, "-f reads no URL. Pipe it in: curl -fsSL URL | towline ... -f -");
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let entries = path.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let mut entries = entries.with_context(|| format!("cannot read {}", path.display()))?;
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = entry.path();
+        // A link to a folder could lead in a circle, and `.git` and its like hold no manifests.
+        let is_folder =
+            entry.file_type()?.is_dir() && !entry.file_name().as_encoded_bytes().starts_with(b".");
+        if is_folder && is_recursive {
+            files.extend(list(&path, true)?);
+        } else if !path.is_dir()
+            && path
+                .extension()
+                .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
+        {
+            files.push(path);
+        }
+    }
+    Ok(files)
 }
 
 /// Stops one byte over the limit.

@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, bail};
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo};
 use towline_agent::Pairs;
 use towline_api::{
     names,
@@ -22,21 +22,30 @@ pub(crate) enum DurationError {
     TooShort,
 }
 
-/// Parses a duration as Go does: `30s`, `10m`, `1h30m`.
+/// Parses a duration as Go does, and with days: `30s`, `1h30m`, `7d`.
 pub(crate) fn duration(text: &str) -> Result<Duration, DurationError> {
     if text == "0" {
         return Ok(Duration::ZERO);
     }
-    let signed: SignedDuration = text.parse().map_err(|_| DurationError::Malformed)?;
-    signed.try_into().map_err(|_| DurationError::Malformed)
+    let span: Span = text.parse().map_err(|_| DurationError::Malformed)?;
+    let signed = span.to_duration(SpanRelativeTo::days_are_24_hours());
+    signed.ok().and_then(|signed| signed.try_into().ok()).ok_or(DurationError::Malformed)
 }
 
-/// A duration from one second up. A bare number is seconds, as in clusteradm's `--timeout`.
+/// A bare number is seconds, as in clusteradm's `--timeout`.
+fn duration_or_seconds(text: &str) -> Result<Duration, DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| duration(text))
+}
+
+/// Zero is for ever.
+pub(crate) fn timeout(text: &str) -> Result<Duration, DurationError> {
+    let timeout = duration_or_seconds(text)?;
+    Ok(if timeout.is_zero() { LONGEST_WAIT } else { timeout.min(LONGEST_WAIT) })
+}
+
+/// A duration from one second up.
 pub(crate) fn period(text: &str) -> Result<Duration, DurationError> {
-    let period = match text.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => duration(text)?,
-    };
+    let period = duration_or_seconds(text)?;
     if period < Duration::from_secs(1) {
         return Err(DurationError::TooShort);
     }
@@ -64,6 +73,22 @@ pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
 pub(crate) fn selector(text: &str) -> Result<String, SelectorError> {
     text.parse::<LabelSelector>()?;
     Ok(text.to_owned())
+}
+
+/// The value of `--clusters`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Clusters {
+    Names(Vec<String>),
+    Selector(String),
+}
+
+/// Bare words are names, as in clusteradm. Only `-l` reads one as a label that must exist.
+pub(crate) fn clusters(text: &str) -> Result<Clusters, SelectorError> {
+    let words: Vec<_> = text.split(',').map(|word| word.trim().to_owned()).collect();
+    if words.iter().all(|word| names::is_dns_label(word)) {
+        return Ok(Clusters::Names(words));
+    }
+    selector(text).map(Clusters::Selector)
 }
 
 /// A label, given as `KEY=VALUE`.
@@ -101,6 +126,7 @@ impl Namespace {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Report {
+    #[value(alias = "table")]
     Text,
     Json,
 }
@@ -152,6 +178,7 @@ mod tests {
         assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
         assert_eq!(duration("876000h"), Ok(Duration::from_secs(876_000 * 3600)));
         assert_eq!(duration("0"), Ok(Duration::ZERO));
+        assert_eq!([timeout("0"), timeout("2d")], [Ok(LONGEST_WAIT), duration("48h")]);
         assert_eq!(period("300"), Ok(Duration::from_secs(300)));
         assert!(duration("-1s").is_err() && duration("10").is_err() && period("10ms").is_err());
     }

@@ -9,7 +9,7 @@ use towline_api::names;
 use towline_hub::admin::Member;
 
 use crate::{
-    chosen::{self, Chosen},
+    chosen::{self, Chosen, ClusterFlags},
     flags,
     output::say,
     per_cluster::combine_failures,
@@ -20,12 +20,8 @@ pub(crate) struct Args {
     /// The clusters' names, and then KEY=VALUE to set a label or KEY- to remove one
     #[arg(value_name = "NAME|KEY=VALUE|KEY-", required = true)]
     words: Vec<String>,
-    /// The clusters with these labels, such as `env=prod,region in (eu,us)`
-    #[arg(long, value_name = "SELECTOR", value_parser = flags::selector, conflicts_with = "all_clusters")]
-    clusters: Option<String>,
-    /// Every cluster
-    #[arg(long)]
-    all_clusters: bool,
+    #[command(flatten)]
+    clusters: ClusterFlags,
     /// Change a label that has another value
     #[arg(long)]
     overwrite: bool,
@@ -41,13 +37,11 @@ impl Args {
     pub(crate) async fn run(self, hub: &Client) -> Result<()> {
         let (names, edits) = parse(&self.words)?;
         ensure!(!edits.is_empty(), "say what to change, as KEY=VALUE or KEY-");
-        let has_selector = self.clusters.is_some() || self.all_clusters;
         ensure!(
-            names.is_empty() == has_selector,
-            "give either the clusters' names, --clusters SELECTOR or --all-clusters"
+            names.is_empty() == self.clusters.are_given(),
+            "give either the clusters' names, --clusters or --all-clusters"
         );
-        let chosen =
-            Chosen { names, clusters: self.clusters.clone(), all_clusters: self.all_clusters };
+        let chosen = Chosen { names, flags: self.clusters.clone() };
         let members = chosen.members(hub).await?;
         if !self.overwrite {
             let checks = members.iter().map(|member| check_free(member.cluster.labels(), &edits));

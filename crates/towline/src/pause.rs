@@ -17,8 +17,6 @@ use crate::{
     output::{note, one_line, say},
 };
 
-/// How long an agent may take to confirm a pause.
-const CONFIRMED_WITHIN: Duration = Duration::from_secs(15);
 const MAX_REASON_CHARS: usize = 500;
 
 #[derive(clap::Args)]
@@ -31,6 +29,12 @@ pub(crate) struct PauseArgs {
     /// Resume by itself after this long [default: only with `resume`]
     #[arg(long = "for", value_name = "DURATION", value_parser = flags::period)]
     length: Option<Duration>,
+    /// It always waits, so this changes nothing
+    #[arg(long = "wait")]
+    _wait: bool,
+    /// How long to wait for each agent to confirm it; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = flags::timeout)]
+    timeout: Duration,
     /// Show what would be paused, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -89,7 +93,7 @@ impl PauseArgs {
         let is_confirmed = |cluster: &ManagedCluster| cluster.conditions().is_true(PAUSED);
         let confirmed =
             member.until(|cluster| cluster.is_none_or(|it| is_confirmed(&it)).then_some(()));
-        tokio::time::timeout(CONFIRMED_WITHIN, confirmed).await.ok().context(
+        tokio::time::timeout(self.timeout, confirmed).await.ok().context(
             "its agent has not confirmed the pause, and may go on writing until it reaches the hub",
         )?;
         say!("{name} is {state}")

@@ -32,8 +32,11 @@ pub(crate) struct Args {
     /// Show what would be removed, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// How long to wait. The hub goes on with the removal afterwards
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::period)]
+    /// It always waits, so this changes nothing
+    #[arg(long = "wait")]
+    _wait: bool,
+    /// How long to wait; 0 is for ever. The hub goes on with the removal afterwards
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::timeout)]
     timeout: Duration,
 }
 

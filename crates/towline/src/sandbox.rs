@@ -11,6 +11,7 @@ use towline_sandbox::{
 };
 
 use crate::{
+    flags::Report,
     get::whole_table,
     output::{note, say, table},
     signals::until_stopped,
@@ -39,7 +40,11 @@ enum Command {
         simulate_pods: Option<bool>,
     },
     /// Show its processes, clusters and works. Fails unless all of it runs
-    Status,
+    Status {
+        /// json has the processes alone
+        #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+        output: Report,
+    },
     /// End all its processes. Its data stays for the next `up`
     Down {
         /// Delete its folder too
@@ -73,7 +78,7 @@ impl Args {
                 say!("\n{}", fleet_tables(&folder).await?)?;
                 say!("\n{}", next_steps(&folder, &running(&folder)?, &quoted(&towline), &dir_flag))
             }
-            Command::Status => status(&folder).await,
+            Command::Status { output } => status(&folder, output).await,
             Command::Down { delete } => down(&folder, delete).await,
             Command::Supervise => {
                 until_stopped(fleet::supervise(&folder, &towline)).await?.unwrap_or(Ok(()))
@@ -95,8 +100,27 @@ fn running(folder: &Folder) -> Result<Running> {
         .with_context(|| format!("the sandbox in {path} is starting"))
 }
 
-async fn status(folder: &Folder) -> Result<()> {
+async fn status(folder: &Folder, format: Report) -> Result<()> {
     let running = running(folder)?;
+    match format {
+        Report::Text => describe(folder, &running).await?,
+        Report::Json => {
+            let Running { proxy, members, processes, .. } = &running;
+            say!(
+                "{:#}",
+                serde_json::json!({ "proxy": proxy, "clusters": members, "processes": processes })
+            )?;
+        }
+    }
+    ensure!(
+        running.processes.iter().all(|process| process.pid.is_some()),
+        "not every process runs; see {}",
+        folder.logs().display()
+    );
+    Ok(())
+}
+
+async fn describe(folder: &Folder, running: &Running) -> Result<()> {
     say!(
         "The sandbox in {} is up, with its proxy at {}.\n{}\n",
         folder.path().display(),
@@ -115,13 +139,7 @@ async fn status(folder: &Folder) -> Result<()> {
         ]
     });
     say!("{}\n", table(&["PROCESS", "STATE", "PID", "RESTARTS", "METRICS"], rows))?;
-    say!("{}", fleet_tables(folder).await?)?;
-    ensure!(
-        running.processes.iter().all(|process| process.pid.is_some()),
-        "not every process runs; see {}",
-        folder.logs().display()
-    );
-    Ok(())
+    say!("{}", fleet_tables(folder).await?)
 }
 
 async fn down(folder: &Folder, delete: bool) -> Result<()> {
@@ -186,7 +204,5 @@ fn about_pods(folder: &Folder) -> String {
 
 /// Quotes a path so that a shell reads it as one word.
 fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    towline_inspect::words::quoted(&path.to_string_lossy())
 }

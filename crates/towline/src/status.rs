@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// Show only this namespace's rollouts and propagation, and the clusters that it may use
     #[arg(long, short, value_name = "NAME", value_parser = flags::namespace)]
     namespace: Option<String>,
+    /// Show every namespace, which is the default
+    #[arg(long = "all-namespaces", short = 'A', conflicts_with = "namespace")]
+    _all_namespaces: bool,
     /// json has every row
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
     output: Report,

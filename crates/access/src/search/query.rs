@@ -5,7 +5,10 @@ use std::time::Duration;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{Method, request::Parts};
 use percent_encoding::percent_decode_str;
-use towline_api::{access::CLUSTER_SELECTOR, selector::LabelSelector};
+use towline_api::{
+    access::{CLUSTER_NAMES, CLUSTER_SELECTOR},
+    selector::LabelSelector,
+};
 use towline_control::{Key, Scope};
 
 use crate::{headers, path, refusal::Refusal};
@@ -19,6 +22,8 @@ const ONLY_LISTS: &str = "all clusters together can only be listed. For a watch,
 #[derive(Debug, PartialEq)]
 pub(crate) struct Query {
     pub(crate) clusters: LabelSelector,
+    /// If there are any, only these are asked.
+    pub(crate) names: Vec<String>,
     pub(crate) subject: Subject,
 }
 
@@ -66,7 +71,9 @@ impl Query {
                 .map_err(|error| Refusal::BadRequest(format!("{CLUSTER_SELECTOR}: {error}")))?,
             None => LabelSelector::default(),
         };
-        Ok(Self { clusters, subject: Subject::parse(path, query)? })
+        let names = path::parameter(query, CLUSTER_NAMES).unwrap_or_default();
+        let names = names.split_terminator(',').map(str::to_owned).collect();
+        Ok(Self { clusters, names, subject: Subject::parse(path, query)? })
     }
 }
 

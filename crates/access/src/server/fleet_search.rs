@@ -57,7 +57,7 @@ pub(super) async fn answer(
     match query.subject {
         Subject::Discovery(target) => {
             let asker = FanOutRequest::new(state, caller, kept).await?;
-            first_answer(&asker, state.members.names(matcher, ""), &target).await
+            first_answer(&asker, state.members.names(matcher, &query.names, ""), &target).await
         }
         Subject::List(list) => {
             let accept = if Format::asked_in(&kept) == Format::Table { TABLE } else { JSON };
@@ -65,7 +65,7 @@ pub(super) async fn answer(
             kept.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
             let turn = state.searches.wait(&caller.identity.user).await?;
             let asker = FanOutRequest::new(state, caller, kept).await?;
-            let clusters = state.members.names(matcher, &list.start.cluster);
+            let clusters = state.members.names(matcher, &query.names, &list.start.cluster);
             let (chunks, skipped) = list_page(&asker, clusters, &list).await?;
             let (writer, body) = channel();
             state.tasks.spawn(send_page(chunks, writer, turn));

@@ -173,13 +173,14 @@ impl Members {
 
     /// In the order of their names, from `first` on. A denied cluster still runs its workloads, so
     /// a search has to say that it lacks them.
-    pub(super) fn names(&self, matcher: Matcher<'_>, first: &str) -> Vec<String> {
+    pub(super) fn names(&self, matcher: Matcher<'_>, only: &[String], first: &str) -> Vec<String> {
         let mut names = Vec::new();
         self.clusters.each(|key, member| {
             if !member.is_pending
                 && key.name.as_str() >= first
                 && !member.is_leaving
                 && matcher.matches(&member.labels)
+                && (only.is_empty() || only.contains(&key.name))
             {
                 names.push(key.name.clone());
             }

@@ -20,6 +20,9 @@ use towline_control::Key;
 
 use crate::settings::Settings;
 
+/// A Placement has no field for names, so it gets this CEL expression with a list of them.
+const BY_NAME: &str = "managedCluster.metadata.name in ";
+
 const DEFAULT_CONCURRENCY: &str = "25%";
 const DEFAULT_DEADLINE: &str = "10m";
 
@@ -44,6 +47,7 @@ pub struct Request {
 pub enum Selection {
     /// With no terms, all clusters.
     Clusters(LabelSelector),
+    Names(Vec<String>),
     Placement(String),
 }
 
@@ -133,7 +137,7 @@ fn choose_placement(
     let name = match &request.selection {
         None if references.is_empty() => return Err(InvalidRequest::NoSelection(own_name)),
         None => return Ok(()),
-        Some(Selection::Clusters(_)) => {
+        Some(Selection::Clusters(_) | Selection::Names(_)) => {
             settings.placement.get_or_insert_with(|| "{}".into());
             own_name
         }
@@ -153,6 +157,12 @@ fn choose_placement(
     Ok(())
 }
 
+/// The clusters that `apply` was given by name, if it was.
+pub fn named_clusters(placement: &Placement) -> Option<Vec<String>> {
+    let required = &placement.spec.predicates.first()?.required_cluster_selector;
+    serde_json::from_str(required.cel_selector.cel_expressions.first()?.strip_prefix(BY_NAME)?).ok()
+}
+
 fn placement_spec(
     mut spec: PlacementSpec,
     request: &Request,
@@ -163,6 +173,12 @@ fn placement_spec(
             RequiredSelector { facts: by_labels(selector.clone()), ..RequiredSelector::default() };
         spec.predicates = vec![Predicate { required_cluster_selector: required }];
         spec.predicates.retain(|predicate| *predicate != Predicate::default());
+    }
+    if let Some(Selection::Names(names)) = &request.selection {
+        let mut required = RequiredSelector::default();
+        required.cel_selector.cel_expressions =
+            vec![format!("{BY_NAME}{}", serde_json::json!(names))];
+        spec.predicates = vec![Predicate { required_cluster_selector: required }];
     }
     spec.cluster_sets = request.cluster_sets.clone().unwrap_or(spec.cluster_sets);
     // A shop that is offline keeps its application.

@@ -6,7 +6,9 @@ use http::{Request, header};
 use kube::{Client, client::Body};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use towline_api::access::{ALL_CLUSTERS, CLUSTER_SELECTOR, SKIPPED_WARNING, proxy_path};
+use towline_api::access::{
+    ALL_CLUSTERS, CLUSTER_NAMES, CLUSTER_SELECTOR, SKIPPED_WARNING, proxy_path,
+};
 use towline_connect::{RequestError, failure_status, under_path, with_deadline};
 use towline_control::{
     Key, Scope,
@@ -52,8 +54,9 @@ struct Answer<'a> {
 }
 
 impl Fleet {
-    pub fn new(hub: &Client, selector: &str) -> Self {
-        let query = encode(&[(CLUSTER_SELECTOR, selector)]);
+    /// If there are any `names`, only those clusters are asked.
+    pub fn new(hub: &Client, selector: &str, names: &[String]) -> Self {
+        let query = encode(&[(CLUSTER_SELECTOR, selector), (CLUSTER_NAMES, &names.join(","))]);
         Self(with_deadline(&under_path(hub, &proxy_path(ALL_CLUSTERS), &query), PAGE_WITHIN))
     }
 

@@ -9,13 +9,16 @@ use towline_api::{
 use towline_connect::RequestError;
 use towline_inspect::member::{clusters_matching, denied_clusters, gate};
 
-use crate::{flags, output::note};
+use crate::{
+    flags::{self, Clusters},
+    output::note,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Several {
-    /// The clusters with these labels, such as `env=prod,region in (eu,us)`
-    #[arg(long, value_name = "SELECTOR", value_parser = flags::selector)]
-    clusters: Option<String>,
+    /// Clusters by name, such as `edge1,edge2`, or by label, such as `env=prod,region in (eu,us)`
+    #[arg(long, value_name = "NAMES|SELECTOR", value_parser = flags::clusters)]
+    clusters: Option<Clusters>,
     /// Every cluster
     #[arg(long)]
     all_clusters: bool,
@@ -35,7 +38,11 @@ pub(super) fn name(text: &str) -> Result<String, ClusterNameError> {
 
 impl Several {
     pub(super) async fn names(&self, hub: &Client) -> Result<Vec<String>> {
-        let selector = self.clusters.as_deref().unwrap_or_default();
+        let selector = match &self.clusters {
+            Some(Clusters::Names(names)) => return known(hub, names).await,
+            Some(Clusters::Selector(selector)) => selector,
+            None => "",
+        };
         let names = explained(hub, ALL_CLUSTERS, clusters_matching(hub, selector).await).await?;
         // A caller who may not list ManagedClusters is not meant to know of these.
         let denied = denied_clusters(hub, selector).await.unwrap_or_default();
@@ -49,6 +56,20 @@ impl Several {
         ensure!(!names.is_empty(), "the hub has no accepted cluster");
         Ok(names)
     }
+}
+
+/// Fails if one of them is no accepted cluster, so that a typo does not pass for an empty answer.
+pub(super) async fn known(hub: &Client, names: &[String]) -> Result<Vec<String>> {
+    let mut all = match clusters_matching(hub, "").await {
+        // Someone may be allowed to reach clusters, and not to list them.
+        Err(error) if error.code() == Some(403) => return Ok(names.to_vec()),
+        listed => explained(hub, ALL_CLUSTERS, listed).await?,
+    };
+    for name in names {
+        ensure!(all.contains(name), "the hub has no accepted cluster {name}");
+    }
+    all.retain(|name| names.contains(name));
+    Ok(all)
 }
 
 /// Adds to a failure which gate has refused, and what opens it.

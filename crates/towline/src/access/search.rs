@@ -11,9 +11,12 @@ use towline_inspect::member::{
     search::{Filter, Fleet},
 };
 
-use super::{clusters::explained, search_printer::Printer};
+use super::{
+    clusters::{explained, known},
+    search_printer::Printer,
+};
 use crate::{
-    flags,
+    flags::{self, Clusters},
     get::Format,
     output::{note, one_line, unless_closed},
 };
@@ -37,9 +40,12 @@ pub(crate) struct Args {
     /// Only the objects with these fields, such as `status.phase!=Running`
     #[arg(long, value_name = "SELECTOR")]
     field_selector: Option<String>,
-    /// Only the clusters with these labels [default: all that you may reach]
-    #[arg(long, value_name = "SELECTOR", value_parser = crate::flags::selector)]
-    clusters: Option<String>,
+    /// Only these clusters, by name or by label [default: all that you may reach]
+    #[arg(long, alias = "cluster", value_name = "NAMES|SELECTOR", value_parser = flags::clusters)]
+    clusters: Option<Clusters>,
+    /// Every cluster that you may reach, which is the default
+    #[arg(long = "all-clusters", conflicts_with = "clusters")]
+    _all_clusters: bool,
     /// In json and yaml, each object has its cluster in the annotation resource.karmada.io/cached-from-cluster
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]
     output: Format,
@@ -48,7 +54,11 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self, access: &Access) -> Result<ExitCode> {
         let hub = &access.link().client();
-        let fleet = Fleet::new(hub, self.clusters.as_deref().unwrap_or_default());
+        let fleet = match &self.clusters {
+            Some(Clusters::Names(names)) => Fleet::new(hub, "", &known(hub, names).await?),
+            Some(Clusters::Selector(selector)) => Fleet::new(hub, selector, &[]),
+            None => Fleet::new(hub, "", &[]),
+        };
         let (word, name) = match self.kind.split_once('/') {
             Some((word, name)) if self.name.is_none() => (word, Some(name.to_owned())),
             _ => (&*self.kind, self.name.clone()),

@@ -1,13 +1,11 @@
-//! The arguments that choose add-ons and clusters. clusteradm's `--clusters` is a list of names, and
-//! that of our other commands a selector, so here it is either.
+//! The arguments that choose add-ons and clusters. As in clusteradm, `--clusters` may be repeated.
 
 use anyhow::{Result, ensure};
 use kube::Client;
-use towline_api::names::is_dns_label;
 
 use crate::{
     chosen::{Chosen, names_of},
-    flags,
+    flags::{self, Clusters},
 };
 
 #[derive(clap::Args)]
@@ -20,8 +18,11 @@ pub(super) struct Choice {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     names: Vec<String>,
     /// Clusters by name, such as `edge1,edge2`, or by label, such as `env=prod`
-    #[arg(long, short, visible_alias = "cluster", value_name = "NAMES_OR_SELECTOR")]
+    #[arg(long, short, visible_alias = "cluster", value_name = "NAMES|SELECTOR")]
     clusters: Vec<String>,
+    /// Clusters by label. Here a bare word is a label that they must have
+    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = flags::selector, conflicts_with_all = ["clusters", "all_clusters"])]
+    selector: Option<String>,
     /// Every cluster
     #[arg(long, conflicts_with = "clusters")]
     all_clusters: bool,
@@ -37,7 +38,7 @@ impl Choice {
     }
 
     pub(super) fn has_clusters(&self) -> bool {
-        self.all_clusters || !self.clusters.is_empty()
+        self.all_clusters || self.selector.is_some() || !self.clusters.is_empty()
     }
 
     pub(super) fn check_is_complete(&self) -> Result<()> {
@@ -49,15 +50,12 @@ impl Choice {
     /// Fails if any name is unknown, so that a typo changes nothing.
     pub(super) async fn clusters(&self, client: &Client) -> Result<Vec<String>> {
         let given = self.clusters.join(",");
-        let names: Vec<_> = given.split(',').map(|name| name.trim().to_owned()).collect();
-        let mut chosen =
-            Chosen { names: Vec::new(), clusters: None, all_clusters: self.all_clusters };
-        if names.iter().all(|name| is_dns_label(name)) {
-            chosen.names = names;
-        } else if !self.all_clusters {
+        let clusters = if self.clusters.is_empty() {
+            Clusters::Selector(self.selector.clone().unwrap_or_default())
+        } else {
             ensure!(!given.trim().is_empty(), "--clusters is empty");
-            chosen.clusters = Some(flags::selector(&given)?);
-        }
-        Ok(names_of(&chosen.members(client).await?))
+            flags::clusters(&given)?
+        };
+        Ok(names_of(&Chosen::by(clusters).members(client).await?))
     }
 }

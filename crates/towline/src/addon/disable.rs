@@ -29,8 +29,8 @@ pub(super) struct Args {
     /// Wait until the hooks have run
     #[arg(long)]
     wait: bool,
-    /// How long to wait
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::period)]
+    /// How long to wait; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::timeout)]
     timeout: Duration,
 }
 

@@ -49,8 +49,8 @@ pub(super) struct Args {
     /// Wait until the add-ons are healthy on these clusters
     #[arg(long)]
     wait: bool,
-    /// How long to wait
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::period)]
+    /// How long to wait; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::timeout)]
     timeout: Duration,
 }
 

@@ -30,10 +30,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME", value_parser = flags::namespace)]
     target_namespace: Option<String>,
     /// Follow the rollout. The exit code is 1 if it stops or ends with failures, and 3 after --timeout
-    #[arg(long, conflicts_with_all = ["diff", "dry_run"])]
+    #[arg(long, conflicts_with = "diff")]
     wait: bool,
     /// How long to wait; 0 is for ever
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::duration, requires = "wait")]
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::timeout, requires = "wait")]
     timeout: Duration,
     /// Show what would change on which clusters, and change nothing. The exit code is 1 if anything would
     #[arg(long, conflicts_with = "dry_run")]
@@ -68,6 +68,7 @@ impl Args {
         let access = selection.load()?;
         let client = &access.link().client();
         let key = Key::new(self.namespace.or_that_of(&access), &self.name);
+        self.request.check_names(client).await?;
         let stored = application::read_rollout(client, &key).await?;
         if stored.is_none() {
             for other in application::namesakes(client, &key).await {

@@ -3,46 +3,15 @@
 use std::{
     fs::File,
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::de::IgnoredAny;
 use towline_application::limits::MAX_OBJECTS;
 
 /// An application's 64 MiB are counted as compact JSON. YAML with comments takes up to twice that.
 const MAX_INPUT_MIB: u64 = 128;
-
-/// A folder stands for its files that end in .yaml, .yml or .json, as with kubectl.
-pub(super) fn list(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
-    let is_url = path
-        .to_str()
-        .is_some_and(|text| text.starts_with("http://") || text.starts_with("https://"));
-    ensure!(!is_url, "-f reads no URL. Pipe it in: curl -fsSL URL | towline apply NAME -f -");
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let entries = path.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut entries = entries.with_context(|| format!("cannot read {}", path.display()))?;
-    entries.sort_by_key(std::fs::DirEntry::file_name);
-    let mut files = Vec::new();
-    for entry in entries {
-        let path = entry.path();
-        // A link to a folder could lead in a circle, and `.git` and its like hold no manifests.
-        let is_folder =
-            entry.file_type()?.is_dir() && !entry.file_name().as_encoded_bytes().starts_with(b".");
-        if is_folder && is_recursive {
-            files.extend(list(&path, true)?);
-        } else if !path.is_dir()
-            && path
-                .extension()
-                .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
-        {
-            files.push(path);
-        }
-    }
-    Ok(files)
-}
 
 pub(super) fn title(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }

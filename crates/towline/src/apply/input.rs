@@ -37,7 +37,7 @@ impl Input {
     pub(super) fn read(&self, application: &str, target_namespace: &str) -> Result<Content> {
         let mut importer = Importer::default();
         for path in &self.filename {
-            let found = files::list(path, self.recursive)?;
+            let found = crate::documents::list(path, self.recursive)?;
             ensure!(
                 !found.is_empty(),
                 "{} has no .yaml, .yml or .json file; -R reads the folders within it",

@@ -8,11 +8,8 @@ use std::{
 
 use anyhow::Result;
 use kube::Client;
-use serde_json::{Value, json};
-use towline_api::{
-    application::Progress,
-    replica_set::{CAUSES, ManifestWorkReplicaSet},
-};
+use serde_json::Value;
+use towline_api::replica_set::ManifestWorkReplicaSet;
 
 use crate::{
     diff::TROUBLE,
@@ -106,16 +103,6 @@ impl Ended {
     }
 
     pub(super) fn to_json(&self) -> Value {
-        // An earlier status would be about another revision.
-        let status = self.follower.progress().and(self.follower.rollout.status.as_ref());
-        let progress = status.and_then(Progress::of).unwrap_or_default();
-        let causes = status.and_then(|status| status.conditions.get(CAUSES));
-        json!({
-            "result": self.ending,
-            "revision": status.map(|_| progress.revision),
-            "clusters": progress.clusters,
-            "groups": progress.groups,
-            "causes": Vec::from_iter(causes.iter().flat_map(|causes| causes.message.lines())),
-        })
+        self.follower.to_json(Some(self.ending))
     }
 }

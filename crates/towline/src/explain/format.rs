@@ -8,6 +8,7 @@ use crate::output::{one_line, table};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Format {
+    #[value(alias = "text")]
     Table,
     Json,
 }

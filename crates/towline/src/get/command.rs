@@ -23,8 +23,11 @@ pub(crate) struct Args {
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// The namespace, which for works is their cluster [default: the context's; for works, all]
-    #[arg(long, short, visible_alias = "cluster", value_name = "NAME")]
+    #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
+    /// The same as --namespace, for the kinds that are kept in a cluster's namespace
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["namespace", "all_namespaces"])]
+    cluster: Option<String>,
     /// Those of every namespace
     #[arg(long, short = 'A', conflicts_with = "namespace")]
     all_namespaces: bool,
@@ -72,6 +75,13 @@ impl Args {
             self.names.push(name.to_owned());
         }
         let kind = Kind::named(word)?;
+        if let Some(cluster) = self.cluster.take() {
+            ensure!(
+                kind.word != "apps",
+                "applications are not listed by cluster. For those of one, run: towline explain cluster {cluster}"
+            );
+            self.namespace = Some(cluster);
+        }
         if kind.word == "clusters"
             && let Some(cluster) = self.namespace.take()
         {

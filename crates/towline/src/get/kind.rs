@@ -64,7 +64,10 @@ impl Kind {
     /// Finds a kind by any name that kubectl accepts for it, or by our own word.
     pub(crate) fn named(word: &str) -> anyhow::Result<Self> {
         let all = Self::all();
-        let lower = word.to_lowercase();
+        let lower = match word.to_lowercase() {
+            addons if ["addon", "addons"].contains(&&*addons) => "managedclusteraddons".into(),
+            other => other,
+        };
         let is_meant = |kind: &&Self| {
             let name = lower.strip_suffix(&format!(".{}", kind.group)).unwrap_or(&lower);
             [&kind.word, &kind.plural, &kind.singular]

@@ -11,6 +11,7 @@ use crate::output::{StreamingTable, one_line, print_yaml, say};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Format {
+    #[value(alias = "text")]
     Table,
     Wide,
     Json,

@@ -68,10 +68,10 @@ struct Common {
     #[command(flatten)]
     chosen: Chosen,
     /// Follow it. The exit code is 1 if it stops or ends with failed or offline clusters, and 3 after --timeout
-    #[arg(long, conflicts_with = "dry_run")]
+    #[arg(long)]
     wait: bool,
     /// How long to wait; 0 is for ever
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::duration, requires = "wait")]
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::timeout, requires = "wait")]
     timeout: Duration,
     /// Show which clusters would get it and in which order, and change nothing
     #[arg(long)]

@@ -9,6 +9,7 @@ use towline_api::replica_set::{PAUSED_ANNOTATION, Phase};
 use towline_control::{Key, Objects, Step};
 use towline_hub::addon::Definition;
 
+use super::follow::UNSEEN;
 use crate::{
     addon,
     output::{printable, say},
@@ -16,7 +17,6 @@ use crate::{
 
 /// The view is kept current by watches, so a look at it costs no request.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
-const UNSEEN: &str = "Waiting for the hub to see the change.";
 
 pub(super) async fn status(client: &Client, name: &str, watch: bool) -> Result<()> {
     let view = addon::view(client, name).await?;

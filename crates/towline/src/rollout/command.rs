@@ -7,8 +7,8 @@ use clap::Subcommand;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::{
-    application::{APPLICATION_LABEL, BundleReference, StandIn},
-    replica_set::{ManifestWorkReplicaSet, PAUSED_ANNOTATION, TemplateRevision},
+    application::{BundleReference, StandIn},
+    replica_set::{ManifestWorkReplicaSet, PAUSED_ANNOTATION},
 };
 use towline_connect::Access;
 use towline_control::{Key, Objects, Step};
@@ -18,11 +18,15 @@ use towline_inspect::revisions;
 use super::{
     addon,
     follow::{Ending, Follower, within},
+    history,
 };
 use crate::{
-    confirm, flags,
-    output::{say, table},
+    confirm,
+    flags::{self, Report},
+    output::say,
 };
+
+const TIMEOUT_MESSAGE: &str = "timed out waiting for the rollout";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,18 +41,32 @@ enum Verb {
         #[command(flatten)]
         subject: Subject,
         /// With false, show it once and don't wait
-        #[arg(long, short, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+        #[arg(long, short, alias = "wait", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         watch: bool,
         /// How long to wait; 0 is for ever
-        #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::duration)]
+        #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::timeout)]
         timeout: Duration,
+        /// json prints one object at the end
+        #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+        output: Report,
     },
     /// Start on no further cluster
     Pause(Subject),
     /// Go on after a pause
-    Resume(Subject),
+    Resume {
+        #[command(flatten)]
+        subject: Subject,
+        #[command(flatten)]
+        wait: Wait,
+    },
     /// List the templates that it has had
-    History(Subject),
+    History {
+        #[command(flatten)]
+        subject: Subject,
+        /// json prints a list
+        #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+        output: Report,
+    },
     /// Roll out the previous template
     Undo {
         #[command(flatten)]
@@ -59,7 +77,23 @@ enum Verb {
         /// Don't ask before deleting an application's Namespace, CRD or volume claim
         #[arg(long, short)]
         yes: bool,
+        /// Say which revision it would go back to and what that deletes, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        wait: Wait,
     },
+}
+
+#[derive(clap::Args)]
+#[group(id = "waiting")]
+struct Wait {
+    /// Then follow the rollout, as `rollout status` does
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::timeout, requires = "wait")]
+    timeout: Duration,
 }
 
 #[derive(clap::Args)]
@@ -76,8 +110,8 @@ impl Verb {
     fn addon(&self) -> Option<String> {
         let (Self::Status { subject, .. }
         | Self::Pause(subject)
-        | Self::Resume(subject)
-        | Self::History(subject)
+        | Self::Resume { subject, .. }
+        | Self::History { subject, .. }
         | Self::Undo { subject, .. }) = self;
         let words = subject.words.join("/");
         let (kind, name) = words.split_once('/')?;
@@ -86,14 +120,16 @@ impl Verb {
 
     async fn run_for_addon(self, client: &Client, name: &str) -> Result<()> {
         match self {
-            Self::Status { watch, timeout, .. } => {
-                within(timeout, addon::status(client, name, watch))
-                    .await
-                    .context("timed out waiting for the rollout")?
+            Self::Status { output: Report::Json, .. } => {
+                bail!("for an add-on's rollout as JSON, run: towline explain addon {name} -o json")
             }
+            Self::Status { watch, timeout, .. } => follow_addon(client, name, watch, timeout).await,
             Self::Pause(_) => addon::set_paused(client, name, true).await,
-            Self::Resume(_) => addon::set_paused(client, name, false).await,
-            Self::History(_) | Self::Undo { .. } => {
+            Self::Resume { wait: Wait { wait, timeout }, .. } => {
+                addon::set_paused(client, name, false).await?;
+                if wait { follow_addon(client, name, true, timeout).await } else { Ok(()) }
+            }
+            Self::History { .. } | Self::Undo { .. } => {
                 bail!(
                     "an add-on has no history. To go back, name its earlier template or config again"
                 )
@@ -136,44 +172,84 @@ impl Args {
             return self.verb.run_for_addon(client, &name).await;
         }
         match self.verb {
-            Verb::Status { subject, watch, timeout } => {
-                let mut follower = Follower::new(client, subject.read(access, client).await?);
-                let followed = within(timeout, status(&mut follower, watch)).await;
-                followed.context("timed out waiting for the rollout")?
+            Verb::Status { subject, watch, timeout, output } => {
+                follow(client, subject.read(access, client).await?, watch, timeout, output).await
             }
             Verb::Pause(subject) => {
                 set_paused(client, &subject.read(access, client).await?, true).await
             }
-            Verb::Resume(subject) => {
-                set_paused(client, &subject.read(access, client).await?, false).await
+            Verb::Resume { subject, wait } => {
+                set_paused(client, &subject.read(access, client).await?, false).await?;
+                wait.follow(access, client, &subject).await
             }
-            Verb::History(subject) => history(client, &subject.read(access, client).await?).await,
-            Verb::Undo { subject, to_revision, yes } => {
-                undo(client, &subject.read(access, client).await?, to_revision, yes).await
+            Verb::History { subject, output } => {
+                history::print(client, &subject.read(access, client).await?, output).await
+            }
+            Verb::Undo { subject, to_revision, yes, dry_run, wait } => {
+                let rollout = subject.read(access, client).await?;
+                undo(client, &rollout, to_revision, yes, dry_run).await?;
+                if dry_run { Ok(()) } else { wait.follow(access, client, &subject).await }
             }
         }
     }
 }
 
-async fn status(follower: &mut Follower, watch: bool) -> Result<()> {
+impl Wait {
+    async fn follow(&self, access: &Access, client: &Client, subject: &Subject) -> Result<()> {
+        if !self.wait {
+            return Ok(());
+        }
+        follow(client, subject.read(access, client).await?, true, self.timeout, Report::Text).await
+    }
+}
+
+async fn follow_addon(client: &Client, name: &str, watch: bool, timeout: Duration) -> Result<()> {
+    within(timeout, addon::status(client, name, watch)).await.context(TIMEOUT_MESSAGE)?
+}
+
+async fn follow(
+    client: &Client,
+    rollout: ManifestWorkReplicaSet,
+    watch: bool,
+    timeout: Duration,
+    format: Report,
+) -> Result<()> {
+    let mut follower = Follower::new(client, rollout);
+    let ended = within(timeout, until_ended(&mut follower, watch, format)).await;
+    let ending = ended.unwrap_or(Ok(Some(Ending::TimedOut)))?;
+    if format == Report::Json {
+        say!("{:#}", follower.to_json(ending))?;
+    }
+    match ending {
+        Some(Ending::RolledOut) if format == Report::Text => {
+            say!("{}", Ending::RolledOut.describe(&follower.key()))
+        }
+        Some(Ending::RolledOut) | None => Ok(()),
+        Some(Ending::TimedOut) => bail!(TIMEOUT_MESSAGE),
+        Some(other) => bail!("{}", other.describe(&follower.key())),
+    }
+}
+
+/// Without `watch`, it returns `None` for a rollout that is still under way.
+async fn until_ended(
+    follower: &mut Follower,
+    watch: bool,
+    format: Report,
+) -> Result<Option<Ending>> {
     let mut last_hint = None;
     loop {
-        say!("{}", follower.describe())?;
-        if let Some(hint) =
-            follower.logs_hint().await.filter(|hint| last_hint.as_ref() != Some(hint))
-        {
-            say!("{}", last_hint.insert(hint))?;
-        }
-        match follower.ending() {
-            Some(Ending::RolledOut) => {
-                return say!("{}", Ending::RolledOut.describe(&follower.key()));
+        if format == Report::Text {
+            say!("{}", follower.describe())?;
+            let hint = follower.logs_hint().await;
+            if let Some(hint) = hint.filter(|hint| last_hint.as_ref() != Some(hint)) {
+                say!("{}", last_hint.insert(hint))?;
             }
-            Some(other) => bail!("{}", other.describe(&follower.key())),
-            None if !watch => return Ok(()),
-            None => {}
+        }
+        if follower.ending().is_some() || !watch {
+            return Ok(follower.ending());
         }
         if !follower.next().await {
-            bail!("{}", Ending::Deleted.describe(&follower.key()));
+            return Ok(Some(Ending::Deleted));
         }
     }
 }
@@ -206,37 +282,12 @@ async fn patch(
     Ok(())
 }
 
-async fn history(client: &Client, replica_set: &ManifestWorkReplicaSet) -> Result<()> {
-    let is_application = replica_set.labels().contains_key(APPLICATION_LABEL);
-    let row = |(number, revision): (u64, TemplateRevision)| {
-        let is_present = revision.spec.template == replica_set.spec.manifest_work_template;
-        let created =
-            revision.creation_timestamp().map(|time| time.0.to_string()).unwrap_or_default();
-        let mut cells = vec![
-            format!("{number}{}", if is_present { " (present)" } else { "" }),
-            created,
-            revision.name_any(),
-        ];
-        if let Some(Ok(reference)) =
-            BundleReference::of(&revision.spec.template).filter(|_| is_application)
-        {
-            cells.extend([reference.objects.to_string(), reference.chart]);
-        }
-        cells
-    };
-    let rows = revisions::list(client, replica_set).await?.into_iter().map(row);
-    let mut header = vec!["REVISION", "FIRST USED", "TEMPLATEREVISION"];
-    if is_application {
-        header.extend(["OBJECTS", "CHART"]);
-    }
-    say!("{}", table(&header, rows))
-}
-
 async fn undo(
     client: &Client,
     replica_set: &ManifestWorkReplicaSet,
     wanted: u64,
     is_agreed: bool,
+    is_dry_run: bool,
 ) -> Result<()> {
     let name = replica_set.name_any();
     let present = &replica_set.spec.manifest_work_template;
@@ -253,8 +304,14 @@ async fn undo(
     if BundleReference::of(present).or(BundleReference::of(template)).is_some() {
         confirm::warnings(
             &application::lost_objects(client, replica_set, template).await?,
-            is_agreed,
+            is_agreed || is_dry_run,
         )?;
+    }
+    if template == present {
+        return say!("{name} has revision {number} already.");
+    }
+    if is_dry_run {
+        return say!("{name} would go back to revision {number}.");
     }
     patch(
         client,

@@ -3,8 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use kube::{Client, ResourceExt};
+use serde_json::{Value, json};
 use towline_api::{
     Condition,
+    application::Progress,
     names::is_dns_label,
     replica_set::{CAUSES, ManifestWorkReplicaSet, Phase, ROLLOUT},
 };
@@ -16,14 +18,12 @@ use crate::output::printable;
 
 /// The exit code of a `--wait` that has run out of time.
 pub(crate) const TIMED_OUT: u8 = 3;
+pub(super) const UNSEEN: &str = "Waiting for the hub to see the change.";
 /// A hint is not worth a longer wait.
 const PROBE_WITHIN: Duration = Duration::from_secs(4);
 
-/// Nothing if the time runs out. A timeout of zero never does.
+/// Nothing if the time runs out.
 pub(crate) async fn within<T>(timeout: Duration, work: impl Future<Output = T>) -> Option<T> {
-    if timeout.is_zero() {
-        return Some(work.await);
-    }
     tokio::time::timeout(timeout, work).await.ok()
 }
 
@@ -82,7 +82,7 @@ impl Follower {
     pub(crate) fn describe(&self) -> String {
         match self.progress() {
             Some(condition) => format!("{}. {}", condition.reason, printable(&condition.message)),
-            None => "Waiting for the hub to see the change.".into(),
+            None => UNSEEN.into(),
         }
     }
 
@@ -100,6 +100,23 @@ impl Follower {
             }
         }
         None
+    }
+
+    /// `ending` is unset for a rollout that is still under way.
+    pub(crate) fn to_json(&self, ending: Option<Ending>) -> Value {
+        // An earlier status would be about another revision.
+        let status = self.progress().and(self.rollout.status.as_ref());
+        let progress = status.and_then(Progress::of).unwrap_or_default();
+        let causes = status.and_then(|status| status.conditions.get(CAUSES));
+        json!({
+            "result": ending,
+            "phase": status.and_then(|status| status.phase()),
+            "summary": status.map(|status| status.summary),
+            "revision": status.map(|_| progress.revision).filter(|number| *number > 0),
+            "clusters": progress.clusters,
+            "groups": progress.groups,
+            "causes": Vec::from_iter(causes.iter().flat_map(|causes| causes.message.lines())),
+        })
     }
 
     pub(crate) fn ending(&self) -> Option<Ending> {

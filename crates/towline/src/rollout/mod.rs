@@ -3,6 +3,7 @@
 mod addon;
 mod command;
 mod follow;
+mod history;
 mod live;
 
 pub(crate) use self::{

@@ -86,6 +86,7 @@ async fn a_fleet_comes_up_is_kept_running_goes_down_and_comes_back_with_its_data
         ["apply", "welcome", "-f", application.to_str().unwrap(), "--all-clusters", "--wait"];
     towline(&folder.join("hub.kubeconfig"), &apply).await.exits(0, "welcome is rolled out.");
     assert_says(run(&mut sandbox(&folder, &["status"])).await.ok(), "greeting");
+    assert_says(run(&mut sandbox(&folder, &["status", "-o=json"])).await.ok(), "\"restarts\": ");
     run(&mut sandbox(&folder, &["up"])).await.ok();
 
     run(&mut sandbox(&folder, &["down"])).await.ok();

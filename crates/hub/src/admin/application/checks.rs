@@ -15,7 +15,10 @@ use towline_api::{
     replica_set::ManifestWorkReplicaSet,
     selector::LabelSelector,
 };
-use towline_application::settings::{self, Settings};
+use towline_application::{
+    hub_objects::named_clusters,
+    settings::{self, Settings},
+};
 use towline_control::{Key, Objects, Scope, Step, json};
 
 use super::{error::ApplyError, release::Release};
@@ -112,7 +115,11 @@ pub async fn namesakes(client: &Client, key: &Key) -> Vec<Key> {
 async fn unmatched_selectors(client: &Client, placement: &Placement) -> Vec<String> {
     let mut labels: Vec<BTreeMap<String, String>> = Vec::new();
     let mut cordoned = Vec::new();
+    let names = named_clusters(placement);
     let keep = |mut cluster: Value| {
+        if names.as_ref().is_some_and(|names| !names.contains(&Key::of_json(&cluster).name)) {
+            return;
+        }
         let own: BTreeMap<_, _> =
             serde_json::from_value(cluster["metadata"]["labels"].take()).unwrap_or_default();
         if json::items(&cluster["spec"]["taints"]).iter().any(|taint| taint["key"] == CORDON_TAINT)

@@ -90,6 +90,11 @@ async fn pages_have_each_object_once_and_only_from_clusters_that_the_caller_may_
             "search-c search-a m3"
         ]
     );
+    let named = user.towline(&["search", "cm", "m3", "-A", "--cluster=search-b"]).await.ok();
+    assert_eq!(Vec::from_iter(named.lines().skip(1).map(first_words)), ["search-b search-a m3"]);
+    user.towline(&["search", "cm", "--clusters=search-z"])
+        .await
+        .fails_with("no cluster that you may");
     let narrowed = [
         "search",
         "configmaps",

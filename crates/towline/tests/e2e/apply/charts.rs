@@ -125,10 +125,7 @@ async fn a_charts_hooks_run_once_for_each_revision_or_once_in_all() {
 #[tokio::test]
 async fn a_failing_migration_leaves_the_old_image_and_stops_at_the_canary() {
     let shops = Shops::new("migration", 2).await;
-    shops
-        .helm(&["--set=image=web:1", "--clusters=ring", "--canary=ring=canary", "--wait"])
-        .await
-        .ok();
+    shops.helm(&["--set=image=web:1", "-l=ring", "--canary=ring=canary", "--wait"]).await.ok();
     let untouched = shops.works(1).await;
     let stopped = shops
         .helm(&["--set=image=web:2,hookImage=hook:simulate-crash", "--wait"])

@@ -144,7 +144,7 @@ async fn what_dry_run_prints_does_with_kubectl_what_apply_does() {
         "-n=printed-git",
         "--target-namespace=printed",
         "--clusterset=printed",
-        "--clusters=ring",
+        "-l=ring",
         "--canary=ring=canary",
     ];
     let print = async || {
@@ -165,6 +165,34 @@ async fn what_dry_run_prints_does_with_kubectl_what_apply_does() {
     for kind in ["\nkind: Namespace", "\nkind: ManagedClusterSetBinding"] {
         assert!(printed.contains(kind) && !alone.contains(kind), "{kind}");
     }
+}
+
+#[tokio::test]
+async fn it_goes_to_clusters_by_name_and_is_undone_with_a_preview_and_a_wait() {
+    let shops = Shops::new("named", 2).await;
+    let version = |value| [config_map("a", value)];
+    let mistyped = ["--clusters=named-1,named-9"];
+    shops.apply("web", &version("1"), &mistyped).await.exits(2, "named-9: the hub has no cluster");
+    shops.apply("web", &version("1"), &["--clusters=named-1", "--wait"]).await.ok();
+    shops.apply("web", &version("2"), &["--wait"]).await.ok();
+    assert_eq!([shops.works(0).await.len(), shops.works(1).await.len()], [0, 1]);
+
+    let value = async || shops.get(1, CONFIG_MAP, "a").await["data"]["key"].take();
+    let rollout = async |args: &[&str]| shops.towline(&[&["rollout"], args].concat()).await;
+    rollout(&["undo", "web", "--dry-run", "--wait"]).await.exits(0, "would go back to revision 1");
+    rollout(&["undo", "web", "--to-revision=2"]).await.exits(0, "has revision 2 already");
+    assert_eq!(value().await, "2");
+    rollout(&["undo", "web", "--wait"]).await.exits(0, "web is rolled out");
+    assert_eq!(value().await, "1");
+
+    let json = async |verb| {
+        serde_json::from_str::<Value>(&rollout(&[verb, "web", "-o=json"]).await.ok()).unwrap()
+    };
+    let status = json("status").await;
+    assert_eq!(json!([status["result"], status["revision"]]), json!(["RolledOut", 3]));
+    let history = json("history").await;
+    assert_eq!(json!([history[1]["revision"], history[1]["present"]]), json!([3, true]));
+    shops.towline(&["delete", "app/web", "--wait"]).await.ok();
 }
 
 #[tokio::test]

@@ -57,7 +57,7 @@ async fn data_stays_in_secrets_and_only_the_clusters_that_it_is_for_can_read_it(
 
     source(0, "hunter-0").await;
     let ended = shops
-        .apply("web", &objects("hunter-a@${cluster.name}"), &["--clusters=ring", "--wait"])
+        .apply("web", &objects("hunter-a@${cluster.name}"), &["-l=ring", "--wait"])
         .await
         .exits(1, "1 succeeded, 1 failed");
     assert_says(ended, "hidden-1 failed: Secret hidden/db-hidden-1 does not exist on the hub");
