@@ -11,7 +11,10 @@ use k8s_openapi::{
     },
 };
 use serde_json::Value;
-use towline_api::access::{GROUPS, TUNNEL_GROUP, VERSION};
+use towline_api::{
+    access::{GROUPS, TUNNEL_GROUP, VERSION},
+    names::HUB_NAMESPACE,
+};
 use towline_control::{
     Key, Manifest, json,
     rbac::{READ, named, rule},
@@ -24,7 +27,7 @@ pub const POD_PORT: u16 = 10250;
 pub const SERVER_NAME: &str = "towline-access.open-cluster-management-hub.svc";
 
 pub fn service_key() -> Key {
-    Key::new("open-cluster-management-hub", "towline-access")
+    Key::new(HUB_NAMESPACE, "towline-access")
 }
 
 /// Here the API server publishes how it proves itself to the APIs behind it.

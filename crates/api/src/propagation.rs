@@ -10,6 +10,13 @@ use crate::{
     selector::{LabelSelector, Requirement},
 };
 
+/// The labels that give a cluster the provider, region and zone that Karmada has fields for.
+pub const PROVIDER_LABEL: &str = "towline.dev/provider";
+pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// The claim that lists a cluster's zones, with commas between them.
+pub const ZONES_CLAIM: &str = "zones.towline.dev";
+
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// On a policy, which has no status: what the hub cannot do of it.
 pub const PROBLEM_ANNOTATION: &str = "towline.dev/problem";

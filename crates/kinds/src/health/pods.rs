@@ -115,12 +115,8 @@ impl LastProgress {
 }
 
 impl Health {
-    /// A workload's health, given the pods that [`selector`] selects.
-    pub fn with_pods<'a>(self, workload: &Value, pods: impl IntoIterator<Item = &'a Pod>) -> Self {
-        self.with_pods_after(&mut LastProgress::default(), workload, pods)
-    }
-
-    /// The same, for a caller that judges one workload again and again.
+    /// A workload's health, given the pods that [`selector`] selects. `last` is for a caller that
+    /// judges one workload again and again.
     pub fn with_pods_after<'a>(
         self,
         last: &mut LastProgress,

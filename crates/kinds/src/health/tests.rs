@@ -47,7 +47,11 @@ fn captured() -> Value {
 
 fn judged(case: &Value) -> Condition {
     let pods: Vec<_> = items(&case["pods"]).iter().map(Pod::of).collect();
-    let health = Health::of(&case["object"]).unwrap().with_pods(&case["object"], &pods);
+    let health = Health::of(&case["object"]).unwrap().with_pods_after(
+        &mut Default::default(),
+        &case["object"],
+        &pods,
+    );
     let condition = health.condition();
     assert_eq!(Health::from_condition(&condition.reason, &condition.message), health);
     condition

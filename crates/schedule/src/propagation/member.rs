@@ -6,7 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use towline_api::{
     capacity::{Capacity, FREE_CLAIM},
     cluster::{ManagedCluster, TaintEffect, UNAVAILABLE_TAINT, UNREACHABLE_TAINT},
-    propagation::{Affinity, NO_EXECUTE_ANNOTATION, Toleration},
+    propagation::{
+        Affinity, NO_EXECUTE_ANNOTATION, PROVIDER_LABEL, REGION_LABEL, Toleration, ZONE_LABEL,
+        ZONES_CLAIM,
+    },
     selector::SelectorError,
     taint_policy::{AddedTaint, Effect},
 };
@@ -14,17 +17,9 @@ use towline_api::{
 use crate::placement::{labels, name};
 
 const FIELDS: [Field; 3] = [
-    Field {
-        name: "provider",
-        label: "towline.dev/provider",
-        claim: "platform.open-cluster-management.io",
-    },
-    Field {
-        name: "region",
-        label: "topology.kubernetes.io/region",
-        claim: "region.open-cluster-management.io",
-    },
-    Field { name: "zone", label: "topology.kubernetes.io/zone", claim: "zones.towline.dev" },
+    Field { name: "provider", label: PROVIDER_LABEL, claim: "platform.open-cluster-management.io" },
+    Field { name: "region", label: REGION_LABEL, claim: "region.open-cluster-management.io" },
+    Field { name: "zone", label: ZONE_LABEL, claim: ZONES_CLAIM },
 ];
 /// OCM's taints for a cluster that is down, each with Karmada's key for the same.
 pub const KARMADA_TAINT_KEYS: [(&str, &str); 2] = [

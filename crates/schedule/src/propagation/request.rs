@@ -79,12 +79,8 @@ impl<'a> Request<'a> {
         self.schedule_within(members, &Limits::default(), false)
     }
 
-    /// Schedules replicas that cannot be divided. They all go to the best of the clusters that would share them.
-    pub fn schedule_whole(&self, members: &'a [Member]) -> Result<Assignment, Refusal> {
-        self.schedule_within(members, &Limits::default(), true)
-    }
-
-    /// As [`Self::schedule`] or [`Self::schedule_whole`], and keeps to further limits.
+    /// As [`Self::schedule`], and keeps to further limits. Replicas that are `is_whole` cannot be
+    /// divided, and all go to the best of the clusters that would share them.
     pub fn schedule_within(
         &self,
         members: &'a [Member],

@@ -224,7 +224,11 @@ fn replicas_that_cannot_be_divided_go_to_the_heaviest_cluster_or_the_one_with_mo
         let per_replica = Capacity::of_pod(&json!({}));
         let present = Shares::new();
         let members = roomy(free);
-        let outcome = request(&placement, 4, &per_replica, &present).schedule_whole(&members);
+        let outcome = request(&placement, 4, &per_replica, &present).schedule_within(
+            &members,
+            &Limits::default(),
+            true,
+        );
         outcome.map(|assignment| assignment.shares).map_err(|refusal| refusal.reason)
     };
     let on_b = Ok(Shares::from([("b".to_owned(), 4)]));

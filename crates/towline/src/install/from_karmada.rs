@@ -12,12 +12,11 @@ use towline_api::{
     access::{CLUSTER_GROUP, VERSION},
     cluster::ManagedCluster,
     names,
+    propagation::{PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, ZONES_CLAIM},
 };
 use towline_connect::{Access, Credentials, ProxyHeaders, Route, only_certificates};
 use towline_control::{Key, Objects, Step};
 use towline_operator::secrets::Data;
-
-const ZONES_CLAIM: &str = "zones.towline.dev";
 
 #[derive(Deserialize)]
 pub(super) struct KarmadaCluster {
@@ -77,11 +76,9 @@ impl KarmadaCluster {
         let labels = cluster.labels_mut();
         labels.extend(self.metadata.labels.clone().unwrap_or_default());
         let zone = if let [only] = spec.all_zones() { only } else { "" };
-        for (key, value) in [
-            ("towline.dev/provider", &*spec.provider),
-            ("topology.kubernetes.io/region", &spec.region),
-            ("topology.kubernetes.io/zone", zone),
-        ] {
+        for (key, value) in
+            [(PROVIDER_LABEL, &*spec.provider), (REGION_LABEL, &spec.region), (ZONE_LABEL, zone)]
+        {
             ensure!(
                 names::is_label_value(value),
                 "Karmada's {value:?} cannot be the value of the label {key}"

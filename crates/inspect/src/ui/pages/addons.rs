@@ -40,7 +40,7 @@ pub(super) fn list(context: Context<'_>) -> Markup {
             tr data-key=(addon.name) {
                 td.name { (link(&Page::AddOn(addon.name.clone()), &addon.name)) }
                 td { (addon.rollout.as_deref().unwrap_or_default()) }
-                td.shares.wide { (shares(&addon.clusters, tone)) }
+                td.shares { (shares(&addon.clusters, tone)) }
             }
         }
     };
@@ -82,7 +82,7 @@ pub(super) fn on_cluster(context: Context<'_>, cluster: &str) -> Markup {
                 td.name { (link(&Page::AddOn(addon.name.clone()), &addon.name)) }
                 td { (badge(tone(addon.state), format!("{:?}", addon.state))) }
                 td { (age(addon.since)) }
-                td.prose.wide { (addon.message) }
+                td.prose { (addon.message) }
             }
         }
     };

@@ -197,7 +197,7 @@ fn wave_table(waves: &BTreeMap<i64, Vec<ObjectId>>) -> Markup {
             tr {
                 td.name { "Wave " (wave) }
                 td { (count(objects.len(), "object")) }
-                td.prose.wide { (some_of(&titles, MAX_NAMED_OBJECTS)) }
+                td.prose { (some_of(&titles, MAX_NAMED_OBJECTS)) }
             }
         }
     };

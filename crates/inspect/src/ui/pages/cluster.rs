@@ -96,30 +96,33 @@ fn works(context: Context<'_>, cluster: &Cluster) -> Markup {
     if cluster.works.is_empty() {
         return empty("It has been sent none.");
     }
-    let rows =
-        html! { @for work in cluster.works.iter().take(MAX_WORKS) { (work_row(cluster, work)) } };
+    let rows = html! { @for work in cluster.works.iter().take(MAX_WORKS) { (work_row(context, cluster, work)) } };
     html! {
-        (table(&["Name", "State", "For", "Objects", "Note"], rows))
+        (table(&["Name", "State", "For", "Note"], rows))
         @if cluster.works.len() > MAX_WORKS {
             p.empty { "For the rest, run: " (context.command(&format!("towline get works -n {}", quoted(&cluster.name)))) }
         }
     }
 }
 
-fn work_row(cluster: &Cluster, work: &Work) -> Markup {
+fn work_row(context: Context<'_>, cluster: &Cluster, work: &Work) -> Markup {
     let reported = &work.reported;
     let is_stale = work.state == WorkState::Stale;
     let page = Page::Work { cluster: cluster.name.clone(), name: reported.name.clone() };
     let name = reported.rollout.as_ref().map_or(reported.name.clone(), |(key, _)| key.to_string());
+    let revision = reported.rollout.as_ref().and_then(|(key, digest)| {
+        context.views.revision(context.view.stored_rollouts.get(key)?, digest)
+    });
     html! {
         tr data-key=(reported.name) {
             td.name { (link(&page, name)) }
             td { (badge(work.state.tone(), format!("{:?}", work.state))) }
             td { (age(if is_stale { cluster.since } else { reported.since })) }
-            td.prose.muted { (reported.objects) }
             td.prose {
                 @if is_stale { "It was " (format!("{:?}", reported.state).to_lowercase()) ". " }
-                (work.reason())
+                @if let Some(reason) = Some(work.reason()).filter(|it| !it.is_empty()) { (reason) }
+                @else if let Some(number) = revision { span.muted { "Revision " (number) } }
+                @else { span.muted { (reported.objects) } }
             }
         }
     }

@@ -123,7 +123,7 @@ fn versions(clusters: &[Cluster]) -> Markup {
             tr {
                 td.name { (version.unwrap_or("Not joined, or OCM's agent")) }
                 td { (count(clusters.len(), "cluster")) }
-                td.clusters.wide { (links(clusters)) }
+                td.clusters { (links(clusters)) }
             }
         }
     };
@@ -149,7 +149,7 @@ fn credentials(context: Context<'_>) -> Markup {
             tr data-key=(cluster.name) {
                 td.name { (cluster_link(&cluster.name)) }
                 td { (relative(*end)) }
-                td.prose.wide {
+                td.prose {
                     @if *end < overview.time { (badge(Tone::Bad, "Expired")) }
                     @else if cluster.state.is_silent() { (badge(Tone::Warning, "Silent")) " Its agent cannot renew it." }
                     @else { span.muted { (cluster.note) } }

@@ -65,7 +65,7 @@ fn event_table(events: &[PodEvent]) -> Markup {
             tr {
                 td { (badge(if event.is_warning { Tone::Warning } else { Tone::Quiet }, &event.reason)) }
                 td { (event.last_seen.map(relative).unwrap_or_default()) @if event.count > 1 { ", " (event.count) " times" } }
-                td.prose.wide { (event.message) }
+                td.prose { (event.message) }
             }
         }
     };

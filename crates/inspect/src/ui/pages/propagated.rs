@@ -99,7 +99,7 @@ fn template(context: Context<'_>, binding: Option<&Binding>, propagation: &Propa
         }
     };
     let without_rows = html! {
-        @for cluster in &without { tr { td.name { (cluster_link(&cluster.name)) } td.prose.wide { (cluster.whole_reason()) } } }
+        @for cluster in &without { tr { td.name { (cluster_link(&cluster.name)) } td.prose { (cluster.whole_reason()) } } }
     };
     html! {
         (notes(&propagation.notes))

@@ -165,7 +165,7 @@ fn object_row(WorkObject { id, wave, state, messages }: &WorkObject, is_stale: b
                     None => (badge(Tone::Quiet, "Not reported")),
                 }
             }
-            td.prose.wide { @for message in messages { p { (message) } } }
+            td.prose { @for message in messages { p { (message) } } }
         }
     }
 }
