@@ -14,6 +14,8 @@ pub const PAUSED_ANNOTATION: &str = "towline.dev/paused";
 pub const REVISION_OF_LABEL: &str = "towline.dev/revision-of";
 /// On a TemplateRevision: its number, which grows each time that its template comes back.
 pub const REVISION_ANNOTATION: &str = "towline.dev/revision";
+/// On a TemplateRevision: it has been rolled out to its end. The value says with which overrides.
+pub const PROVEN_ANNOTATION: &str = "towline.dev/proven";
 /// How far the rollout is. Its reason is a [`Phase`], and its message has a line for each group.
 pub const ROLLOUT: &str = "towline.dev/RolloutComplete";
 

@@ -108,18 +108,22 @@ impl Requirement {
     }
 }
 
+/// Splits a selector at the commas that are not within a list of values.
+pub fn split_terms(text: &str) -> impl Iterator<Item = &str> {
+    let mut is_in_list = false;
+    text.split(move |character| {
+        is_in_list = (is_in_list || character == '(') && character != ')';
+        character == ',' && !is_in_list
+    })
+}
+
 /// Reads kubectl's syntax, as in `env=prod,zone in (a,b),!legacy`. It needs at least one term.
 impl std::str::FromStr for LabelSelector {
     type Err = SelectorError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut is_in_list = false;
-        let terms = text.split(|character| {
-            is_in_list = (is_in_list || character == '(') && character != ')';
-            character == ',' && !is_in_list
-        });
         let mut selector = Self::default();
-        for term in terms {
+        for term in split_terms(text) {
             let term = Requirement::parse(term.trim())?;
             let is_equality =
                 term.operator == "In" && !selector.match_labels.contains_key(&term.key);

@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// Succeed if there is no such application
     #[arg(long)]
     ignore_not_found: bool,
+    /// It never asks, so this changes nothing
+    #[arg(long = "yes", short = 'y')]
+    _yes: bool,
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,

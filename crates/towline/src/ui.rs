@@ -41,6 +41,7 @@ impl Args {
         options.connection_flags = connection_flags(selection)?;
         options.link = Some(access.streaming_link());
         let hub = access.route.to_string();
+        note("Reading the fleet ...");
         let dashboard = explained(Dashboard::with_options(&client, hub, address, options).await)?;
         note(
             "Open this address. It holds this run's token, so keep it to yourself. Ctrl-C stops the dashboard.",

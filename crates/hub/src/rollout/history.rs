@@ -5,16 +5,14 @@ use kube::{Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 use towline_api::application::{BundleReference, StandIn};
 use towline_api::replica_set::{
-    ManifestWorkReplicaSet, REVISION_ANNOTATION, REVISION_OF_LABEL, TemplateRevision,
-    TemplateRevisionSpec,
+    ManifestWorkReplicaSet, PROVEN_ANNOTATION, REVISION_ANNOTATION, REVISION_OF_LABEL,
+    TemplateRevision, TemplateRevisionSpec,
 };
 use towline_control::{Cache, Failure, Indexed, Key, Objects, Scope, Step, json};
 
 const KEPT: usize = 10;
 /// The index of the Bundles that its template refers to.
 const BUNDLE: &str = "towline.dev/bundle";
-/// Its template has been rolled out to its end. The value says with which overrides.
-const PROVEN: &str = "towline.dev/proven";
 
 #[derive(PartialEq)]
 pub(super) struct Entry {
@@ -38,7 +36,7 @@ impl History {
             Some(Entry {
                 owner_uid: json::label(&revision, REVISION_OF_LABEL)?.to_owned(),
                 number,
-                proven_with: json::annotation(&revision, PROVEN).map(str::to_owned),
+                proven_with: json::annotation(&revision, PROVEN_ANNOTATION).map(str::to_owned),
                 bundle: json::annotation(&revision, BUNDLE).map(str::to_owned),
             })
         };
@@ -119,8 +117,7 @@ impl History {
         revision: &Key,
         overrides: Option<&str>,
     ) -> Result<(), Failure> {
-        let patch =
-            json!({ "metadata": { "annotations": { PROVEN: overrides.unwrap_or("true") } } });
+        let patch = json!({ "metadata": { "annotations": { PROVEN_ANNOTATION: overrides.unwrap_or("true") } } });
         let patched = self.cache().objects().merge(revision, &patch).await;
         self.cache().absorb(patched.step(format_args!("mark TemplateRevision {revision}"))?);
         Ok(())

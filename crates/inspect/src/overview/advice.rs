@@ -1,6 +1,6 @@
 //! The form of a trouble's advice: sentences, and at most one command, which comes last.
 
-use super::{cluster::Cluster, trouble::Trouble};
+use super::cluster::Cluster;
 use crate::words::quoted;
 
 const BEFORE_COMMAND: &str = "run: ";
@@ -16,14 +16,8 @@ pub(crate) struct Advice<'a> {
     pub(crate) is_for_a_cluster: bool,
 }
 
-impl Trouble {
-    pub(crate) fn advice(&self) -> Advice<'_> {
-        Advice::read(&self.advice)
-    }
-}
-
 impl<'a> Advice<'a> {
-    fn read(text: &'a str) -> Self {
+    pub(crate) fn read(text: &'a str) -> Self {
         let is_command = ["towline ", "kubectl "].iter().any(|program| text.starts_with(program));
         let start = match text.find(BEFORE_COMMAND) {
             _ if is_command => 0,
@@ -38,12 +32,21 @@ impl<'a> Advice<'a> {
     }
 }
 
-/// A command that names the clusters. Of very many it names the first, and the next look has the rest.
-pub(crate) fn command_for(command: &str, clusters: &[&Cluster]) -> String {
+/// Advice to run a command on these clusters. `condition`, if there is one, stands before "run".
+pub(crate) fn advice_for(condition: &str, command: &str, clusters: &[&Cluster]) -> String {
     let mut names: Vec<_> = clusters.iter().map(|cluster| quoted(&cluster.name)).collect();
     names.sort();
+    let total = names.len();
     names.truncate(MAX_NAMES_IN_COMMAND);
-    format!("towline {command} {}", names.join(" "))
+    let lead = match (condition, total > names.len()) {
+        ("", false) => String::new(),
+        (_, false) => format!("{condition}, {BEFORE_COMMAND}"),
+        ("", true) => format!("For the first {} of {total}, {BEFORE_COMMAND}", names.len()),
+        (_, true) => {
+            format!("{condition}, for the first {} of {total}, {BEFORE_COMMAND}", names.len())
+        }
+    };
+    format!("{lead}towline {command} {}", names.join(" "))
 }
 
 #[cfg(test)]

@@ -1,17 +1,15 @@
-//! The clusters that one namespace may use.
+//! One namespace's part of the fleet: its own works, and the clusters that it uses or may use.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 
 use kube::{Client, ResourceExt};
-use towline_api::{
-    cluster::ManagedCluster,
-    cluster_set::{ManagedClusterSet, ManagedClusterSetBinding},
-};
+use towline_api::cluster_set::{ManagedClusterSet, ManagedClusterSetBinding};
 use towline_control::{Cache, Failure, Key, Objects, Scope, Step};
 
-use super::watch_status::watch_failure;
+use super::{snapshot::Snapshot, watch_status::watch_failure};
 
 pub(super) struct BoundSets {
+    namespace: String,
     /// A binding has the name of its set.
     bindings: Cache<()>,
     sets: Cache<ManagedClusterSet>,
@@ -28,15 +26,34 @@ impl BoundSets {
             Some(error) => {
                 Err(error).step(format_args!("read the cluster sets of namespace {namespace}"))
             }
-            None => Ok(Self { bindings, sets }),
+            None => Ok(Self { namespace: namespace.into(), bindings, sets }),
         }
     }
 
-    pub(super) fn keep_members(&self, clusters: &mut Vec<Arc<ManagedCluster>>) {
+    pub(super) fn narrow(&self, snapshot: &mut Snapshot) {
         let bound = self.bindings.all().into_iter();
         let sets: Vec<_> =
             bound.filter_map(|(key, _)| self.sets.get(&Key::global(&key.name))).collect();
         let sets: Vec<_> = sets.iter().filter_map(|set| set.to_members().ok()).collect();
-        clusters.retain(|cluster| sets.iter().any(|set| set.include(cluster.labels())));
+        let bindings = || snapshot.propagation.iter().filter_map(|it| it.binding.as_ref());
+        let with_copies: HashSet<_> =
+            bindings().flat_map(|it| &it.copies).map(|it| &it.cluster).collect();
+        let propagated: HashSet<_> = bindings().map(|binding| &binding.work).collect();
+        snapshot.clusters.retain(|cluster| {
+            with_copies.contains(&cluster.name_any())
+                || sets.iter().any(|set| set.include(cluster.labels()))
+        });
+        let shown: HashSet<_> =
+            snapshot.clusters.iter().map(|cluster| cluster.name_any()).collect();
+        snapshot.works.retain(|cluster, works| {
+            works.retain(|work| match &work.rollout {
+                Some((rollout, _)) => rollout.namespace == self.namespace,
+                None => propagated.contains(&work.name),
+            });
+            shown.contains(cluster)
+        });
+        if sets.is_empty() && snapshot.rollouts.is_empty() && snapshot.propagation.is_empty() {
+            snapshot.unused_namespace = Some(self.namespace.clone());
+        }
     }
 }

@@ -54,6 +54,13 @@ fn troubles(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
             subject: Subject::Hub,
         });
     }
+    all.extend(snapshot.unused_namespace.iter().map(|namespace| Trouble {
+        severity: Tone::Warning,
+        since: None,
+        text: format!("Namespace {namespace} has no application, policy or cluster set."),
+        advice: "Check its name for a typo.".into(),
+        subject: Subject::Hub,
+    }));
     for problem in &snapshot.read_problems {
         all.push(Trouble {
             severity: Tone::Warning,

@@ -124,7 +124,7 @@ impl Cluster {
             }
             _ => state_condition,
         };
-        let note = match cause {
+        let note = match cause.filter(|condition| !condition.message.is_empty()) {
             Some(condition) => towline_api::abridge(&condition.message, MAX_NOTE_CHARS),
             None => default_note(state, snapshot.is_signing_overdue(&name, now)),
         };
@@ -220,6 +220,7 @@ fn is_problem(condition: &Condition) -> bool {
 fn default_note(state: ClusterState, is_signing_overdue: bool) -> String {
     match state {
         ClusterState::Silent => "Its heartbeat is overdue.".into(),
+        ClusterState::Unhealthy => "Its agent reports that its API server fails.".into(),
         ClusterState::Pending => "It waits to be accepted.".into(),
         ClusterState::Joining if is_signing_overdue => {
             format!("Its certificate request is {}.", signing::UNSIGNED)

@@ -10,7 +10,7 @@ use towline_api::{
 };
 
 use super::{
-    advice::command_for,
+    advice::advice_for,
     cluster::{Cluster, ClusterState},
     snapshot::{HubLoss, Snapshot},
     summary::Overview,
@@ -24,8 +24,6 @@ use crate::words::{count, relative};
 const HUB_NOTICES_WITHIN_LEASES: u32 = 6;
 /// The least that a time which is measured in lease durations comes to.
 const MIN_WINDOW: Duration = Duration::from_secs(30);
-/// A link that drops everything fails only at its deadline.
-const NOTICES_LOST_HUB_WITHIN: Duration = Duration::from_secs(45);
 /// Agents back off while the hub is away.
 const MIN_TIME_TO_RETURN: Duration = Duration::from_secs(120);
 pub(crate) const EXPIRES_SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -74,7 +72,7 @@ fn outages(overview: &Overview, hub_loss: Option<HubLoss>) -> Vec<Trouble> {
 /// Whether the cluster's heartbeats ended with our own view of the hub, and it may yet return.
 fn is_explained_by(loss: HubLoss, cluster: &Cluster, now: Timestamp) -> bool {
     let lease = cluster.object.lease_duration();
-    let earliest = loss.since.checked_sub(NOTICES_LOST_HUB_WITHIN + lease * 3 / 2).ok();
+    let earliest = loss.since.checked_sub((lease * 3 / 2).max(MIN_WINDOW)).ok();
     let time_to_return = (lease * HUB_NOTICES_WITHIN_LEASES).max(MIN_TIME_TO_RETURN);
     let may_return = loss.until.is_none_or(|end| {
         cluster.last_heartbeat <= Some(end)
@@ -178,14 +176,12 @@ fn notes(overview: &Overview, snapshot: &Snapshot) -> Vec<Trouble> {
     let mut troubles = Vec::new();
     for ((state, note), clusters) in group_by(noted, |&cluster| (cluster.state, &cluster.note)) {
         let advice = match (state, &clusters[..]) {
-            (ClusterState::Pending, [_]) => command_for("accept", &clusters),
-            (ClusterState::Pending, _) => {
-                format!("If you expect them all, run: {}", command_for("accept", &clusters))
-            }
+            (ClusterState::Pending, [_]) => advice_for("", "accept", &clusters),
+            (ClusterState::Pending, _) => advice_for("If you expect them all", "accept", &clusters),
             (ClusterState::Joining | ClusterState::Unhealthy, _) => {
                 "On the cluster, run: towline doctor".into()
             }
-            (_, [first, ..]) => command_for("explain cluster", &[first]),
+            (_, [first, ..]) => advice_for("", "explain cluster", &[first]),
             (_, []) => String::new(),
         };
         let severity = state.tone().min(Tone::Warning);
@@ -210,9 +206,10 @@ fn expiring_certificates(overview: &Overview) -> Option<Trouble> {
     let at_risk: Vec<_> = overview.clusters.iter().filter(is_at_risk).collect();
     let first =
         relative(at_risk.iter().filter_map(|cluster| cluster.credential_expiry()).min()?, now);
-    let advice = format!(
-        "An agent that returns after that needs a valid bootstrap token. Once it has one, run: {}",
-        command_for("accept", &at_risk)
+    let advice = advice_for(
+        "An agent that returns after that needs a valid bootstrap token. Once it has one",
+        "accept",
+        &at_risk,
     );
     Some(Trouble::about_clusters(&at_risk, Tone::Warning, advice, |names| {
         format!(

@@ -1,10 +1,9 @@
 //! The watches behind an overview.
 
 use std::{
-    collections::HashSet,
     convert::Infallible,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::Instant,
@@ -17,7 +16,7 @@ use k8s_openapi::{
     },
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{Client, ResourceExt};
+use kube::Client;
 use towline_access::installation::{leads_to_hub, why_unavailable};
 use towline_api::{
     addon::ManagedClusterAddOn,
@@ -29,16 +28,17 @@ use towline_api::{
     work::ManifestWork,
 };
 use towline_connect::certificates_by_fingerprint;
-use towline_control::{Cache, Failure, Key, Objects, Scope, Step, lock};
+use towline_control::{Cache, Failure, Key, Objects, Scope, Step};
 use towline_hub::{Decision, addon::Definition};
 
 use super::{
     bound_sets::BoundSets,
     build,
     heartbeat::{last_renewal, lease_scope},
+    hub_contact::HubContact,
     open_request::OpenRequest,
     propagation_watches::PropagationWatches,
-    snapshot::{HubLoss, Snapshot},
+    snapshot::Snapshot,
     summary::Overview,
     view::{HubOutage, View},
     watch_status::{WatchStatus, watch_failure},
@@ -69,7 +69,7 @@ pub struct Fleet {
     watches: Vec<WatchStatus>,
     /// Every watch but that of the clusters.
     all_watches: Vec<WatchStatus>,
-    hub_loss: Mutex<Option<HubLoss>>,
+    hub: HubContact,
 }
 
 impl Fleet {
@@ -141,7 +141,7 @@ impl Fleet {
             bound_sets,
             watches: Vec::new(),
             all_watches: Vec::new(),
-            hub_loss: Mutex::new(None),
+            hub: HubContact::new(client),
         };
         // A kind that the hub lacks is given up at once, and not retried while the clusters are listed.
         let (_, watches) = tokio::try_join!(fleet.wait_for_clusters(), async {
@@ -214,27 +214,12 @@ impl Fleet {
         self.propagation.caches().for_each(|cache| flag_changes(cache, flag));
     }
 
-    /// Records when the hub is lost. The overview's time then stands still, or else every
-    /// cluster's heartbeat would seem overdue.
     pub(crate) async fn track_outages(&self) -> Infallible {
-        let mut health = self.clusters.health();
-        while health.changed().await.is_ok() {
-            let is_lost = self.clusters.live_since().is_none();
-            let mut loss = lock(&self.hub_loss);
-            let now = Timestamp::now();
-            *loss = match *loss {
-                Some(HubLoss { since, until: None }) => {
-                    Some(HubLoss { since, until: (!is_lost).then_some(now) })
-                }
-                _ if is_lost => Some(HubLoss { since: now, until: None }),
-                earlier => earlier,
-            };
-        }
-        std::future::pending().await
+        self.hub.track(self.clusters.health()).await
     }
 
     pub(crate) fn hub_lost_at(&self) -> Option<Timestamp> {
-        lock(&self.hub_loss).filter(|loss| loss.until.is_none()).map(|loss| loss.since)
+        self.hub.lost_at()
     }
 
     fn outage(&self) -> Option<HubOutage> {
@@ -270,14 +255,16 @@ impl Fleet {
     }
 
     pub fn overview(&self) -> Overview {
-        let time = self.hub_lost_at().unwrap_or_else(Timestamp::now);
-        build::overview(&self.snapshot(), time)
+        build::overview(&self.snapshot(), self.hub.time())
     }
 
     pub(crate) fn view(&self) -> View {
-        let snapshot = self.snapshot();
         let lost_at = self.hub_lost_at();
-        let overview = build::overview(&snapshot, lost_at.unwrap_or_else(Timestamp::now));
+        let mut snapshot = self.snapshot();
+        // Each page names in one line the kinds that it may not read.
+        let allowed = self.watches.iter().filter(|watch| !watch.is_forbidden());
+        snapshot.read_problems = self.read_problems(allowed, lost_at.is_some());
+        let overview = build::overview(&snapshot, self.hub.time());
         let names = overview.clusters.iter().map(|cluster| cluster.name.clone());
         View {
             built: Instant::now(),
@@ -300,7 +287,7 @@ impl Fleet {
             clusters: self.clusters.values(),
             rollouts: self.rollouts.values(),
             placements: self.placements.values(),
-            read_problems: self.read_problems(is_hub_lost),
+            read_problems: self.read_problems(self.watches.iter(), is_hub_lost),
             operations: self.operations.values(),
             published_authorities: self
                 .authorities
@@ -310,13 +297,11 @@ impl Fleet {
                 .collect(),
             lacks_works: self.lacks_works(),
             lacks_decisions: !self.decisions.has_listed(),
-            hub_loss: *lock(&self.hub_loss),
+            hub_loss: self.hub.last_loss(),
             propagation: self.propagation.caches().flat_map(Cache::values).collect(),
             ..Snapshot::default()
         };
-        if let Some(sets) = &self.bound_sets {
-            sets.keep_members(&mut snapshot.clusters);
-        } else {
+        if self.bound_sets.is_none() {
             snapshot.addon_definitions = self.addon_definitions.values();
             snapshot.addons = self.addons.values();
         }
@@ -339,24 +324,25 @@ impl Fleet {
             *oldest = (*oldest).min(*since);
         });
         self.api_services.each(|_, problem| snapshot.access_problems.extend(problem.clone()));
-        let shown: HashSet<_> =
-            snapshot.clusters.iter().map(|cluster| cluster.name_any()).collect();
         for (key, work) in self.works.all() {
-            if self.bound_sets.is_some() && !shown.contains(&key.namespace) {
-                continue;
-            }
             snapshot.works.entry(key.namespace).or_default().push(work);
         }
         for (key, decision) in self.decisions.all() {
             let placement = Key::new(&key.namespace, &decision.placement);
             snapshot.decisions.entry(placement).or_default().push(decision);
         }
+        if let Some(sets) = &self.bound_sets {
+            sets.narrow(&mut snapshot);
+        }
         snapshot
     }
 
-    fn read_problems(&self, is_hub_lost: bool) -> Vec<String> {
-        let mut problems: Vec<_> =
-            self.watches.iter().filter_map(|watch| watch.problem(is_hub_lost)).collect();
+    fn read_problems<'a>(
+        &self,
+        watches: impl Iterator<Item = &'a WatchStatus>,
+        is_hub_lost: bool,
+    ) -> Vec<String> {
+        let mut problems: Vec<_> = watches.filter_map(|watch| watch.problem(is_hub_lost)).collect();
         problems.extend(unreadable_objects(&self.clusters));
         problems.extend(unreadable_objects(&self.works));
         problems.extend(unreadable_objects(&self.rollouts));

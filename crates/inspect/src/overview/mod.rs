@@ -13,6 +13,7 @@ mod cluster;
 mod cluster_troubles;
 mod fleet;
 mod heartbeat;
+mod hub_contact;
 mod open_request;
 mod placement;
 mod propagated;
@@ -38,7 +39,7 @@ mod work;
 mod work_troubles;
 
 pub(crate) use self::{
-    advice::command_for,
+    advice::{Advice, advice_for},
     cause::targets_by_cause,
     cluster::{DIRECT_ROUTE, UNKNOWN_ROUTE},
     cluster_troubles::{EXPIRES_SOON, idle_hub},

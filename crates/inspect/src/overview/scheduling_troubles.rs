@@ -48,13 +48,17 @@ pub(super) fn halted_rollouts<'a>(
             continue;
         }
         let verdicts = HubVerdicts::of(stored);
+        let described = stored.current_condition(FAILED_CLUSTERS);
+        let described: Vec<_> = described.into_iter().flat_map(|it| it.message.lines()).collect();
         let failed = rollout.groups.iter().flat_map(|group| &group.clusters);
-        let failed = failed.filter(|(_, state)| **state == WorkState::Failed);
+        let failed = failed.filter(|(name, state)| match state {
+            WorkState::Stale => described.contains(&name.as_str()),
+            _ => **state == WorkState::Failed,
+        });
         let failed =
             failed.map(|(name, state)| verdicts.target(name, *state, clusters.get(name).copied()));
         let mut entry = HaltedRollout::new(rollout, failed);
-        let described = stored.current_condition(FAILED_CLUSTERS);
-        entry.failed_clusters.extend(described.iter().flat_map(|it| it.message.lines()));
+        entry.failed_clusters.extend(described);
         halted.push(entry);
     }
     halted
@@ -81,6 +85,10 @@ fn describe(targets: &[Target<'_>]) -> Option<String> {
     let first = targets.first()?;
     let names: Vec<_> = targets.iter().map(|target| target.cluster).collect();
     let names = some_of(&names, MAX_NAMED_CLUSTERS);
+    // Its cluster has a trouble of its own, and these words let its rollouts share one line.
+    if first.state == WorkState::Stale {
+        return Some(format!("{names} failed, and stopped reporting."));
+    }
     Some(format!("{names} {}: {}", first.word().to_lowercase(), first.reason))
 }
 

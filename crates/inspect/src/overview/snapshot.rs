@@ -38,6 +38,8 @@ pub(super) struct Snapshot {
     pub(super) lacks_works: bool,
     /// The user may not read PlacementDecisions, so a rollout's clusters are not known.
     pub(super) lacks_decisions: bool,
+    /// The namespace that was asked for, if nothing of the fleet is in it.
+    pub(super) unused_namespace: Option<String>,
     /// The last time that the hub could not be watched.
     pub(super) hub_loss: Option<HubLoss>,
     /// The works in each namespace, which is named after their cluster.

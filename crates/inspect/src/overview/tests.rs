@@ -4,7 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use towline_api::cluster::{AVAILABLE, AgentFacts, JOINED, ManagedCluster};
 
-use super::{snapshot::Snapshot, work::ReportedWork, *};
+use super::{
+    snapshot::{HubLoss, Snapshot},
+    work::ReportedWork,
+    *,
+};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -137,4 +141,18 @@ fn only_the_first_objects_of_a_work_are_named() {
         ["a", "b", "c", "d", "e"].map(|name| json!({"kind": "Pod", "metadata": {"name": name}}));
     let work = json!({"metadata": {"name": "w"}, "spec": {"workload": {"manifests": manifests}}});
     assert_eq!(ReportedWork::read(&work).objects, "Pod a, Pod b, Pod c and 2 more");
+}
+
+#[test]
+fn silence_that_began_with_a_lost_hub_is_not_blamed_on_a_proxy_for_a_while() {
+    let mut snapshot = snapshot(&[("a", "http://p:1", "True", 200), ("long", "", "Unknown", 9000)]);
+    let ago = |seconds| NOW - SignedDuration::from_secs(seconds);
+    snapshot.hub_loss = Some(HubLoss { since: ago(190), until: Some(ago(10)) });
+    assert_eq!(
+        texts(&build::overview(&snapshot, NOW)),
+        ["long went silent.", "Nothing has been heard of a since the hub was lost."]
+    );
+    let later = build::overview(&snapshot, NOW + SignedDuration::from_secs(600));
+    assert!(texts(&later).contains(&"a went silent behind proxy http://p:1."));
+    assert!(later.troubles[0].advice.contains("check the hub first"));
 }

@@ -9,7 +9,7 @@ use towline_api::{
 };
 
 use super::{
-    advice::command_for,
+    advice::advice_for,
     cluster::{Cluster, ClusterState},
     snapshot::Snapshot,
     summary::Overview,
@@ -36,9 +36,10 @@ fn held_after_restore(overview: &Overview) -> Vec<Trouble> {
     let mut troubles = Vec::new();
     for (message, clusters) in group_by(overview.clusters.iter(), |cluster| message(cluster)) {
         let Some(message) = message else { continue };
-        let advice = format!(
-            "Apply the newer versions again. To go back to the hub's instead, run: {}",
-            command_for("resume", &clusters)
+        let advice = advice_for(
+            "Apply the newer versions again. To go back to the hub's instead",
+            "resume",
+            &clusters,
         );
         let trouble = Trouble::about_clusters(&clusters, Tone::Bad, advice, |names| {
             format!("{names}: {message}")
@@ -100,9 +101,10 @@ fn awaiting_recovery(overview: &Overview, snapshot: &Snapshot) -> Option<Trouble
         cluster.state.is_silent() && is_overdue(asked, overview.time)
     };
     let waiting: Vec<_> = overview.clusters.iter().filter(is_waiting).collect();
-    let advice = format!(
-        "If you know why, as after a change of the signing CA, run: {} --replace",
-        command_for("accept", &waiting)
+    let advice = advice_for(
+        "If you know why, as after a change of the signing CA",
+        "accept --replace",
+        &waiting,
     );
     (!waiting.is_empty()).then(|| {
         Trouble::about_clusters(&waiting, Tone::Bad, advice, |names| {
@@ -121,7 +123,7 @@ fn paused(overview: &Overview) -> Vec<Trouble> {
     for (state, clusters) in group_by(overview.clusters.iter(), |cluster| state(cluster)) {
         let Some((state, is_confirmed)) = state else { continue };
         let remark = if is_confirmed { "" } else { " (the agent has not confirmed that)" };
-        let advice = command_for("resume", &clusters);
+        let advice = advice_for("", "resume", &clusters);
         let trouble = Trouble::about_clusters(&clusters, Tone::Warning, advice, |names| {
             format!("{names}: It is {state}{remark}")
         });

@@ -8,7 +8,10 @@ use super::{
     readings::Readings,
     views::Views,
 };
-use crate::{overview::View, words::quoted};
+use crate::{
+    overview::{Advice, View},
+    words::quoted,
+};
 
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
@@ -26,6 +29,15 @@ impl Context<'_> {
         let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
         let words: Vec<_> = [program.into()].into_iter().chain(flags).collect();
         copyable(&format!("{} {arguments}", words.join(" ")))
+    }
+
+    /// Words that end in a command, as a trouble has them.
+    pub(super) fn advice(self, text: &str) -> Markup {
+        let Advice { words, command, is_for_a_cluster } = Advice::read(text);
+        html! {
+            @if !words.is_empty() { span { (words) } }
+            @if is_for_a_cluster { (copyable(command)) } @else if !command.is_empty() { (self.command(command)) }
+        }
     }
 
     /// Draws the result of a read, or says why there is none. `what` follows "Reading".

@@ -167,7 +167,7 @@ impl Readings {
             let all = revisions::list(&hub, &owner).await?;
             let [from, to] = numbers.map(|wanted| {
                 let found = all.iter().find(|(number, _)| *number == wanted);
-                found.map(|(_, it)| &it.spec.template).ok_or(format!("it has no revision {wanted}"))
+                found.map(|(_, it)| &it.spec.template).ok_or(format!("it has no revision {wanted}. Ten are kept, and one that comes back gets a new number."))
             });
             let [from, to] = [from?, to?];
             let before = revisions::manifests(&hub, &namespace, from).await?;

@@ -8,10 +8,12 @@ use std::{
     time::Duration,
 };
 
-use kube::Client;
+use kube::{Client, ResourceExt};
+use serde_json::Value;
 use tokio::time::Instant;
 use towline_api::replica_set::{
-    ManifestWorkReplicaSet, REVISION_ANNOTATION, REVISION_OF_LABEL, TemplateRevision,
+    ManifestWorkReplicaSet, PROVEN_ANNOTATION, REVISION_ANNOTATION, REVISION_OF_LABEL,
+    TemplateRevision,
 };
 use towline_control::{Cache, Failure, Objects, Scope, json, lock};
 
@@ -27,11 +29,27 @@ const MAX_IDLE_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) struct Views {
     pub(super) fleet: Fleet,
-    /// The number of each TemplateRevision.
-    revisions: Cache<u64>,
+    revisions: Cache<Revision>,
     revisions_watch: WatchStatus,
     has_changed: Arc<AtomicBool>,
     latest: Mutex<Option<Built>>,
+}
+
+#[derive(PartialEq)]
+struct Revision {
+    owner_uid: String,
+    number: u64,
+    is_proven: bool,
+}
+
+impl Revision {
+    fn read(revision: Value) -> Option<Self> {
+        Some(Self {
+            owner_uid: json::label(&revision, REVISION_OF_LABEL)?.to_owned(),
+            number: json::annotation(&revision, REVISION_ANNOTATION)?.parse().ok()?,
+            is_proven: json::annotation(&revision, PROVEN_ANNOTATION).is_some(),
+        })
+    }
 }
 
 struct Built {
@@ -45,7 +63,7 @@ impl Views {
         let revisions = Cache::start(
             Objects::of::<TemplateRevision>(client),
             Scope { labels: REVISION_OF_LABEL.into(), ..scope },
-            |revision| json::annotation(&revision, REVISION_ANNOTATION)?.parse().ok(),
+            Revision::read,
         );
         let fleet = match namespace {
             Some(namespace) => Fleet::watch_namespace(client, namespace).await?,
@@ -86,7 +104,17 @@ impl Views {
 
     /// The number of the revision whose template has this digest, unless that has been forgotten.
     pub(super) fn revision(&self, rollout: &ManifestWorkReplicaSet, digest: &str) -> Option<u64> {
-        self.revisions.get(&towline_hub::revision_key(rollout, digest)).map(|number| *number)
+        self.revisions.get(&towline_hub::revision_key(rollout, digest)).map(|it| it.number)
+    }
+
+    /// The latest revision that has been rolled out to its end, unless that is the present one. The
+    /// one before the present one may be a bad revision that was undone.
+    pub(super) fn revision_to_return_to(&self, rollout: &ManifestWorkReplicaSet) -> Option<u64> {
+        let uid = rollout.uid()?;
+        let revisions = self.revisions.in_namespace(&rollout.namespace()?);
+        let proven = revisions.iter().filter(|(_, it)| it.owner_uid == uid && it.is_proven);
+        let latest = proven.map(|(_, revision)| revision.number).max()?;
+        (latest < self.present_revision(rollout)?).then_some(latest)
     }
 
     pub(super) fn present_revision(&self, rollout: &ManifestWorkReplicaSet) -> Option<u64> {

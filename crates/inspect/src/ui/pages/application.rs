@@ -42,8 +42,8 @@ pub(super) async fn page(context: Context<'_>, key: &Key) -> Option<Markup> {
         .looked_up("its revisions", &history, |all| revisions(context, stored, all, present));
     Some(html! {
         (title(Some(&Page::Applications(Listing::default())), "Application", key, state))
-        (note(rollout.tone(), &hub_causes(rollout, causes.is_some())))
-        (commands(context, rollout, present))
+        (note(rollout.tone(), &hub_causes(rollout, context.view.lacks_works)))
+        (commands(context, rollout))
         @if let Some(causes) = causes { (card("causes", "Why clusters are not healthy", causes)) }
         (card("groups", "Rollout", groups(rollout, &verdicts)))
         (card("revisions", "Revisions", history))
@@ -52,10 +52,11 @@ pub(super) async fn page(context: Context<'_>, key: &Key) -> Option<Markup> {
 }
 
 /// The hub's lines about single clusters are left to the table that has all of them.
-fn hub_causes(rollout: &Rollout, has_table: bool) -> String {
+fn hub_causes(rollout: &Rollout, lacks_works: bool) -> String {
     let is_about_cluster = |line: &&str| {
         let state = line.split(' ').next().and_then(|cluster| rollout.state_on(cluster));
-        has_table && matches!(state, Some(WorkState::Failed | WorkState::Progressing))
+        // Only a work says what a cluster waits for.
+        state == Some(WorkState::Failed) || (state == Some(WorkState::Progressing) && !lacks_works)
     };
     let lines = rollout.causes.iter().map(String::as_str).filter(|line| !is_about_cluster(line));
     lines.collect::<Vec<_>>().join("\n")
@@ -65,22 +66,29 @@ fn arguments(key: &Key) -> String {
     format!("{} -n {}", quoted(&key.name), quoted(&key.namespace))
 }
 
-pub(super) fn undo_command(key: &Key) -> String {
-    format!("towline rollout undo {}", arguments(key))
+/// The command that goes back to a revision that has worked, if the present one fails.
+pub(super) fn undo(context: Context<'_>, key: &Key) -> Option<Markup> {
+    let (rollout, stored) = context.view.rollout(key)?;
+    let number = context.views.revision_to_return_to(stored)?;
+    let command = format!("towline rollout undo {} --to-revision {number}", arguments(key));
+    rollout.clusters.contains_key(&WorkState::Failed).then(|| {
+        html! { span { "To go back to revision " (number) ", run:" } (context.command(&command)) }
+    })
 }
 
-fn commands(context: Context<'_>, rollout: &Rollout, revision: Option<u64>) -> Markup {
+fn commands(context: Context<'_>, rollout: &Rollout) -> Markup {
     let key = rollout.key();
-    let with_verb = |verb| format!("towline rollout {verb} {}", arguments(&key));
-    let has_failure = rollout.clusters.contains_key(&WorkState::Failed);
-    let (words, command) = match rollout.phase {
-        Some(Phase::Paused) => ("To go on, run:", with_verb("resume")),
-        _ if has_failure && revision > Some(1) => ("To go back, run:", undo_command(&key)),
-        Some(Phase::Progressing) => ("To start on no further cluster, run:", with_verb("pause")),
-        Some(Phase::Complete) => return html! {},
-        _ => ("To follow it, run:", with_verb("status")),
+    let run = |words, verb| {
+        html! { span { (words) } (context.command(&format!("towline rollout {verb} {}", arguments(&key)))) }
     };
-    html! { div.advice { span { (words) } (context.command(&command)) } }
+    let advice = match (rollout.phase, undo(context, &key)) {
+        (Some(Phase::Paused), _) => run("To go on, run:", "resume"),
+        (_, Some(undo)) => undo,
+        (Some(Phase::Progressing), _) => run("To start on no further cluster, run:", "pause"),
+        (Some(Phase::Complete), _) => return html! {},
+        _ => run("To follow it, run:", "status"),
+    };
+    html! { div.advice { (advice) } }
 }
 
 fn delivery(rollout: &Rollout, cluster: &str) -> Page {

@@ -49,6 +49,7 @@ fn choice(label: &str, name: &str, chosen: u64, history: &[Revision]) -> Markup 
     html! {
         label { (label) " "
             select name=(name) {
+                @if history.iter().all(|it| it.number != chosen) { option value=(chosen) selected { (chosen) " (gone)" } }
                 @for revision in history { option selected[revision.number == chosen] { (revision.number) } }
             }
         }
@@ -57,7 +58,7 @@ fn choice(label: &str, name: &str, chosen: u64, history: &[Revision]) -> Markup 
 
 fn list(changes: &[ObjectChange]) -> Markup {
     if changes.is_empty() {
-        return empty("Their objects are the same. A Secret's data is not compared.");
+        return empty("Their objects are the same.");
     }
     let mut entries = Vec::new();
     let mut room = MAX_LINES;

@@ -6,7 +6,7 @@ use towline_api::operation::{FleetOperation, OperationPhase, OrderState};
 
 use super::addons;
 use crate::{
-    overview::{Cluster, EXPIRES_SOON, Tone, command_for, group_by},
+    overview::{Cluster, EXPIRES_SOON, Tone, advice_for, group_by},
     ui::{
         address::Page,
         context::Context,
@@ -103,7 +103,7 @@ fn held_clusters(context: Context<'_>) -> Markup {
             tr {
                 td { (badge(Tone::Warning, word)) }
                 td.clusters { (links(clusters)) }
-                td.prose { p { (effect) } (context.command(&command_for(verb, clusters))) }
+                td.prose { p { (effect) } div.advice { (context.advice(&advice_for("", verb, clusters))) } }
             }
         }
     };
@@ -143,7 +143,7 @@ fn credentials(context: Context<'_>) -> Markup {
     expiries.sort_by_key(|(end, cluster)| (*end, &cluster.name));
     let soon =
         expiries.partition_point(|(end, _)| overview.time.duration_until(*end) < EXPIRES_SOON);
-    let due: Vec<_> = expiries.iter().take(soon.min(MAX_CREDENTIALS)).map(|it| it.1).collect();
+    let due: Vec<_> = expiries.iter().take(soon).map(|it| it.1).collect();
     let rows = html! {
         @for (end, cluster) in expiries.iter().take(soon.clamp(1, MAX_CREDENTIALS)) {
             tr data-key=(cluster.name) {
@@ -160,6 +160,6 @@ fn credentials(context: Context<'_>) -> Markup {
     html! {
         p.muted { (soon) " of " (expiries.len()) " run out within 30 days. A connected agent renews its own in time. These run out first:" }
         (table(&["Cluster", "Runs out", "Note"], rows))
-        @if !due.is_empty() { div.advice { span { "To renew them now, run:" } (context.command(&command_for("renew", &due))) } }
+        @if !due.is_empty() { div.advice { (context.advice(&advice_for("To renew them now", "renew", &due))) } }
     }
 }

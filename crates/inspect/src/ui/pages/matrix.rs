@@ -51,8 +51,8 @@ pub(super) fn page(context: Context<'_>, address: &MatrixAddress) -> Markup {
     let mut rollouts = chosen_rollouts(&overview.rollouts, &address.applications);
     let left_out = rollouts.split_off(rollouts.len().min(MAX_COLUMNS)).len();
     let filter = ClusterFilter::read(&address.clusters.filter);
-    let clusters = overview.clusters.iter().filter(|cluster| filter.takes(cluster));
-    let mut rows = matrix_cells::rows(clusters, &rollouts);
+    let mut rows = matrix_cells::rows(overview.clusters.iter(), &rollouts);
+    rows.retain(|row| filter.takes(row.cluster, row.cells.iter().flatten().map(|cell| cell.state)));
     rows.retain(|row| !address.only_unhealthy || row.worst() != WorkState::Healthy);
     html! {
         div.heading { h1 { "Matrix" } (form(context, address)) }
@@ -69,7 +69,8 @@ pub(super) fn page(context: Context<'_>, address: &MatrixAddress) -> Markup {
     }
 }
 
-/// In the order of their names, so that a column keeps its place. The filter may list several names.
+/// Those that fail come first, where they need no scrolling. The others keep the order of their names.
+/// The filter may list several names.
 fn chosen_rollouts<'a>(all: &'a [Rollout], filter: &str) -> Vec<&'a Rollout> {
     let filter = filter.to_lowercase();
     let words: Vec<_> = filter.split([',', ' ']).filter(|word| !word.is_empty()).collect();
@@ -77,7 +78,7 @@ fn chosen_rollouts<'a>(all: &'a [Rollout], filter: &str) -> Vec<&'a Rollout> {
         words.is_empty() || words.iter().any(|word| rollout.key().to_string().contains(word))
     };
     let mut chosen: Vec<_> = all.iter().filter(takes).collect();
-    chosen.sort_by_cached_key(|rollout| rollout.key());
+    chosen.sort_by_cached_key(|it| (!it.clusters.contains_key(&WorkState::Failed), it.key()));
     chosen
 }
 
@@ -113,6 +114,8 @@ fn table(
     let columns: Vec<_> = rollouts.iter().copied().filter_map(column).collect();
     let per_page = (CELLS_PER_PAGE / columns.len().max(1)).clamp(1, MAX_ROWS_PER_PAGE);
     let groups = group_by(rows, |&row| row.cluster.object.labels().get(&address.group_by));
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_cached_key(|(_, members)| members.first().map(|row| row.worst()));
     let mut lines = Vec::new();
     if address.group_by.is_empty() {
         lines.extend(rows.iter().map(Line::Cluster));
@@ -141,7 +144,7 @@ fn table(
                         th scope="col" { "Cluster" }
                         @for Column { rollout, .. } in &columns {
                             th scope="col" {
-                                a href=(Page::Application(rollout.key()).href()) { small { (rollout.namespace) "/" } (rollout.name) }
+                                a href=(Page::Application(rollout.key()).href()) { (rollout.name) " " small { (rollout.namespace) } }
                             }
                         }
                     }
@@ -243,11 +246,8 @@ impl<'a> Painter<'a> {
     }
 }
 
-/// Adds a term to a selector. A filter that is one word cannot take one, and is replaced.
+/// Adds a term to a filter, unless it has that already.
 fn narrow(filter: &str, term: &str) -> String {
-    match ClusterFilter::read(filter) {
-        ClusterFilter::Selector(_) if filter.split(',').any(|it| it == term) => filter.into(),
-        ClusterFilter::Selector(_) => format!("{filter},{term}"),
-        _ => term.into(),
-    }
+    let others = filter.split(',').filter(|other| ![term, ""].contains(&other.trim()));
+    others.chain([term]).collect::<Vec<_>>().join(",")
 }

@@ -103,7 +103,7 @@ fn log(context: Context<'_>, address: &PodAddress, pod: &PodStatus) -> Option<Ma
                         @for other in containers { option selected[other.name == container.name] { (other.name) } }
                     }
                     label { input type="checkbox" name="previous" value="1" checked[address.previous]; " Before its last restart" }
-                    button #pause type="button" aria-pressed="false" { "Pause" }
+                    button #pause type="button" aria-pressed="false" { "Pause the page" }
                 }
             }
             @if let Some(refusal) = &tail.refusal { (refused("the log", refusal)) }

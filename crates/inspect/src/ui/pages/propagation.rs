@@ -76,7 +76,7 @@ pub(super) fn state(view: &View, object: &Propagated) -> (Tone, &'static str) {
         (Some(_), _) => (Tone::Busy, "Waiting"),
         (None, Some(binding)) if !binding.evictions.is_empty() => (Tone::Busy, "Failing over"),
         (None, Some(_)) => worst.unwrap_or((Tone::Quiet, "On no cluster")),
-        (None, None) => (Tone::Good, "No problem"),
+        (None, None) => (Tone::Good, "In force"),
     }
 }
 

@@ -1,12 +1,13 @@
 //! Finds the page for an address.
 
 use maud::{Markup, html};
+use towline_control::Key;
 
 use super::{
     addons, application, applications, cluster, difference, fleet, matrix, overview, placements,
     pod, propagated, propagation, work,
 };
-use crate::ui::{address::Page, context::Context};
+use crate::ui::{address::Page, context::Context, widgets::cluster_links};
 
 const WORKS: &str = "manifestworks";
 const ROLLOUTS: &str = "manifestworkreplicasets";
@@ -53,6 +54,20 @@ fn missing(context: Context<'_>, page: &Page) -> Markup {
                     "The hub does not have it."
                 }
             }
+            @if let Page::Application(key) = page { (remaining_works(context, key)) }
+        }
+    }
+}
+
+/// A cluster that is offline keeps a deleted application until it returns.
+fn remaining_works(context: Context<'_>, application: &Key) -> Markup {
+    let clusters = context.view.overview.clusters.iter();
+    let remaining = clusters.filter(|cluster| cluster.works_of(application).next().is_some());
+    let names: Vec<_> = remaining.map(|cluster| &cluster.name).collect();
+    html! {
+        @if !names.is_empty() {
+            p { "These clusters have yet to remove it:" }
+            (cluster_links(&names, |name| Page::Cluster(name.into())))
         }
     }
 }
@@ -67,6 +82,7 @@ pub(in crate::ui) fn kinds_behind(page: &Page) -> &'static [&'static str] {
             "placements",
             DECISIONS,
             "resourcebindings",
+            "propagationpolicies",
             ADDONS,
             "fleetoperations",
             "certificatesigningrequests",

@@ -16,7 +16,11 @@ use crate::{
 pub(super) fn card(context: Context<'_>, filter_text: &str) -> Markup {
     let overview = &context.view.overview;
     let filter = ClusterFilter::read(filter_text);
-    let shown: Vec<_> = overview.clusters.iter().filter(|cluster| filter.takes(cluster)).collect();
+    let shown: Vec<_> = overview
+        .clusters
+        .iter()
+        .filter(|cluster| filter.takes(cluster, cluster.work_counts.keys().copied()))
+        .collect();
     let by_route = group_by(shown.iter().copied(), |&cluster| cluster.via());
     let with_names = shown.len() <= MAX_NAMED;
     let is_hub_lost = context.view.outage.is_some();

@@ -1,15 +1,14 @@
 //! A list of troubles, each with the command that mends or explains it.
 
 use maud::{Markup, html};
-use towline_api::replica_set::Phase;
 use towline_control::json::sha256_hex;
 
-use super::application::undo_command;
+use super::application::undo;
 use crate::{
     overview::{Subject, Tone, Trouble},
     ui::{
         address::{Page, key},
-        context::{Context, copyable},
+        context::Context,
         widgets::{age, cluster_links},
     },
     words::count,
@@ -33,7 +32,6 @@ pub(super) fn list(context: Context<'_>, troubles: &[&Trouble]) -> Markup {
 }
 
 fn entry(context: Context<'_>, trouble: &Trouble) -> Markup {
-    let advice = trouble.advice();
     let severity = if trouble.severity == Tone::Bad { "Failure" } else { "Warning" };
     html! {
         li class={ "mark " (trouble.severity) } data-key=(format!("{:.12}", sha256_hex(&trouble.text))) {
@@ -41,10 +39,8 @@ fn entry(context: Context<'_>, trouble: &Trouble) -> Markup {
                 span.unseen { (severity) ": " }
                 a.message href=[page(context, trouble).map(|page| page.href())] { (trouble.text) }
                 div.advice {
-                    @if !advice.words.is_empty() { span { (advice.words) } }
-                    @if advice.is_for_a_cluster { (copyable(advice.command)) }
-                    @else if !advice.command.is_empty() { (context.command(advice.command)) }
-                    @if let Some(undo) = undo(context, trouble) { span { "To go back, run:" } (context.command(&undo)) }
+                    (context.advice(&trouble.advice))
+                    @if let Subject::Rollout(path) = &trouble.subject { (undo(context, &key(path)).unwrap_or_default()) }
                 }
                 @if let Subject::Clusters(names) = &trouble.subject && names.len() > 1 {
                     details {
@@ -56,13 +52,6 @@ fn entry(context: Context<'_>, trouble: &Trouble) -> Markup {
             (age(trouble.since))
         }
     }
-}
-
-fn undo(context: Context<'_>, trouble: &Trouble) -> Option<String> {
-    let Subject::Rollout(path) = &trouble.subject else { return None };
-    let (rollout, stored) = context.view.rollout(&key(path))?;
-    let has_earlier = context.views.present_revision(stored).is_some_and(|number| number > 1);
-    (has_earlier && rollout.phase == Some(Phase::Stopped)).then(|| undo_command(&rollout.key()))
 }
 
 fn page(context: Context<'_>, trouble: &Trouble) -> Option<Page> {

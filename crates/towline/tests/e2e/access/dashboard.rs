@@ -41,7 +41,8 @@ async fn crashing(name: &str) -> (Ui, Cluster<'static>, String, impl Sized) {
 #[tokio::test]
 async fn a_member_sees_its_own_part_down_to_the_log_and_no_further() {
     let (ui, _cluster, pod, _pods) = crashing("drill").await;
-    let overview = ["Rollout drill-team/till", "drill failed", "Routes 1 cluster", "manifestworks"];
+    let overview =
+        ["Rollout drill-team/till", "drill failed", "Routes 1 of 1 cluster", "manifestworks"];
     ui.until_says("", &overview).await;
     assert_says(ui.get("?matrix").await, "drill, drill-team/till: Failed, revision 1");
     let on_cluster = ["CrashLoopBackOff", "drill-team/till-", "it last exited with code 1"];

@@ -32,6 +32,7 @@ async fn in_chromium_it_is_live_keyed_and_accessible_and_shows_text_as_text() {
         shops.roll(value, json!({})).await;
         shops.report(1, value, None).await;
         shops.report(2, value, None).await;
+        team.until_reason(REPLICA_SET, "r", towline_api::replica_set::ROLLOUT, "Complete").await;
     }
     let plane = &paper_hub().plane;
     let way = Way::new(plane, "http", true).await;
@@ -100,7 +101,7 @@ async fn the_matrix_is_live_and_shared_with_its_filters(browser: &Browser, ui: &
     browser.press(ENTER).await;
     browser.until_value(clipboard, "towline ui -n shown --view 'matrix=&q=ring'").await;
     browser.open(&ui.url("?rollout=shown/r")).await;
-    browser.until_shown(".advice", "rollout undo").await;
+    browser.until_shown(".advice", "rollout status").await;
     let command = browser.value_of("document.querySelector('.command code').textContent").await;
     browser.value_of("document.querySelector('.copy').focus()").await;
     browser.press(ENTER).await;

@@ -21,8 +21,8 @@ async fn it_answers_only_its_own_host_and_token_and_shows_no_secret() {
         Ui::start("another-ui", &kubeconfig, &["--view=http://127.0.0.1:1/old/?matrix&by=a%27b"])
     );
     assert!(other.path.ends_with("/?matrix=&by=a%27b"), "{}", other.path);
+    ui.until_says("?work=w&cluster=guarded-a", &["Secret default/login"]).await;
     for query in ["?cluster=guarded-a", "?work=w&cluster=guarded-a"] {
-        ui.until_says(query, &["Secret default/login"]).await;
         let page = ui.get(query).await;
         assert_says(&page, "default-src 'none'");
         let secrets = ["hunter2", ENCODED_PASSWORD, "ada:"];

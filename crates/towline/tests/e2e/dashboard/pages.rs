@@ -17,6 +17,7 @@ async fn the_filter_takes_kubectls_selectors_and_counts_its_matches() {
         ("rack+in+(1,2),ring!%3Dcanary", "1 of 4 clusters"),
         ("ring%3Drest,shops%3Dracks", "3 of 4 clusters"),
         ("r1", "3 of 4 clusters"),
+        ("r10,racks-r2,ring%3Drest", "2 of 4 clusters"),
         ("rack%3D%3D%3D1", "That is no selector"),
     ] {
         ui.until_says(&format!("?q={filter}"), &[outcome]).await;
@@ -72,7 +73,7 @@ async fn one_cause_is_one_line_that_leads_to_the_whole_message_and_the_revisions
     assert_eq!(page.matches("webhook at").count(), 1, "{page}");
 
     let kubeconfig = paper_hub().plane.kubeconfig.display();
-    let undo = format!("towline --kubeconfig {kubeconfig} rollout undo r -n alike");
+    let undo = format!("towline --kubeconfig {kubeconfig} rollout undo r -n alike --to-revision 1");
     ui.until_says("?rollout=alike/r", &["6 failed ConfigMap default/c", &undo, "Changes since 1"])
         .await;
     let whole = [&*middle, "Secret default/login Wave 0 Healthy", "towline join --access"];
@@ -82,6 +83,17 @@ async fn one_cause_is_one_line_that_leads_to_the_whole_message_and_the_revisions
     let page = ui.until_says("?diff=alike/r&from=1&to=2", &difference).await;
     assert!(!page.contains("hunter"), "{page}");
     ui.until_says("?diff=alike/r&from=1&to=9", &["it has no revision 9"]).await;
+    ui.until_says("?matrix&q=failed", &["6 of 6 clusters"]).await;
+
+    // The revision before the present one is now the bad one.
+    shops.roll("1", json!({})).await;
+    for rack in racks {
+        shops.report(rack, "1", (rack == 1).then_some("a full disk")).await;
+    }
+    let page = ui.until_says("?rollout=alike/r", &["Revision 3", "1 failed", "a full disk"]).await;
+    assert!(!page.contains("rollout undo"), "{page}");
+    shops.team.set_available("r1", "False").await;
+    ui.until_says("", &["alike-r1 failed, and stopped reporting."]).await;
 }
 
 #[tokio::test]
@@ -117,4 +129,33 @@ async fn propagation_has_the_reasons_of_explain_and_the_fleet_its_upkeep() {
     team.change("r3", json!({"metadata": {"annotations": pause}, "spec": {"taints": [taint]}}))
         .await;
     ui.until_says("?fleet", &["It is paused: new disk", "resume spread-r3", "3 clusters"]).await;
+}
+
+#[tokio::test]
+async fn a_namespace_has_only_its_own_works_and_a_mistyped_one_gets_no_all_clear() {
+    let shops = Shops::new("own", &[1]).await;
+    let foreign = json!({"spec": {"workload": {"manifests": [config_map("default/other", "1")]}}});
+    shops.team.api.create(WORK, "own-r1/foreign", foreign).await;
+    shops.roll("1", json!({})).await;
+    let page = shops.ui().await.until_says("?cluster=own-r1", &["own/r"]).await;
+    assert!(!page.contains("foreign"), "{page}");
+    paper_hub().towline(&["status", "-n=onw"]).await.exits(0, "Namespace onw has no application");
+}
+
+#[tokio::test]
+async fn a_hub_that_hangs_puts_no_blame_on_a_cluster_or_its_proxy() {
+    let cluster = Cluster::joined("unblamed", &[]).await;
+    cluster.set_lease_seconds(2).await;
+    let plane = &hub().plane;
+    let way = Way::new(plane, "http", false).await;
+    let kubeconfig = write(cluster.folder.join("ui.kubeconfig"), plane.admin_by(&way.route));
+    let ui = Ui::start("unblamed-ui", &kubeconfig, &[]).await;
+    ui.until_says("?cluster=unblamed", &["unblamed Available"]).await;
+    way.proxy.delay(Duration::from_secs(600));
+    let page = async || {
+        let page = ui.until_says("?cluster=unblamed", &[]).await;
+        assert!(!page.contains("went silent"), "{page}");
+        page
+    };
+    until("the banner", page, |page| page.contains("Lost the hub")).await;
 }

@@ -20,8 +20,9 @@ impl Shops {
         futures::future::join_all(racks.iter().map(add)).await;
         let canary = json!({"labelSelector": {"matchLabels": {"ring": "canary"}}});
         let groups = json!([{"groupName": "canary", "groupClusterSelector": canary}]);
-        let strategy = json!({"decisionStrategy": {"groupStrategy": {"decisionGroups": groups}}});
-        team.apply(PLACEMENT, "p", strategy).await;
+        let mut spec = json!({"decisionStrategy": {"groupStrategy": {"decisionGroups": groups}}});
+        spec["tolerations"] = json!([{"operator": "Exists"}]);
+        team.apply(PLACEMENT, "p", spec).await;
         Self { team }
     }
 
