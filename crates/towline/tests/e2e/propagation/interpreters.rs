@@ -227,8 +227,7 @@ async fn a_health_script_judges_an_application_and_a_plain_rollout() {
     team.bind("global").await;
     let manifest = |name| POOL.object(&format!("default/{name}"), json!({"spec": {"size": 2}}));
     let file = write(scratch("shipped").join("pool.json"), manifest("app").to_string());
-    let apply =
-        ["apply", "pool", "-n", "shipped", "--clusters", "shipped", "-f", file.to_str().unwrap()];
+    let apply = ["apply", "pool", "-n", "shipped", "-l", "shipped", "-f", file.to_str().unwrap()];
     fleet().hub.towline(&apply).await.ok();
     let template = json!({"workload": {"manifests": [manifest("plain")]}});
     let spec = json!({"placementRefs": [{"name": "pool"}], "manifestWorkTemplate": template});
