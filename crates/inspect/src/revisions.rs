@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use kube::{Client, ResourceExt};
+use serde::Serialize;
 use serde_json::{Value, json};
 use towline_api::{
     application::{BundleReference, StandIn},
@@ -36,6 +38,39 @@ pub async fn list(
     let mut numbered: Vec<_> = all.into_iter().filter_map(with_number).collect();
     numbered.sort_by_key(|(number, _)| *number);
     Ok(numbered)
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Summary {
+    pub revision: u64,
+    /// Its template is the one that the rollout has now.
+    pub present: bool,
+    pub first_used: Option<Timestamp>,
+    pub template_revision: String,
+    pub objects: usize,
+    pub chart: String,
+}
+
+/// The oldest comes first.
+pub async fn summaries(
+    client: &Client,
+    rollout: &ManifestWorkReplicaSet,
+) -> Result<Vec<Summary>, Failure> {
+    let summarize = |(number, revision): (u64, TemplateRevision)| {
+        let template = &revision.spec.template;
+        let reference = BundleReference::of(template).and_then(Result::ok);
+        Summary {
+            revision: number,
+            present: *template == rollout.spec.manifest_work_template,
+            first_used: revision.creation_timestamp().map(|time| time.0),
+            template_revision: revision.name_any(),
+            objects: reference.as_ref().map_or(template.workload.manifests.len(), |it| it.objects),
+            chart: reference.map(|it| it.chart).unwrap_or_default(),
+        }
+    };
+    Ok(list(client, rollout).await?.into_iter().map(summarize).collect())
 }
 
 /// A template's manifests, which an application has in Bundles.

@@ -3,15 +3,9 @@
 
 use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use tokio::sync::Mutex;
-use towline_api::{
-    application::{BundleReference, StandIn},
-    placement::Placement,
-    replica_set::ManifestWorkReplicaSet,
-    work::ManifestWork,
-};
+use towline_api::{placement::Placement, replica_set::ManifestWorkReplicaSet, work::ManifestWork};
 use towline_application::{download::Downloads, object::ObjectId};
 use towline_connect::{RequestError, StreamingLink};
 use towline_control::{Key, Objects, Step, discovery};
@@ -27,7 +21,7 @@ use crate::{
         workloads::Subject,
     },
     overview::{Propagated, ReportedWork},
-    revisions::{self, ObjectChange},
+    revisions::{self, ObjectChange, Summary},
     work_objects::WorkObjects,
 };
 
@@ -45,7 +39,7 @@ pub(super) struct Readings {
     downloads: Arc<Mutex<Downloads>>,
     placements: Lookups<Explanation>,
     propagation: Lookups<Explained>,
-    histories: Lookups<Vec<Revision>>,
+    histories: Lookups<Vec<Summary>>,
     waves: Lookups<BTreeMap<i64, Vec<ObjectId>>>,
     differences: Lookups<Vec<ObjectChange>>,
     works: Lookups<WorkObjects>,
@@ -57,13 +51,6 @@ pub(super) struct Readings {
 pub(super) enum Explained {
     Template(Propagation),
     Resource(Account),
-}
-
-pub(super) struct Revision {
-    pub(super) number: u64,
-    pub(super) first_used: Option<Timestamp>,
-    pub(super) objects: usize,
-    pub(super) chart: String,
 }
 
 type Rollout = Arc<ManifestWorkReplicaSet>;
@@ -121,23 +108,12 @@ impl Readings {
         &self,
         rollout: &Rollout,
         present: Option<u64>,
-    ) -> Lookup<Vec<Revision>> {
+    ) -> Lookup<Vec<Summary>> {
         let hub = self.hub.clone();
         let owner = rollout.clone();
         let read = async move {
-            let mut history = Vec::new();
-            for (number, revision) in revisions::list(&hub, &owner).await?.into_iter().rev() {
-                let template = &revision.spec.template;
-                let reference = BundleReference::of(template).and_then(Result::ok);
-                history.push(Revision {
-                    number,
-                    first_used: revision.creation_timestamp().map(|time| time.0),
-                    objects: reference
-                        .as_ref()
-                        .map_or(template.workload.manifests.len(), |it| it.objects),
-                    chart: reference.map(|it| it.chart).unwrap_or_default(),
-                });
-            }
+            let mut history = revisions::summaries(&hub, &owner).await?;
+            history.reverse();
             Ok(history)
         };
         self.histories.get(rollout.uid(), present, read).await

@@ -11,10 +11,10 @@ use crate::{
     overview::{
         Cluster, Group, HubVerdicts, Rollout, Target, Tone, WorkState, tally, targets_by_cause,
     },
+    revisions::Summary,
     ui::{
         address::{Listing, Page},
         context::Context,
-        readings::Revision,
         widgets::{
             GridCell, MAX_NAMED, badge, card, cluster_links, counts, empty, grid, link, note,
             relative, shares, state_since, table, title,
@@ -162,7 +162,7 @@ fn group_row(rollout: &Rollout, group: &Group, verdicts: &HubVerdicts, with_name
 fn revisions(
     context: Context<'_>,
     rollout: &ManifestWorkReplicaSet,
-    history: &[Revision],
+    history: &[Summary],
     present: Option<u64>,
 ) -> Markup {
     let key = Key::of(rollout);
@@ -175,7 +175,7 @@ fn revisions(
         .collect();
     let difference = |from, to| Page::Difference { application: key.clone(), from, to };
     let rows = html! {
-        @for (index, Revision { number, first_used, objects, chart }) in history.iter().enumerate() {
+        @for (index, Summary { revision: number, first_used, objects, chart, .. }) in history.iter().enumerate() {
             tr {
                 td.name { span.label { "Revision " } (number) @if present == Some(*number) { " (present)" } }
                 td { (first_used.map(relative).unwrap_or_default()) }
@@ -186,7 +186,7 @@ fn revisions(
                 }
                 td.links {
                     @if let Some(earlier) = history.get(index + 1) {
-                        (link(&difference(earlier.number, *number), format!("Changes since {}", earlier.number)))
+                        (link(&difference(earlier.revision, *number), format!("Changes since {}", earlier.revision)))
                     }
                 }
             }

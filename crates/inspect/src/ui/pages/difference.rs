@@ -6,11 +6,10 @@ use towline_control::Key;
 use crate::{
     diff::Action,
     overview::Tone,
-    revisions::ObjectChange,
+    revisions::{ObjectChange, Summary},
     ui::{
         address::Page,
         context::Context,
-        readings::Revision,
         widgets::{badge, empty, title},
     },
     words::count,
@@ -45,12 +44,12 @@ pub(super) async fn page(context: Context<'_>, key: &Key, numbers: [u64; 2]) -> 
     })
 }
 
-fn choice(label: &str, name: &str, chosen: u64, history: &[Revision]) -> Markup {
+fn choice(label: &str, name: &str, chosen: u64, history: &[Summary]) -> Markup {
     html! {
         label { (label) " "
             select name=(name) {
-                @if history.iter().all(|it| it.number != chosen) { option value=(chosen) selected { (chosen) " (gone)" } }
-                @for revision in history { option selected[revision.number == chosen] { (revision.number) } }
+                @if history.iter().all(|it| it.revision != chosen) { option value=(chosen) selected { (chosen) " (gone)" } }
+                @for Summary { revision, .. } in history { option selected[*revision == chosen] { (revision) } }
             }
         }
     }
