@@ -78,7 +78,7 @@ pub(super) fn of_agents(overview: &Overview) -> Option<Check> {
     let now = overview.time;
     let mut expiries = Vec::new();
     for cluster in &overview.clusters {
-        if let Some(end) = cluster.agent.as_ref().and_then(|agent| agent.certificate_expiry) {
+        if let Some(end) = cluster.credential_expiry() {
             expiries.push((end, cluster));
         }
     }

@@ -6,7 +6,7 @@ use kube::{Client, ResourceExt};
 use towline_api::cluster_set::{ManagedClusterSet, ManagedClusterSetBinding};
 use towline_control::{Cache, Failure, Key, Objects, Scope, Step};
 
-use super::{snapshot::Snapshot, watch_status::watch_failure};
+use super::snapshot::Snapshot;
 
 pub(super) struct BoundSets {
     namespace: String,
@@ -21,13 +21,10 @@ impl BoundSets {
         let bindings =
             Cache::start(Objects::of::<ManagedClusterSetBinding>(client), scope, |_| Some(()));
         let sets = Cache::of(client, Scope::default());
-        tokio::join!(bindings.is_current(), sets.is_current());
-        match watch_failure(&bindings.health()).or(watch_failure(&sets.health())) {
-            Some(error) => {
-                Err(error).step(format_args!("read the cluster sets of namespace {namespace}"))
-            }
-            None => Ok(Self { namespace: namespace.into(), bindings, sets }),
-        }
+        let (of_bindings, of_sets) = tokio::join!(bindings.check_current(), sets.check_current());
+        let listed = of_bindings.and(of_sets);
+        listed.step(format_args!("read the cluster sets of namespace {namespace}"))?;
+        Ok(Self { namespace: namespace.into(), bindings, sets })
     }
 
     pub(super) fn narrow(&self, snapshot: &mut Snapshot) {

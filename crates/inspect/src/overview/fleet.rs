@@ -152,11 +152,7 @@ impl Fleet {
     }
 
     async fn wait_for_clusters(&self) -> Result<(), Failure> {
-        self.clusters.is_current().await;
-        match watch_failure(&self.clusters.health()) {
-            Some(error) => Err(error).step("watch the clusters"),
-            None => Ok(()),
-        }
+        self.clusters.check_current().await.step("watch the clusters")
     }
 
     /// Returns the watches whose failure is a trouble, and all watches.

@@ -51,6 +51,11 @@ impl Rollout {
         self.groups.iter().find_map(|group| group.clusters.get(cluster).copied())
     }
 
+    /// Whether the viewer may see how many clusters are in each state, but not which they are.
+    pub(crate) fn has_only_counts(&self) -> bool {
+        self.groups.is_empty() && !self.clusters.is_empty()
+    }
+
     /// Whether this is a group whose failures, or else whose silence, keep it from going on.
     pub fn has_stopped_at(&self, group: &Group) -> bool {
         let worst = self.clusters.keys().next().filter(|state| **state <= WorkState::Stale);

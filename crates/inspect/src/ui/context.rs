@@ -53,7 +53,7 @@ impl Context<'_> {
                 html! { p.empty { "Reading " (what) " needs the hub, which is lost." } }
             }
             Some(Err(refusal)) => refused(what, refusal),
-            None => html! { p.empty.loading { "Reading " (what) "…" } },
+            None => html! { p.empty { "Reading " (what) "…" } },
         }
     }
 }

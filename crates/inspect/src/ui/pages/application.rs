@@ -128,7 +128,7 @@ fn groups(rollout: &Rollout, verdicts: &HubVerdicts) -> Markup {
     let total = rollout.clusters.values().sum::<usize>();
     html! {
         (shares(&rollout.clusters, WorkState::tone))
-        @if rollout.groups.is_empty() && total > 0 { (empty("Only these counts are visible to you.")) }
+        @if rollout.has_only_counts() { (empty("Only these counts are visible to you.")) }
         @for group in &rollout.groups { (group_row(rollout, group, verdicts, total <= MAX_NAMED)) }
     }
 }

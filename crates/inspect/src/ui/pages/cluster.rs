@@ -72,7 +72,7 @@ fn facts(context: Context<'_>, cluster: &Cluster, kubernetes: &str) -> Markup {
             div { dt { "Agent" } dd { (agent.map_or("unknown", |agent| &agent.version)) } }
             div {
                 dt { "Credential runs out" }
-                dd { (agent.and_then(|agent| agent.certificate_expiry).map_or(html! { "unknown" }, relative)) }
+                dd { (cluster.credential_expiry().map_or(html! { "unknown" }, relative)) }
             }
             div { dt { "Kubernetes" } dd { @if kubernetes.is_empty() { "unknown" } @else { (kubernetes) } } }
             div { dt { "Access" } dd { (access) } }

@@ -186,8 +186,7 @@ impl<'a> Painter<'a> {
     fn cell(&mut self, cluster: &str, place: usize, cell: Option<Cell<'a>>) -> Markup {
         let Some(column) = self.columns.get(place) else { return html! {} };
         let Some(Cell { state, template }) = cell else {
-            let is_unknown =
-                column.rollout.groups.is_empty() && !column.rollout.clusters.is_empty();
+            let is_unknown = column.rollout.has_only_counts();
             return html! { @if is_unknown { abbr.muted title="Not visible to you" { "?" } } };
         };
         let views = self.context.views;

@@ -80,7 +80,7 @@ pub(super) async fn page_of_application(
         @match &target {
             Some(target) if target.state == WorkState::Stale => (stale(cluster)),
             Some(target) => (note(target.state.tone(), &target.reason)),
-            None if rollout.groups.is_empty() && !rollout.clusters.is_empty() => {
+            None if rollout.has_only_counts() => {
                 (note(Tone::Quiet, "Its state on single clusters is not visible to you."))
             }
             None => (note(Tone::Quiet, "Its Placement does not select this cluster.")),
