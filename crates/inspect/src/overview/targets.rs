@@ -9,7 +9,10 @@ use towline_api::{
 };
 use towline_control::Key;
 
-use super::{cluster::Cluster, work::WorkState};
+use super::{
+    cluster::{Cluster, ClusterState},
+    work::WorkState,
+};
 
 /// One cluster of a rollout.
 #[non_exhaustive]
@@ -106,14 +109,19 @@ impl HubVerdicts {
             (WorkState::Waiting, _) => {
                 format!("It has not been sent this template.{}", cluster.map_or("", why_waiting))
             }
-            (WorkState::Stale, _) => match cluster.filter(|it| !it.note.is_empty()) {
-                Some(cluster) => cluster.note.clone(),
-                None => "It has not answered since it was sent this template.".into(),
-            },
+            (WorkState::Stale, _) => why_stale(cluster).into(),
             (_, Some(work)) => work.reason(),
             (_, None) => stated.into(),
         };
         Target { cluster: name, state, is_timed_out, reason }
+    }
+}
+
+fn why_stale(cluster: Option<&Cluster>) -> &str {
+    match cluster {
+        // The note of an available cluster is about something else, such as its clock.
+        Some(it) if it.state != ClusterState::Available && !it.note.is_empty() => &it.note,
+        _ => "It has not answered since it was sent this template.",
     }
 }
 

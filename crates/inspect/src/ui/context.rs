@@ -1,12 +1,13 @@
 //! What every page is drawn from.
 
-use maud::{Markup, html};
+use maud::{Markup, Render, html};
 
 use super::{
     lookups::{Lookup, Refusal},
     options::Options,
     readings::Readings,
     views::Views,
+    widgets::empty,
 };
 use crate::{
     overview::{Advice, View},
@@ -37,6 +38,17 @@ impl Context<'_> {
         html! {
             @if !words.is_empty() { span { (words) } }
             @if is_for_a_cluster { (copyable(command)) } @else if !command.is_empty() { (self.command(command)) }
+        }
+    }
+
+    /// Stands in for an empty list. `claim` is made only if the kind with this plural could be read.
+    pub(super) fn none_of(self, plural: &str, claim: impl Render) -> Markup {
+        if self.view.lacks(plural) {
+            empty("They are not visible to you.")
+        } else if self.view.is_current(plural) {
+            empty(claim)
+        } else {
+            empty("They cannot be read at present.")
         }
     }
 

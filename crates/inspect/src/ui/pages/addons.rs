@@ -30,10 +30,8 @@ pub(super) fn list(context: Context<'_>) -> Markup {
     let view = context.view;
     if context.options.namespace.is_some() {
         return empty("They belong to the whole fleet, and are not shown for one namespace.");
-    } else if view.lacks("managedclusteraddons") {
-        return empty("They are not visible to you.");
-    } else if view.addons.is_empty() {
-        return empty("There are none.");
+    } else if view.lacks("managedclusteraddons") || view.addons.is_empty() {
+        return context.none_of("managedclusteraddons", "There are none.");
     }
     let rows = html! {
         @for addon in &view.addons {

@@ -25,9 +25,10 @@ pub(super) fn page(context: Context<'_>, listing: &Listing) -> Markup {
             (filters(Some("rollouts"), search_field("Filter applications", "Name or state", &listing.filter)))
         }
         section #applications .card {
-            @if context.view.lacks("manifestworkreplicasets") { (empty("They are not visible to you.")) }
-            @else if all.is_empty() {
-                p.empty { "There are none. To ship one, run: " code { "towline apply NAME -f FILE --all-clusters" } }
+            @if all.is_empty() {
+                (context.none_of("manifestworkreplicasets", html! {
+                    "There are none. To ship one, run: " code { "towline apply NAME -f FILE --all-clusters" }
+                }))
             }
             @else if shown.is_empty() { (empty("None matches.")) }
             @else { (table(&["Name", "Revision", "State", "For", "Clusters", "Note"], rows)) (pages) }

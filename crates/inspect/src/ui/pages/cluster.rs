@@ -58,8 +58,11 @@ pub(super) fn page(context: Context<'_>, name: &str) -> Option<Markup> {
 
 fn facts(context: Context<'_>, cluster: &Cluster, kubernetes: &str) -> Markup {
     let agent = cluster.agent.as_ref();
-    let no_heartbeat =
-        if context.view.is_current("leases") { "never" } else { "not visible to you" };
+    let no_heartbeat = match context.view {
+        view if view.lacks("leases") => "not visible to you",
+        view if view.is_current("leases") => "never",
+        _ => "unknown",
+    };
     let access = match &cluster.object {
         object if object.has_tunnel() => "on",
         object if object.consents_to_access() => "no tunnel",
@@ -94,7 +97,7 @@ fn condition_tone(condition: &Condition, cluster: &Cluster) -> Tone {
 
 fn works(context: Context<'_>, cluster: &Cluster) -> Markup {
     if cluster.works.is_empty() {
-        return empty("It has been sent none.");
+        return context.none_of("manifestworks", "It has been sent none.");
     }
     let rows = html! { @for work in cluster.works.iter().take(MAX_WORKS) { (work_row(context, cluster, work)) } };
     html! {

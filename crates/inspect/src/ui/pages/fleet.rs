@@ -21,8 +21,7 @@ const MAX_VERSIONS: usize = 20;
 pub(super) fn page(context: Context<'_>) -> Markup {
     let view = context.view;
     let operations = html! {
-        @if view.lacks("fleetoperations") { (empty("They are not visible to you.")) }
-        @else if view.operations.is_empty() { (empty("None is under way.")) }
+        @if view.operations.is_empty() { (context.none_of("fleetoperations", "None is under way.")) }
         @for each in &view.operations { (operation(context, each)) }
     };
     html! {

@@ -61,8 +61,7 @@ pub(super) fn page(context: Context<'_>, address: &MatrixAddress) -> Markup {
                 (filter.outcome(rows.len(), overview.clusters.len()))
                 p.counts { span { "A cell shows the cluster's revision." } " " @for state in LEGEND { span class={ "mark " (state.tone()) } { (format!("{state:?}")) } " " } }
             }
-            @if context.view.lacks("manifestworkreplicasets") { (empty("Applications are not visible to you.")) }
-            @else if rollouts.is_empty() { (empty("There is no such application.")) }
+            @if rollouts.is_empty() { (context.none_of("manifestworkreplicasets", "There is no such application.")) }
             @else if !rows.is_empty() { (table(context, address, &rollouts, &rows)) }
             @if left_out > 0 { (empty(format!("{left_out} more applications are left out. Filter by name to see them."))) }
         }

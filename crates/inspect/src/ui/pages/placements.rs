@@ -39,8 +39,7 @@ pub(super) fn list(context: Context<'_>, listing: &Listing) -> Markup {
             (filters(Some("placements"), search_field("Filter Placements", "Name or state", &listing.filter)))
         }
         section #placements .card {
-            @if context.view.lacks("placements") { (empty("They are not visible to you.")) }
-            @else if all.is_empty() { (empty("There are none.")) }
+            @if all.is_empty() { (context.none_of("placements", "There are none.")) }
             @else if shown.is_empty() { (empty("None matches.")) }
             @else { (table(&["Name", "State", "For", "Selects", "Note"], rows)) (pages) }
         }

@@ -42,7 +42,7 @@ pub(super) fn page(context: Context<'_>, listing: &Listing) -> Markup {
             h1 { "Propagation" }
             (filters(Some("propagation"), search_field("Filter objects", "Kind, name or policy", &listing.filter)))
         }
-        @if matching.is_empty() { section.card { (empty(why_empty(view))) } }
+        @if matching.is_empty() { section.card { (why_empty(context)) } }
         (failovers(&bindings))
         @if !bindings.is_empty() { (card("bindings", "Bindings", binding_table(view, &bindings, listing))) }
         @for (heading, kinds) in SECTIONS {
@@ -52,14 +52,14 @@ pub(super) fn page(context: Context<'_>, listing: &Listing) -> Markup {
     }
 }
 
-fn why_empty(view: &View) -> &'static str {
-    if !view.propagation.is_empty() {
-        "Nothing matches."
-    } else if view.lacks("resourcebindings") {
-        "What is propagated is not visible to you."
-    } else {
-        "Nothing is propagated. A PropagationPolicy sends the hub's own objects to clusters, once towline init --propagation has turned that on."
+fn why_empty(context: Context<'_>) -> Markup {
+    if !context.view.propagation.is_empty() {
+        return empty("Nothing matches.");
     }
+    context.none_of(
+        "resourcebindings",
+        "Nothing is propagated. A PropagationPolicy sends the hub's own objects to clusters, once towline init --propagation has turned that on.",
+    )
 }
 
 pub(super) fn address(object: &Propagated) -> Page {

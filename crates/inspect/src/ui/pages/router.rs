@@ -42,6 +42,7 @@ pub(in crate::ui) async fn draw(context: Context<'_>, page: &Page) -> Markup {
 
 fn missing(context: Context<'_>, page: &Page) -> Markup {
     let is_partial = kinds_behind(page).iter().any(|kind| context.view.lacks(kind));
+    let is_current = kinds_behind(page).iter().all(|kind| context.view.is_current(kind));
     html! {
         div.title { h1 { (page.title()) } }
         section #missing .card {
@@ -50,8 +51,10 @@ fn missing(context: Context<'_>, page: &Page) -> Markup {
                     "It is not in the part of the fleet that this dashboard shows, which is that of namespace " (namespace) "."
                 } @else if is_partial {
                     "It is not among what you may read."
-                } @else {
+                } @else if is_current {
                     "The hub does not have it."
+                } @else {
+                    "It is not among what can be read at present."
                 }
             }
             @if let Page::Application(key) = page { (remaining_works(context, key)) }

@@ -75,10 +75,11 @@ pub(super) async fn page_of_application(
         span.muted { "Cluster " (cluster_link(&cluster.name)) }
     };
     let name = format!("{key} on {}", cluster.name);
+    let is_reporting = context.view.is_reporting(&cluster.name);
     Some(html! {
         (title(Some(&Page::Application(key.clone())), "On one cluster", name, heading))
         @match &target {
-            Some(target) if target.state == WorkState::Stale => (stale(cluster)),
+            Some(target) if target.state == WorkState::Stale && !is_reporting => (stale(cluster)),
             Some(target) => (note(target.state.tone(), &target.reason)),
             None if rollout.has_only_counts() => {
                 (note(Tone::Quiet, "Its state on single clusters is not visible to you."))

@@ -76,3 +76,30 @@ async fn each_page_says_what_it_may_not_read_and_claims_nothing_of_it() {
         assert!(query == "?fleet" || !page.contains("There are none"), "{page}");
     }
 }
+
+#[tokio::test]
+async fn a_watch_that_fails_is_taken_neither_for_an_empty_list_nor_for_a_hidden_one() {
+    let team = Team::new(paper_hub(), "unwatched").await;
+    let api = &team.api;
+    api.create(CLUSTER, "unwatched", json!({"spec": {"hubAcceptsClient": false}})).await;
+    let token = api.account("unwatched/viewer").await;
+    let everything = rule(&["*"], &["*"], &["get", "list", "watch"]);
+    api.grant("unwatched", account_subject("unwatched/viewer"), json!([everything])).await;
+    let way = Way::new(&paper_hub().plane, "http", false).await;
+    let kubeconfig = way.route.kubeconfig(&StoredUser::Token(&token));
+    let kubeconfig = write(scratch("unwatched").join("kubeconfig"), kubeconfig);
+    let status = async || towline(&kubeconfig, &["status"]).await;
+    until("the binding", status, |ran| ran.code == Some(0)).await;
+    let ui = Ui::start("unwatched-ui", &kubeconfig, &[]).await;
+    ui.until_says("?cluster=unwatched", &["Last heartbeat never", "It has been sent none"]).await;
+    ui.until_says("?placement=unwatched/p", &["The hub does not have it"]).await;
+
+    let clusters = rule(&[CLUSTER.group()], &["managedclusters"], &["list", "watch"]);
+    api.patch(CLUSTER_ROLE, "unwatched", json!({"rules": [clusters]})).await;
+    until("the new role", status, |ran| format!("{}{}", ran.out, ran.err).contains("leases")).await;
+    // An open watch outlives its rights.
+    way.proxy.cut();
+    let unread = ["leases are missing", "Last heartbeat unknown", "They cannot be read at present"];
+    ui.until_says("?cluster=unwatched", &unread).await;
+    ui.until_says("?placement=unwatched/p", &["not among what can be read at present"]).await;
+}

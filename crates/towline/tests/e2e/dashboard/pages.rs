@@ -35,6 +35,13 @@ async fn a_canary_past_its_deadline_has_timed_out_and_the_stop_keeps_its_age() {
     team.until_reason(REPLICA_SET, "r", ROLLOUT, "Stopped").await;
     let ui = shops.ui().await;
     ui.until_says("?rollout=late/r", &["Stopped here late-r1 1 stale", "has not answered"]).await;
+    let mut warning = stated("ManagedClusterConditionClockSynced", "False");
+    warning["message"] = "Its clock is wrong.".into();
+    let conditions = [stated("ManagedClusterJoined", "True"), stated(AVAILABLE, "True"), warning];
+    team.api.patch_status(CLUSTER, "late-r1", json!({"conditions": conditions})).await;
+    ui.until_says("?cluster=late-r1", &["Its clock is wrong."]).await;
+    let page = ui.until_says("?rollout=late/r&cluster=late-r1", &["has not answered"]).await;
+    assert!(!page.contains("not reporting"), "{page}");
     shops.report_progress(1).await;
     let groups = "canary Placement p Stopped here late-r1 1 timed out Group 1 Placement p late-r2";
     ui.until_says("?rollout=late/r", &[groups]).await;
