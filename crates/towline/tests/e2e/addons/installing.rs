@@ -97,7 +97,7 @@ async fn configs_come_from_the_cluster_then_the_last_placement_then_the_defaults
   secrets layered/own (no hash), from ManagedClusterAddOn layered-c/layered";
     assert_says(explained, expected);
 
-    api.add_condition("layered-a/layered", "ManifestApplied").await;
+    api.add_addon_condition("layered-a/layered", stated("ManifestApplied", "True")).await;
     assert_says(
         api.until_addon_reason("layered-a/layered", "Progressing", "Progressing").await,
         "configmaps layered/first has no hash",
@@ -116,9 +116,9 @@ async fn a_hosted_addon_completes_only_with_its_works_on_the_hosting_cluster() {
     let addon = "guest-managed/guest";
     api.create(ADDON, addon, json!({"metadata": {"annotations": annotations}})).await;
     api.until_addon_reason(addon, "Progressing", "WaitingForManifestApplied").await;
-    api.add_condition(addon, "ManifestApplied").await;
+    api.add_addon_condition(addon, stated("ManifestApplied", "True")).await;
     api.until_addon_reason(addon, "Progressing", "WaitingForHostingManifestApplied").await;
-    api.add_condition(addon, "HostingManifestApplied").await;
+    api.add_addon_condition(addon, stated("HostingManifestApplied", "True")).await;
 
     let work = "guest-host/addon-guest-deploy-hosting-guest-managed-0";
     let labels = json!({"open-cluster-management.io/addon-name": "guest", "open-cluster-management.io/addon-namespace": "guest-managed"});
@@ -133,19 +133,4 @@ async fn a_hosted_addon_completes_only_with_its_works_on_the_hosting_cluster() {
     api.patch_status(WORK, work, json!({"conditions": observed})).await;
     api.until_addon_reason(addon, "Progressing", "Completed").await;
     api.delete(DEFINITION, "guest").await;
-}
-
-impl Api {
-    /// As an add-on's own manager would, without overwriting the hub's conditions.
-    async fn add_condition(&self, path: &str, type_: &str) {
-        let add = async || {
-            let mut addon = self.get(ADDON, path).await;
-            let mut conditions = items(&addon["status"]["conditions"]).to_vec();
-            conditions.push(stated(type_, "True"));
-            let metadata = json!({"resourceVersion": addon["metadata"]["resourceVersion"].take()});
-            let patch = json!({"metadata": metadata, "status": {"conditions": conditions}});
-            self.objects(ADDON).merge_subresource(&key(path), "status", &patch).await
-        };
-        until(type_, add, Result::is_ok).await.unwrap();
-    }
 }

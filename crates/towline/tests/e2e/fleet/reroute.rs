@@ -60,6 +60,9 @@ async fn a_route_that_fails_or_leads_elsewhere_stops_at_the_canary() {
     let said = reroute(&[&proxy_flag(&closed), "--wait"]).await.exits(1, "It stays on");
     assert_says(said, &format!("proxy http://127.0.0.1:{}", closed.proxy.port()));
     hub().until_status_says("has stopped, since it failed on misled").await;
+    let ui = Ui::start("misled-ui", &hub().plane.kubeconfig, &[]).await;
+    let clusters = ["1 failed", "It stays on", "1 waiting misled-next", "delete fleetoperation"];
+    ui.until_says("?fleet", &clusters).await;
 
     let elsewhere = canary.way.another(member(), "http", false).await;
     let ca = ca_flag(&canary, "ca-file", elsewhere.route.ca.as_ref().unwrap());

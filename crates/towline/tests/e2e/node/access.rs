@@ -4,6 +4,7 @@ use std::{process::Stdio, time::Instant};
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use towline_connect::{Access, Kubeconfig, Route};
+use towline_control::Scope;
 
 use super::machine::*;
 use crate::{apply::write_chart, support::*};
@@ -25,6 +26,7 @@ async fn a_real_pod_is_debugged_through_a_hub_in_pods() {
             enter_the_pod(node, "edge", websockets).await;
         }
         follow_the_log(node).await;
+        read_the_log_in_the_dashboard(node).await;
         install_a_chart(node).await;
         lose_the_tunnels_holder(node).await;
         push(node, &proxy).await;
@@ -161,6 +163,15 @@ async fn follow_the_log(node: &Node) {
             assert_eq!(next().await, first + count);
         }
     }
+}
+
+async fn read_the_log_in_the_dashboard(node: &Node) {
+    let pods = node.api.list(POD, Scope::namespace("default")).await;
+    let mut names = pods.iter().map(|pod| text(&pod["metadata"]["name"]));
+    let pod = names.find(|name| name.starts_with("ticker-")).unwrap();
+    let ui = Ui::start("ticker-ui", &node.kubeconfig, &[]).await;
+    let parts = ["Running", "Started", "tick 2"];
+    ui.until_says(&format!("?pod=default/{pod}&cluster=edge"), &parts).await;
 }
 
 async fn install_a_chart(node: &Node) {

@@ -53,6 +53,9 @@ pub(super) async fn refuses_broken_images_and_takes_a_good_one(
     until_runs(node, old).await;
     let flags = ["--installer-image", GOOD, "--deadline=60s"];
     upgrade(node, CRASHING, &flags).await.exits(1, "It went back to its previous image");
+    let ui = Ui::start("upgrade-ui", &node.kubeconfig, &[]).await;
+    ui.until_says("?fleet", &[CRASHING, "1 failed", "It went back to its previous image"]).await;
+    drop(ui);
     until_runs(node, old).await;
 
     goes_back_with_no_hub(node, proxy).await;

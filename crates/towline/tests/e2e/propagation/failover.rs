@@ -67,8 +67,11 @@ async fn nothing_leaves_a_dead_cluster_unless_its_taint_evicts_and_then_only_for
     team.set_available("b", "Unknown").await;
     team.make_evicting("a").await;
     team.until_told("web-deployment", "It stays on dead-a").await;
+    let ui = Ui::start("dead-ui", &paper_hub().plane.kubeconfig, &["-n", "dead"]).await;
+    ui.until_says("?propagation", &["It stays on dead-a"]).await;
     team.set_available("b", "True").await;
     team.until_shares("a=2 b=6").await;
+    ui.until_says("?propagation", &["Failovers", "Deployment dead/web Leaving dead-a"]).await;
     team.report_pods("b", 5).await;
     team.keeps_shares("a=2 b=6").await;
     team.report_pods("b", 6).await;

@@ -195,6 +195,19 @@ impl Api {
         .await;
     }
 
+    /// As an add-on's own manager would, without overwriting the hub's conditions.
+    pub(crate) async fn add_addon_condition(&self, path: &str, condition: Value) {
+        let add = async || {
+            let mut addon = self.get(ADDON, path).await;
+            let mut conditions = json::items(&addon["status"]["conditions"]).to_vec();
+            conditions.push(condition.clone());
+            let metadata = json!({"resourceVersion": addon["metadata"]["resourceVersion"].take()});
+            let patch = json!({"metadata": metadata, "status": {"conditions": conditions}});
+            self.objects(ADDON).merge_subresource(&key(path), "status", &patch).await
+        };
+        until(text(&condition["type"]), add, Result::is_ok).await.unwrap();
+    }
+
     /// Creates a service account, and returns a token of it.
     pub(crate) async fn account(&self, path: &str) -> String {
         self.create(ACCOUNT, path, json!({})).await;
