@@ -1,6 +1,6 @@
 //! Follows an operation by its status.
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use kube::{Client, ResourceExt};
@@ -17,6 +17,8 @@ use crate::{
 
 /// The hub answers within a moment, unless it is not running.
 const HUB_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
+const UNSEEN: &str =
+    "Waiting for the hub to take it up. Is `towline hub` running, and of this release?";
 const MAX_NAMED: usize = 20;
 
 /// Leaves `operation` as it was last seen.
@@ -54,29 +56,10 @@ pub(super) async fn wait(
 
 /// Returns false if it has been deleted.
 async fn follow(hub: &Client, operation: &mut FleetOperation, format: Report) -> Result<bool> {
-    let key = Key::of(operation);
-    let cache = Cache::<FleetOperation>::of(hub, Scope::named(&key));
+    let cache = Cache::of(hub, Scope::named(&Key::of(operation)));
     let mut shown = String::new();
     loop {
-        let has_changed =
-            |now: Option<Arc<FleetOperation>>| match now.filter(|it| it.uid() == operation.uid()) {
-                Some(now) if now.status == operation.status => None,
-                now => Some(now),
-            };
-        let changed = cache.until(&key, has_changed);
-        let patience = if operation.status.is_none() && shown.is_empty() {
-            HUB_ANSWERS_WITHIN
-        } else {
-            Duration::ZERO
-        };
-        let Some(latest) = within(patience, changed).await else {
-            shown =
-                "Waiting for the hub to take it up. Is `towline hub` running, and of this release?"
-                    .into();
-            note(&shown);
-            continue;
-        };
-        let Some(latest) = latest else { return Ok(false) };
+        let Some(latest) = next_status(&cache, operation).await else { return Ok(false) };
         operation.status.clone_from(&latest.status);
         let Some(status) = &latest.status else { continue };
         let line = format!("{:?}. Clusters: {}.", status.phase, status.summary);
@@ -88,6 +71,27 @@ async fn follow(hub: &Client, operation: &mut FleetOperation, format: Report) ->
             return Ok(true);
         }
     }
+}
+
+/// Waits until its status differs from that of `seen`. Returns nothing if it has been deleted.
+async fn next_status(
+    cache: &Cache<FleetOperation>,
+    seen: &FleetOperation,
+) -> Option<Arc<FleetOperation>> {
+    let key = Key::of(seen);
+    let has_changed =
+        |now: Option<Arc<FleetOperation>>| match now.filter(|it| it.uid() == seen.uid()) {
+            Some(now) if now.status == seen.status => None,
+            now => Some(now),
+        };
+    let mut changed = pin!(cache.until(&key, has_changed));
+    if seen.status.is_none() {
+        match within(HUB_ANSWERS_WITHIN, &mut changed).await {
+            Some(latest) => return latest,
+            None => note(UNSEEN),
+        }
+    }
+    changed.await
 }
 
 /// A stopped operation starts no more clusters, but those that have begun still have a result to give.
