@@ -53,8 +53,8 @@ impl SetAside {
     /// The words that follow the cluster's name.
     pub(crate) fn cause(self) -> &'static str {
         match self {
-            Self::Paused => "is paused: it gets the update after `towline resume`.",
-            Self::Cordoned => "is cordoned: it gets its first revision after `towline uncordon`.",
+            Self::Paused => "is paused: it gets no update until `towline resume`.",
+            Self::Cordoned => "is cordoned: it gets no first revision until `towline uncordon`.",
         }
     }
 }
