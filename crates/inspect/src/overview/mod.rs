@@ -47,7 +47,7 @@ pub(crate) use self::{
     heartbeat::{is_late, last_renewal},
     propagated::{Binding, Propagated, copy_state},
     tally::group_by,
-    view::{HubOutage, View},
+    view::{Gap, HubOutage, View},
     watch_status::{Unread, WatchStatus},
     work::ReportedWork,
 };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    fmt,
     sync::Arc,
     time::Instant,
 };
@@ -58,12 +59,30 @@ impl View {
         self.propagation.iter().map(|it| &**it).find(|it| it.kind == kind && it.key == *key)
     }
 
-    pub(crate) fn is_current(&self, plural: &str) -> bool {
-        self.unread.iter().all(|unread| unread.plural != plural)
+    /// Why nothing may be concluded from the lack of an object of these kinds, if that is so.
+    pub(crate) fn gap(&self, plurals: &[&str]) -> Option<Gap> {
+        let unread = self.unread.iter().filter(|unread| plurals.contains(&&*unread.plural));
+        unread.map(|unread| if unread.is_forbidden { Gap::Forbidden } else { Gap::Failing }).min()
     }
 
-    /// Whether the user can learn nothing of the kind that has this plural.
-    pub(crate) fn lacks(&self, plural: &str) -> bool {
-        self.unread.iter().any(|unread| unread.plural == plural && unread.is_forbidden)
+    /// It is set if no work has been read at all.
+    pub(crate) fn gap_in_works(&self) -> Option<Gap> {
+        self.lacks_works.then(|| self.gap(&["manifestworks"]).unwrap_or(Gap::Failing))
+    }
+}
+
+/// Why a kind is missing from a view. It displays as words that follow "is" or "are".
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Gap {
+    Forbidden,
+    Failing,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Forbidden => "not visible to you",
+            Self::Failing => "not readable at present",
+        })
     }
 }

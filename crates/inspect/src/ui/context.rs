@@ -41,14 +41,11 @@ impl Context<'_> {
         }
     }
 
-    /// Stands in for an empty list. `claim` is made only if the kind with this plural could be read.
-    pub(super) fn none_of(self, plural: &str, claim: impl Render) -> Markup {
-        if self.view.lacks(plural) {
-            empty("They are not visible to you.")
-        } else if self.view.is_current(plural) {
-            empty(claim)
-        } else {
-            empty("They cannot be read at present.")
+    /// Stands in for an empty list. `claim` is made only if all these kinds could be read.
+    pub(super) fn none_of(self, plurals: &[&str], claim: impl Render) -> Markup {
+        match self.view.gap(plurals) {
+            Some(gap) => empty(format!("They are {gap}.")),
+            None => empty(claim),
         }
     }
 

@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::{address::Page, context::Context};
 use crate::{
-    overview::{HubOutage, Unread},
+    overview::{Gap, HubOutage, Unread},
     words::quoted,
 };
 
@@ -30,8 +30,8 @@ fn unread(context: Context<'_>, kinds: &[&str]) -> Markup {
     let relevant = context.view.unread.iter().filter(|unread| kinds.contains(&&*unread.plural));
     let (forbidden, failing): (Vec<&Unread>, Vec<_>) = relevant.partition(|it| it.is_forbidden);
     let forbidden: Vec<_> = forbidden.iter().map(|unread| &*unread.plural).collect();
-    let may_see_more =
-        context.options.namespace.is_none() && context.view.lacks("manifestworkreplicasets");
+    let forbidden_rollouts = context.view.gap(&["manifestworkreplicasets"]) == Some(Gap::Forbidden);
+    let may_see_more = context.options.namespace.is_none() && forbidden_rollouts;
     html! {
         @if !forbidden.is_empty() || !failing.is_empty() {
             div #unread .note.quiet {

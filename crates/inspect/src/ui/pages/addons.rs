@@ -2,9 +2,10 @@
 
 use maud::{Markup, html};
 
+use super::router::{ADDONS, DEFINITIONS};
 use crate::{
     addons::{AddOnState, Installed},
-    overview::{Tone, View, group_by},
+    overview::{Gap, Tone, View, group_by},
     ui::{
         address::Page,
         context::Context,
@@ -30,8 +31,8 @@ pub(super) fn list(context: Context<'_>) -> Markup {
     let view = context.view;
     if context.options.namespace.is_some() {
         return empty("They belong to the whole fleet, and are not shown for one namespace.");
-    } else if view.lacks("managedclusteraddons") || view.addons.is_empty() {
-        return context.none_of("managedclusteraddons", "There are none.");
+    } else if view.addons.is_empty() || view.gap(&[ADDONS]) == Some(Gap::Forbidden) {
+        return context.none_of(&[DEFINITIONS, ADDONS], "There are none.");
     }
     let rows = html! {
         @for addon in &view.addons {

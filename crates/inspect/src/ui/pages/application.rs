@@ -181,7 +181,7 @@ fn revisions(
                 td { (first_used.map(relative).unwrap_or_default()) }
                 td { (count(*objects, "object")) " " (chart) }
                 td {
-                    @if context.view.lacks_works { span.muted { "not visible to you" } }
+                    @if let Some(gap) = context.view.gap_in_works() { span.muted { (gap) } }
                     @else { (count(clusters.get(&Some(*number)).copied().unwrap_or(0), "cluster")) }
                 }
                 td.links {

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::router::ROLLOUTS;
 use crate::{
     overview::{Rollout, WorkState},
     ui::{
@@ -26,7 +27,7 @@ pub(super) fn page(context: Context<'_>, listing: &Listing) -> Markup {
         }
         section #applications .card {
             @if all.is_empty() {
-                (context.none_of("manifestworkreplicasets", html! {
+                (context.none_of(&[ROLLOUTS], html! {
                     "There are none. To ship one, run: " code { "towline apply NAME -f FILE --all-clusters" }
                 }))
             }

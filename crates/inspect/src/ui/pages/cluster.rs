@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use maud::{Markup, html};
 use towline_api::{Condition, ConditionStatus, abridge, names::LAST_APPLIED_ANNOTATION};
 
-use super::{addons, troubles};
+use super::{addons, router::WORKS, troubles};
 use crate::{
     overview::{Cluster, HubVerdicts, Subject, Tone, Work, WorkState},
     ui::{
@@ -58,11 +58,7 @@ pub(super) fn page(context: Context<'_>, name: &str) -> Option<Markup> {
 
 fn facts(context: Context<'_>, cluster: &Cluster, kubernetes: &str) -> Markup {
     let agent = cluster.agent.as_ref();
-    let no_heartbeat = match context.view {
-        view if view.lacks("leases") => "not visible to you",
-        view if view.is_current("leases") => "never",
-        _ => "unknown",
-    };
+    let no_heartbeat = context.view.gap(&["leases"]).map_or("never".into(), |gap| gap.to_string());
     let access = match &cluster.object {
         object if object.has_tunnel() => "on",
         object if object.consents_to_access() => "no tunnel",
@@ -97,7 +93,7 @@ fn condition_tone(condition: &Condition, cluster: &Cluster) -> Tone {
 
 fn works(context: Context<'_>, cluster: &Cluster) -> Markup {
     if cluster.works.is_empty() {
-        return context.none_of("manifestworks", "It has been sent none.");
+        return context.none_of(&[WORKS], "It has been sent none.");
     }
     let rows = html! { @for work in cluster.works.iter().take(MAX_WORKS) { (work_row(context, cluster, work)) } };
     html! {

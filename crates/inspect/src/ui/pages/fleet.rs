@@ -21,7 +21,7 @@ const MAX_VERSIONS: usize = 20;
 pub(super) fn page(context: Context<'_>) -> Markup {
     let view = context.view;
     let operations = html! {
-        @if view.operations.is_empty() { (context.none_of("fleetoperations", "None is under way.")) }
+        @if view.operations.is_empty() { (context.none_of(&["fleetoperations"], "None is under way.")) }
         @for each in &view.operations { (operation(context, each)) }
     };
     html! {
@@ -49,6 +49,13 @@ fn operation(context: Context<'_>, operation: &FleetOperation) -> Markup {
         Some(OperationPhase::Complete) => Tone::Good,
         Some(OperationPhase::Progressing) | None => Tone::Busy,
     };
+    let advice = match status.map(|status| status.phase) {
+        Some(OperationPhase::Stopped | OperationPhase::Invalid) => format!(
+            "It starts no more clusters. Mend the cause, and run towline {} again. To delete it, run:",
+            operation.spec.type_
+        ),
+        _ => "To cancel the rest, run:".into(),
+    };
     let word = status.map_or("Unseen".into(), |status| format!("{:?}", status.phase));
     let rows = html! {
         @for entry in status.iter().flat_map(|status| &status.clusters) {
@@ -70,7 +77,7 @@ fn operation(context: Context<'_>, operation: &FleetOperation) -> Markup {
                 @if !status.reason.is_empty() { p.message { (status.reason) } }
                 (table(&["State", "Message", "Clusters"], rows))
             }
-            div.advice { span { "To cancel the rest, run:" } (context.command(&format!("kubectl delete fleetoperation {}", quoted(&name)))) }
+            div.advice { span { (advice) } (context.command(&format!("kubectl delete fleetoperation {}", quoted(&name)))) }
         }
     }
 }
@@ -157,7 +164,7 @@ fn credentials(context: Context<'_>) -> Markup {
         }
     };
     html! {
-        p.muted { (soon) " of " (expiries.len()) " run out within 30 days. A connected agent renews its own in time. These run out first:" }
+        p.muted { (soon) " of " (expiries.len()) " run out within 30 days. A connected agent renews its own in time. " (if soon > 1 { "These run" } else { "This one runs" }) " out first:" }
         (table(&["Cluster", "Runs out", "Note"], rows))
         @if !due.is_empty() { div.advice { (context.advice(&advice_for("To renew them now", "renew", &due))) } }
     }

@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use towline_api::replica_set::ManifestWorkReplicaSet;
 
 use super::matrix_cells::{self, Cell, Row};
+use super::router::ROLLOUTS;
 use crate::{
     overview::{HubVerdicts, Rollout, WorkState, group_by, in_words, tally},
     ui::{
@@ -61,7 +62,7 @@ pub(super) fn page(context: Context<'_>, address: &MatrixAddress) -> Markup {
                 (filter.outcome(rows.len(), overview.clusters.len()))
                 p.counts { span { "A cell shows the cluster's revision." } " " @for state in LEGEND { span class={ "mark " (state.tone()) } { (format!("{state:?}")) } " " } }
             }
-            @if rollouts.is_empty() { (context.none_of("manifestworkreplicasets", "There is no such application.")) }
+            @if rollouts.is_empty() { (context.none_of(&[ROLLOUTS], "There is no such application.")) }
             @else if !rows.is_empty() { (table(context, address, &rollouts, &rows)) }
             @if left_out > 0 { (empty(format!("{left_out} more applications are left out. Filter by name to see them."))) }
         }
@@ -186,7 +187,7 @@ impl<'a> Painter<'a> {
         let Some(column) = self.columns.get(place) else { return html! {} };
         let Some(Cell { state, template }) = cell else {
             let is_unknown = column.rollout.has_only_counts();
-            return html! { @if is_unknown { abbr.muted title="Not visible to you" { "?" } } };
+            return html! { @if is_unknown { abbr.muted title="Unknown" { "?" } } };
         };
         let views = self.context.views;
         let revision = match template {

@@ -4,9 +4,9 @@ use std::fmt::Debug;
 
 use maud::{Markup, html};
 
-use super::{routes, troubles};
+use super::{router::ROLLOUTS, routes, troubles};
 use crate::{
-    overview::{ClusterState, Tally, Tone, WorkState, merged_by_cause, tally},
+    overview::{ClusterState, Gap, Tally, Tone, WorkState, merged_by_cause, tally},
     ui::{
         address::{Listing, MatrixAddress, Page},
         context::Context,
@@ -28,9 +28,9 @@ pub(super) fn page(context: Context<'_>, filter: &str) -> Markup {
         h1.unseen { "Overview" }
         (card("troubles", "Needs attention", needs_attention))
         div.tiles {
-            (tile(&Page::Fleet, "Clusters", Some(&overview.cluster_counts()), ClusterState::tone))
+            (tile(&Page::Fleet, "Clusters", Ok(&overview.cluster_counts()), ClusterState::tone))
             (applications(context))
-            (tile(&Page::Matrix(MatrixAddress::default()), "Works", (!view.lacks_works).then_some(&overview.works), WorkState::tone))
+            (tile(&Page::Matrix(MatrixAddress::default()), "Works", view.gap_in_works().map_or(Ok(&overview.works), Err), WorkState::tone))
         }
         (routes::card(context, filter))
     }
@@ -38,10 +38,10 @@ pub(super) fn page(context: Context<'_>, filter: &str) -> Markup {
 
 fn applications(context: Context<'_>) -> Markup {
     let page = Page::Applications(Listing::default());
-    if context.view.lacks("manifestworkreplicasets") {
-        return tile::<Tone>(&page, "Applications", None, |tone| tone);
-    }
     let rollouts = &context.view.overview.rollouts;
+    if let Some(gap) = context.view.gap(&[ROLLOUTS]).filter(|_| rollouts.is_empty()) {
+        return tile::<Tone>(&page, "Applications", Err(gap), |tone| tone);
+    }
     let states = tally(rollouts.iter().map(|rollout| (rollout.tone(), rollout.word())));
     html! {
         section.card {
@@ -52,21 +52,20 @@ fn applications(context: Context<'_>) -> Markup {
     }
 }
 
-/// `states` is unset if the user may not read them.
 fn tile<S: Copy + Debug>(
     page: &Page,
     noun: &str,
-    states: Option<&Tally<S>>,
+    states: Result<&Tally<S>, Gap>,
     tone: fn(S) -> Tone,
 ) -> Markup {
     html! {
         section.card {
             @match states {
-                Some(states) => {
+                Ok(states) => {
                     h2 { b { (states.values().sum::<usize>()) } " " (link(page, noun)) }
                     (shares(states, tone))
                 }
-                None => { h2 { (noun) } (empty("Not visible to you")) }
+                Err(gap) => { h2 { (noun) } (empty(format!("They are {gap}."))) }
             }
         }
     }

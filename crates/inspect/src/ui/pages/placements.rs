@@ -39,7 +39,7 @@ pub(super) fn list(context: Context<'_>, listing: &Listing) -> Markup {
             (filters(Some("placements"), search_field("Filter Placements", "Name or state", &listing.filter)))
         }
         section #placements .card {
-            @if all.is_empty() { (context.none_of("placements", "There are none.")) }
+            @if all.is_empty() { (context.none_of(&["placements"], "There are none.")) }
             @else if shown.is_empty() { (empty("None matches.")) }
             @else { (table(&["Name", "State", "For", "Selects", "Note"], rows)) (pages) }
         }

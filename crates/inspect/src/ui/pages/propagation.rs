@@ -42,7 +42,7 @@ pub(super) fn page(context: Context<'_>, listing: &Listing) -> Markup {
             h1 { "Propagation" }
             (filters(Some("propagation"), search_field("Filter objects", "Kind, name or policy", &listing.filter)))
         }
-        @if matching.is_empty() { section.card { (why_empty(context)) } }
+        @if matching.is_empty() { section.card { (no_objects(context)) } }
         (failovers(&bindings))
         @if !bindings.is_empty() { (card("bindings", "Bindings", binding_table(view, &bindings, listing))) }
         @for (heading, kinds) in SECTIONS {
@@ -52,12 +52,21 @@ pub(super) fn page(context: Context<'_>, listing: &Listing) -> Markup {
     }
 }
 
-fn why_empty(context: Context<'_>) -> Markup {
+/// The kinds of the bindings that a policy can hold.
+fn bindings_of(policy: &Propagated) -> &'static [&'static str] {
+    if policy.key.namespace.is_empty() {
+        &["resourcebindings", "clusterresourcebindings"]
+    } else {
+        &["resourcebindings"]
+    }
+}
+
+fn no_objects(context: Context<'_>) -> Markup {
     if !context.view.propagation.is_empty() {
         return empty("Nothing matches.");
     }
     context.none_of(
-        "resourcebindings",
+        &["resourcebindings"],
         "Nothing is propagated. A PropagationPolicy sends the hub's own objects to clusters, once towline init --propagation has turned that on.",
     )
 }
@@ -166,7 +175,7 @@ fn resources(view: &View, objects: &[&Propagated]) -> Markup {
                 td.muted { (object.kind) }
                 td.prose {
                     (object.summary)
-                    @if object.kind.ends_with("PropagationPolicy") && !view.lacks("resourcebindings") {
+                    @if object.kind.ends_with("PropagationPolicy") && view.gap(bindings_of(object)).is_none() {
                         " It holds " (count(by_policy.get(&object.key).copied().unwrap_or(0), "object")) "."
                     }
                     @if let Some(problem) = &object.problem { p { (problem.text) } }

@@ -7,13 +7,16 @@ use super::{
     addons, application, applications, cluster, difference, fleet, matrix, overview, placements,
     pod, propagated, propagation, work,
 };
-use crate::ui::{address::Page, context::Context, widgets::cluster_links};
+use crate::{
+    overview::Gap,
+    ui::{address::Page, context::Context, widgets::cluster_links},
+};
 
-const WORKS: &str = "manifestworks";
-const ROLLOUTS: &str = "manifestworkreplicasets";
-const DECISIONS: &str = "placementdecisions";
-const ADDONS: &str = "managedclusteraddons";
-const DEFINITIONS: &str = "clustermanagementaddons";
+pub(super) const WORKS: &str = "manifestworks";
+pub(super) const ROLLOUTS: &str = "manifestworkreplicasets";
+pub(super) const DECISIONS: &str = "placementdecisions";
+pub(super) const ADDONS: &str = "managedclusteraddons";
+pub(super) const DEFINITIONS: &str = "clustermanagementaddons";
 
 pub(in crate::ui) async fn draw(context: Context<'_>, page: &Page) -> Markup {
     let drawn = match page {
@@ -41,24 +44,31 @@ pub(in crate::ui) async fn draw(context: Context<'_>, page: &Page) -> Markup {
 }
 
 fn missing(context: Context<'_>, page: &Page) -> Markup {
-    let is_partial = kinds_behind(page).iter().any(|kind| context.view.lacks(kind));
-    let is_current = kinds_behind(page).iter().all(|kind| context.view.is_current(kind));
+    let gap = context.view.gap(kinds_holding(page));
     html! {
         div.title { h1 { (page.title()) } }
         section #missing .card {
             p.empty {
-                @if let Some(namespace) = &context.options.namespace {
-                    "It is not in the part of the fleet that this dashboard shows, which is that of namespace " (namespace) "."
-                } @else if is_partial {
-                    "It is not among what you may read."
-                } @else if is_current {
-                    "The hub does not have it."
-                } @else {
-                    "It is not among what can be read at present."
+                @match (gap, &context.options.namespace) {
+                    (Some(Gap::Forbidden), _) => "It is not among what you may read.",
+                    (Some(Gap::Failing), _) => "It is not among what can be read at present.",
+                    (None, Some(namespace)) => {
+                        "It is not in the part of the fleet that this dashboard shows, which is that of namespace " (namespace) "."
+                    }
+                    (None, None) => "The hub does not have it.",
                 }
             }
-            @if let Page::Application(key) = page { (remaining_works(context, key)) }
+            @if let (Page::Application(key), None) = (page, gap) { (remaining_works(context, key)) }
         }
+    }
+}
+
+/// The kinds among which the object of a page is looked for.
+fn kinds_holding(page: &Page) -> &'static [&'static str] {
+    match page {
+        Page::Cluster(_) => &[],
+        Page::Application(_) | Page::Delivery { .. } => &[ROLLOUTS],
+        _ => kinds_behind(page),
     }
 }
 

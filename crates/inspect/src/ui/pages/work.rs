@@ -6,10 +6,13 @@ use maud::{Markup, html};
 use towline_api::{Condition, ConditionStatus};
 use towline_control::Key;
 
-use super::pods;
+use super::{
+    pods,
+    router::{DECISIONS, WORKS},
+};
 use crate::{
     member::workloads::Subject,
-    overview::{Cluster, HubVerdicts, Tone, Work, WorkState},
+    overview::{Cluster, Gap, HubVerdicts, Tone, Work, WorkState},
     ui::{
         address::Page,
         context::Context,
@@ -81,8 +84,9 @@ pub(super) async fn page_of_application(
         @match &target {
             Some(target) if target.state == WorkState::Stale && !is_reporting => (stale(cluster)),
             Some(target) => (note(target.state.tone(), &target.reason)),
-            None if rollout.has_only_counts() => {
-                (note(Tone::Quiet, "Its state on single clusters is not visible to you."))
+            None if rollout.has_only_counts() || context.view.gap(&[DECISIONS]).is_some() => {
+                @let gap = context.view.gap(&[WORKS, DECISIONS]).unwrap_or(Gap::Failing);
+                (note(Tone::Quiet, &format!("Its state on single clusters is {gap}.")))
             }
             None => (note(Tone::Quiet, "Its Placement does not select this cluster.")),
         }

@@ -60,7 +60,7 @@ async fn each_page_says_what_it_may_not_read_and_claims_nothing_of_it() {
 
     let ui = Ui::start("narrow-ui", &kubeconfig, &[]).await;
     for (query, kind, instead) in [
-        ("", "manifestworks", "Works Not visible to you"),
+        ("", "manifestworks", "Works They are not visible to you"),
         ("?cluster=narrow-r1", "leases", "Last heartbeat not visible to you"),
         ("?rollouts", "manifestworkreplicasets", "towline ui -n NAMESPACE"),
         ("?rollout=narrow/r", "manifestworkreplicasets", "It is not among what you may read"),
@@ -99,7 +99,39 @@ async fn a_watch_that_fails_is_taken_neither_for_an_empty_list_nor_for_a_hidden_
     until("the new role", status, |ran| format!("{}{}", ran.out, ran.err).contains("leases")).await;
     // An open watch outlives its rights.
     way.proxy.cut();
-    let unread = ["leases are missing", "Last heartbeat unknown", "They cannot be read at present"];
+    let unread =
+        ["leases are missing", "Last heartbeat not readable", "They are not readable at present"];
     ui.until_says("?cluster=unwatched", &unread).await;
     ui.until_says("?placement=unwatched/p", &["not among what can be read at present"]).await;
+    ui.until_says("?fleet", &["Add-ons They are not readable at present"]).await;
+}
+
+#[tokio::test]
+async fn a_hidden_object_is_not_called_deleted_or_absent() {
+    let shops = Shops::new("hidden", &[1]).await;
+    shops.roll("1", json!({})).await;
+    let api = &shops.team.api;
+    let token = api.account("hidden/viewer").await;
+    let kinds = [
+        "managedclusters",
+        "managedclustersets",
+        "managedclustersetbindings",
+        "manifestworks",
+        "managedclusteraddons",
+    ];
+    let rules = json!([rule(&["*"], &kinds, &["list", "watch"])]);
+    api.grant("hidden", account_subject("hidden/viewer"), rules).await;
+    let kubeconfig = paper_hub().plane.access.route.kubeconfig(&StoredUser::Token(&token));
+    let kubeconfig = write(scratch("hidden").join("kubeconfig"), kubeconfig);
+    let status = async || towline(&kubeconfig, &["status"]).await;
+    until("the binding", status, |ran| ran.code == Some(0)).await;
+
+    for flags in [&[][..], &["-n", "hidden"]] {
+        let ui = Ui::start("hidden-ui", &kubeconfig, flags).await;
+        ui.until_says("?cluster=hidden-r1", &["hidden/r"]).await;
+        let page = ui.until_says("?rollout=hidden/r", &["not among what you may read"]).await;
+        assert!(!page.contains("yet to remove"), "{page}");
+        let page = ui.until_says("?fleet", &["Add-ons"]).await;
+        assert!(!page.contains("Add-ons There are none"), "{page}");
+    }
 }

@@ -58,10 +58,12 @@ async fn a_route_that_fails_or_leads_elsewhere_stops_at_the_canary() {
     assert_eq!(closed.proxy.arrivals(), []);
 
     let said = reroute(&[&proxy_flag(&closed), "--wait"]).await.exits(1, "It stays on");
-    assert_says(said, &format!("proxy http://127.0.0.1:{}", closed.proxy.port()));
+    assert_says(&said, &format!("proxy http://127.0.0.1:{}", closed.proxy.port()));
+    assert!(said.matches("Waiting for the hub").count() <= 1, "{said}");
     hub().until_status_says("has stopped, since it failed on misled").await;
     let ui = Ui::start("misled-ui", &hub().plane.kubeconfig, &[]).await;
-    let clusters = ["1 failed", "It stays on", "1 waiting misled-next", "delete fleetoperation"];
+    let clusters =
+        ["1 failed", "It stays on", "1 waiting misled-next", "run towline reroute again"];
     ui.until_says("?fleet", &clusters).await;
 
     let elsewhere = canary.way.another(member(), "http", false).await;
