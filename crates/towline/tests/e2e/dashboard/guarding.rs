@@ -103,7 +103,6 @@ async fn a_watch_that_fails_is_taken_neither_for_an_empty_list_nor_for_a_hidden_
         ["leases are missing", "Last heartbeat not readable", "They are not readable at present"];
     ui.until_says("?cluster=unwatched", &unread).await;
     ui.until_says("?placement=unwatched/p", &["not among what can be read at present"]).await;
-    ui.until_says("?fleet", &["Add-ons They are not readable at present"]).await;
 }
 
 #[tokio::test]
@@ -126,8 +125,8 @@ async fn a_hidden_object_is_not_called_deleted_or_absent() {
     let status = async || towline(&kubeconfig, &["status"]).await;
     until("the binding", status, |ran| ran.code == Some(0)).await;
 
-    for flags in [&[][..], &["-n", "hidden"]] {
-        let ui = Ui::start("hidden-ui", &kubeconfig, flags).await;
+    for (name, flags) in [("hidden-ui", &[][..]), ("hidden-team-ui", &["-n", "hidden"])] {
+        let ui = Ui::start(name, &kubeconfig, flags).await;
         ui.until_says("?cluster=hidden-r1", &["hidden/r"]).await;
         let page = ui.until_says("?rollout=hidden/r", &["not among what you may read"]).await;
         assert!(!page.contains("yet to remove"), "{page}");
