@@ -170,7 +170,7 @@ async fn read_the_log_in_the_dashboard(node: &Node) {
     let mut names = pods.iter().map(|pod| text(&pod["metadata"]["name"]));
     let pod = names.find(|name| name.starts_with("ticker-")).unwrap();
     let ui = Ui::start("ticker-ui", &node.kubeconfig, &[]).await;
-    let parts = ["Running", "Started", "tick 2"];
+    let parts = ["It is ready", "Started", "tick 2 tick 3"];
     ui.until_says(&format!("?pod=default/{pod}&cluster=edge"), &parts).await;
 }
 
