@@ -1,7 +1,6 @@
 //! One agent's view of the shared member, so that a rollout's one manifest is an object of its own
 //! for each. Every request goes to the real server, with two changes: the namespace in that
-//! manifest stands for the agent's own, and the agent sees only its own records. Lists that
-//! span all agents come from the server's cache.
+//! manifest stands for the agent's own, and the agent sees only its own namespace and records.
 
 use futures::{TryStreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
@@ -28,17 +27,19 @@ pub(super) fn of(member: &Client, own: &str) -> Client {
                 .uri
                 .to_string()
                 .replace(&format!("/namespaces/{NAMESPACE}/"), &format!("/namespaces/{own}/"));
-            uri = uri
-                .replace("/api/v1/configmaps?", &format!("/api/v1/namespaces/{own}/configmaps?"));
+            // The server hands each event to every watch that spans all namespaces, whatever its labels.
+            for plural in ["configmaps", "secrets"] {
+                uri = uri.replace(
+                    &format!("/api/v1/{plural}?"),
+                    &format!("/api/v1/namespaces/{own}/{plural}?"),
+                );
+            }
             uri = uri.replace(
                 "/appliedmanifestworks?",
                 &format!("/appliedmanifestworks?labelSelector=agent%3D{own}&"),
             );
-            // Each list would scan every agent's objects in etcd, which no real cluster has to do.
-            let is_of_all = ["/appliedmanifestworks?", "/api/v1/secrets?"]
-                .iter()
-                .any(|path| uri.contains(path));
-            if is_of_all && !uri.contains("resourceVersion=") {
+            // Each list would scan every agent's records in etcd, which no real cluster has to do.
+            if uri.contains("/appliedmanifestworks?") && !uri.contains("resourceVersion=") {
                 uri += "&resourceVersion=0";
             }
             if uri.ends_with("/appliedmanifestworks") {
