@@ -195,17 +195,19 @@ async fn watch(
     position: &mut Position,
     duration: Duration,
 ) -> Result<Ending, Interruption> {
+    // The check comes first. Events that wait unread can fill the HTTP/2 window, and its answer
+    // would then never arrive.
+    if position.ended_early {
+        check_not_restored(cache, &position.version).await.map_err(Interruption::Lost)?;
+    }
+    // A watch that resumes at once has missed nothing.
+    let unbroken = position.before_cut.filter(|(_, cut)| cut.elapsed() < STEADY);
     let mut scope = cache.scope.clone();
     scope.metadata_only |= position.is_metadata_only;
     let events = cache.objects.watch(&scope, &position.version, duration).await;
     let events = pin!(events.map_err(Interruption::Lost)?);
     let mut lines = Lines::new(events);
-    // A watch that resumes at once has missed nothing.
-    let unbroken = position.before_cut.filter(|(_, cut)| cut.elapsed() < STEADY);
     let since = unbroken.map_or_else(Instant::now, |(since, _)| since);
-    if position.ended_early {
-        check_not_restored(cache, &position.version).await.map_err(Interruption::Lost)?;
-    }
     if !cache.health.borrow().is_live() {
         let is_refused = !position.is_fresh && starts_with_error(&mut lines).await?;
         if !is_refused {

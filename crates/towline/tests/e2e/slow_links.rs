@@ -2,6 +2,7 @@
 
 mod lists;
 mod restart;
+mod resuming;
 
 use towline_connect::{Credentials, Link, Route, Settings};
 use towline_sandbox::{Proxy, ProxyConfig};
