@@ -9,7 +9,10 @@ use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Backoff, Cache, Failure, Key, Objects, Scope, Step, install, json, lock, metrics};
+use crate::{
+    Backoff, Cache, Failure, Key, Objects, Scope, Step, cache::with_own_caches, install, json,
+    lock, metrics,
+};
 
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(4);
@@ -47,7 +50,7 @@ impl Election {
         Self { client: client.clone(), key, identity, patience, held: Mutex::default() }
     }
 
-    /// Runs `work` whenever we lead, and drops it when we no longer do.
+    /// Runs `work` whenever we lead, and drops it and its caches when we no longer do.
     pub async fn run<T>(&self, work: impl AsyncFn() -> T) -> T {
         loop {
             let won = self.campaign().await;
@@ -55,7 +58,7 @@ impl Election {
             metrics::set_leading(true);
             metrics::set_ready(false);
             tokio::select! {
-                outcome = work() => return outcome,
+                outcome = with_own_caches(work()) => return outcome,
                 loss = self.hold(won) => tracing::warn!("no longer leading: {loss}"),
             }
             metrics::set_leading(false);

@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
+    lifetime,
     projection::Projection,
     retries,
     shared::{Listener, Shared},
@@ -298,6 +299,8 @@ fn start_watch(
         avoids_large_echoes: AtomicBool::new(false),
     });
     let task = retries::run_beside(shared.clone(), super::watch::run);
+    // Without the box, each future around it would reserve room for it again.
+    let task = lifetime::until_owner_ends(shared.clone(), Box::pin(task));
     let task = tokio::spawn(task.in_current_span());
     (shared, AbortOnDropHandle::new(task))
 }

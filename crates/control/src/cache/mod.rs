@@ -6,6 +6,7 @@
 
 mod handle;
 mod index;
+mod lifetime;
 mod lines;
 mod projection;
 mod relist;
@@ -18,6 +19,7 @@ mod value;
 mod watch;
 mod writes;
 
+pub(crate) use self::lifetime::with_own_caches;
 pub use self::{
     handle::{Cache, Quiet},
     index::Indexed,

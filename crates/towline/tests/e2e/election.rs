@@ -63,3 +63,28 @@ async fn a_port_in_use_is_an_error_and_no_flag_takes_no_lease() {
     assert_eq!(report["data"]["bootstrap"], "BootstrapSecretMissing");
     assert!(!agent.log().contains("write lease"), "{}", agent.log());
 }
+
+#[tokio::test]
+async fn a_hub_that_stops_leading_closes_its_watches() {
+    let hub = Hub::bare("deposed", YEAR).await;
+    let api = hub.api();
+    let pod = hub.run_candidate(0).await;
+    let rival = json!({"spec": {"holderIdentity": "rival", "leaseDurationSeconds": 3600}});
+    for term in 1..=2 {
+        let log = async || pod.process.log();
+        until("its start", log, |log| log.matches("the hub is running").count() == term).await;
+        api.patch(LEASE, HUB_LEASE, rival.clone()).await;
+        pod.until_says("/metrics", "towline_leader 0").await;
+        if term == 1 {
+            api.delete(LEASE, HUB_LEASE).await;
+        }
+    }
+    // Kubernetes' garbage collector has one watch of each kind.
+    let most = async || {
+        let by_kind = api.open_watches().await.into_iter();
+        let of_hub =
+            by_kind.filter(|(kind, _)| ["managedclusters", "manifestworks"].contains(&&**kind));
+        of_hub.map(|(_, count)| count).max()
+    };
+    until("the watches to end", most, |most| most.is_some_and(|most| most <= 1)).await;
+}

@@ -1,5 +1,7 @@
 //! Objects on a server, by kind and `namespace/name`.
 
+use std::collections::BTreeMap;
+
 use kube::Client;
 use serde_json::{Value, json};
 use towline_connect::{Access, RequestError};
@@ -206,6 +208,19 @@ impl Api {
             self.objects(ADDON).merge_subresource(&key(path), "status", &patch).await
         };
         until(text(&condition["type"]), add, Result::is_ok).await.unwrap();
+    }
+
+    /// How many watches the server has open, by plural.
+    pub(crate) async fn open_watches(&self) -> BTreeMap<String, u32> {
+        let request = http::Request::get("/metrics").body(Vec::new()).unwrap();
+        let metrics = self.0.request_text(request).await.unwrap();
+        let mut counts = BTreeMap::new();
+        for line in metrics.lines().filter(|it| it.starts_with("apiserver_longrunning_requests{")) {
+            let plural = line.split_once(",resource=\"").unwrap().1.split('"').next().unwrap();
+            let count: u32 = line.rsplit(' ').next().unwrap().parse().unwrap();
+            *counts.entry(plural.to_owned()).or_default() += count;
+        }
+        counts
     }
 
     /// Creates a service account, and returns a token of it.
