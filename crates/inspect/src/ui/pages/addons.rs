@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::router::{ADDONS, DEFINITIONS};
+use super::plurals::{ADDONS, DEFINITIONS};
 use crate::{
     addons::{AddOnState, Installed},
     overview::{Gap, Tone, View, group_by},

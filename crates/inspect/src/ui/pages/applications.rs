@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::router::ROLLOUTS;
+use super::plurals::ROLLOUTS;
 use crate::{
     overview::{Rollout, WorkState},
     ui::{

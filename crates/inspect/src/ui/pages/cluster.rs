@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use maud::{Markup, html};
 use towline_api::{Condition, ConditionStatus, abridge, names::LAST_APPLIED_ANNOTATION};
 
-use super::{addons, router::WORKS, troubles};
+use super::{addons, plurals::WORKS, troubles};
 use crate::{
     overview::{Cluster, HubVerdicts, Subject, Tone, Work, WorkState},
     ui::{

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use towline_api::replica_set::ManifestWorkReplicaSet;
 
 use super::matrix_cells::{self, Cell, Row};
-use super::router::ROLLOUTS;
+use super::plurals::ROLLOUTS;
 use crate::{
     overview::{HubVerdicts, Rollout, WorkState, group_by, in_words, tally},
     ui::{

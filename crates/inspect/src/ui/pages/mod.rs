@@ -10,6 +10,7 @@ mod matrix;
 mod matrix_cells;
 mod overview;
 mod placements;
+mod plurals;
 mod pod;
 mod pods;
 mod propagated;

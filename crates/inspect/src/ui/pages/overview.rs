@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use maud::{Markup, html};
 
-use super::{router::ROLLOUTS, routes, troubles};
+use super::{plurals::ROLLOUTS, routes, troubles};
 use crate::{
     overview::{ClusterState, Gap, Tally, Tone, WorkState, merged_by_cause, tally},
     ui::{

@@ -5,18 +5,13 @@ use towline_control::Key;
 
 use super::{
     addons, application, applications, cluster, difference, fleet, matrix, overview, placements,
+    plurals::{ADDONS, DECISIONS, DEFINITIONS, ROLLOUTS, WORKS},
     pod, propagated, propagation, work,
 };
 use crate::{
     overview::Gap,
     ui::{address::Page, context::Context, widgets::cluster_links},
 };
-
-pub(super) const WORKS: &str = "manifestworks";
-pub(super) const ROLLOUTS: &str = "manifestworkreplicasets";
-pub(super) const DECISIONS: &str = "placementdecisions";
-pub(super) const ADDONS: &str = "managedclusteraddons";
-pub(super) const DEFINITIONS: &str = "clustermanagementaddons";
 
 pub(in crate::ui) async fn draw(context: Context<'_>, page: &Page) -> Markup {
     let drawn = match page {

@@ -7,8 +7,8 @@ use towline_api::{Condition, ConditionStatus};
 use towline_control::Key;
 
 use super::{
+    plurals::{DECISIONS, WORKS},
     pods,
-    router::{DECISIONS, WORKS},
 };
 use crate::{
     member::workloads::Subject,
