@@ -107,10 +107,10 @@ async fn a_watch_that_fails_is_taken_neither_for_an_empty_list_nor_for_a_hidden_
 
 #[tokio::test]
 async fn a_hidden_object_is_not_called_deleted_or_absent() {
-    let shops = Shops::new("hidden", &[1]).await;
+    let shops = Shops::new("concealed", &[1]).await;
     shops.roll("1", json!({})).await;
     let api = &shops.team.api;
-    let token = api.account("hidden/viewer").await;
+    let token = api.account("concealed/viewer").await;
     let kinds = [
         "managedclusters",
         "managedclustersets",
@@ -119,16 +119,16 @@ async fn a_hidden_object_is_not_called_deleted_or_absent() {
         "managedclusteraddons",
     ];
     let rules = json!([rule(&["*"], &kinds, &["list", "watch"])]);
-    api.grant("hidden", account_subject("hidden/viewer"), rules).await;
+    api.grant("concealed", account_subject("concealed/viewer"), rules).await;
     let kubeconfig = paper_hub().plane.access.route.kubeconfig(&StoredUser::Token(&token));
-    let kubeconfig = write(scratch("hidden").join("kubeconfig"), kubeconfig);
+    let kubeconfig = write(scratch("concealed").join("kubeconfig"), kubeconfig);
     let status = async || towline(&kubeconfig, &["status"]).await;
     until("the binding", status, |ran| ran.code == Some(0)).await;
 
-    for (name, flags) in [("hidden-ui", &[][..]), ("hidden-team-ui", &["-n", "hidden"])] {
+    for (name, flags) in [("concealed-ui", &[][..]), ("concealed-team-ui", &["-n", "concealed"])] {
         let ui = Ui::start(name, &kubeconfig, flags).await;
-        ui.until_says("?cluster=hidden-r1", &["hidden/r"]).await;
-        let page = ui.until_says("?rollout=hidden/r", &["not among what you may read"]).await;
+        ui.until_says("?cluster=concealed-r1", &["concealed/r"]).await;
+        let page = ui.until_says("?rollout=concealed/r", &["not among what you may read"]).await;
         assert!(!page.contains("yet to remove"), "{page}");
         let page = ui.until_says("?fleet", &["Add-ons"]).await;
         assert!(!page.contains("Add-ons There are none"), "{page}");
