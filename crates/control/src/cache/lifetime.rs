@@ -22,7 +22,7 @@ pub(crate) async fn with_own_caches<T>(work: impl Future<Output = T>) -> T {
     END.scope(end, work).await
 }
 
-/// Runs the watch of `cache` for as long as the work that calls this.
+/// Runs `watch` until the surrounding [`with_own_caches`] ends, and then drops the cache's listeners.
 pub(super) fn until_owner_ends(
     cache: Arc<Shared>,
     watch: impl Future<Output = ()>,
@@ -38,7 +38,7 @@ pub(super) fn until_owner_ends(
     })
 }
 
-/// Outside of [`with_own_caches`] it never comes.
+/// Outside of [`with_own_caches`], the token is never cancelled.
 fn current_end() -> CancellationToken {
     END.try_with(Clone::clone).unwrap_or_default()
 }

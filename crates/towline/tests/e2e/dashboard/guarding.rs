@@ -1,6 +1,8 @@
 //! Who gets an answer, and what a user with few rights is told.
 
-use towline_connect::StoredUser;
+use std::path::PathBuf;
+
+use towline_connect::{Route, StoredUser};
 
 use super::shops::*;
 use crate::support::*;
@@ -48,15 +50,8 @@ async fn it_answers_only_its_own_host_and_token_and_shows_no_secret() {
 async fn each_page_says_what_it_may_not_read_and_claims_nothing_of_it() {
     let shops = Shops::new("narrow", &[1]).await;
     shops.roll("1", json!({})).await;
-    let api = &shops.team.api;
-    let token = api.account("narrow/lister").await;
     let clusters = rule(&[CLUSTER.group()], &["managedclusters"], &["list", "watch"]);
-    api.grant("narrow", account_subject("narrow/lister"), json!([clusters])).await;
-    let plane = &paper_hub().plane;
-    let kubeconfig = plane.access.route.kubeconfig(&StoredUser::Token(&token));
-    let kubeconfig = write(scratch("narrow").join("kubeconfig"), kubeconfig);
-    let status = async || towline(&kubeconfig, &["status"]).await;
-    until("the binding", status, |ran| ran.code == Some(0)).await;
+    let kubeconfig = viewer(&shops.team, clusters, &paper_hub().plane.access.route).await;
 
     let ui = Ui::start("narrow-ui", &kubeconfig, &[]).await;
     for (query, kind, instead) in [
@@ -82,20 +77,16 @@ async fn a_watch_that_fails_is_taken_neither_for_an_empty_list_nor_for_a_hidden_
     let team = Team::new(paper_hub(), "unwatched").await;
     let api = &team.api;
     api.create(CLUSTER, "unwatched", json!({"spec": {"hubAcceptsClient": false}})).await;
-    let token = api.account("unwatched/viewer").await;
     let everything = rule(&["*"], &["*"], &["get", "list", "watch"]);
-    api.grant("unwatched", account_subject("unwatched/viewer"), json!([everything])).await;
     let way = Way::new(&paper_hub().plane, "http", false).await;
-    let kubeconfig = way.route.kubeconfig(&StoredUser::Token(&token));
-    let kubeconfig = write(scratch("unwatched").join("kubeconfig"), kubeconfig);
-    let status = async || towline(&kubeconfig, &["status"]).await;
-    until("the binding", status, |ran| ran.code == Some(0)).await;
+    let kubeconfig = viewer(&team, everything, &way.route).await;
     let ui = Ui::start("unwatched-ui", &kubeconfig, &[]).await;
     ui.until_says("?cluster=unwatched", &["Last heartbeat never", "It has been sent none"]).await;
     ui.until_says("?placement=unwatched/p", &["The hub does not have it"]).await;
 
     let clusters = rule(&[CLUSTER.group()], &["managedclusters"], &["list", "watch"]);
     api.patch(CLUSTER_ROLE, "unwatched", json!({"rules": [clusters]})).await;
+    let status = async || towline(&kubeconfig, &["status"]).await;
     until("the new role", status, |ran| format!("{}{}", ran.out, ran.err).contains("leases")).await;
     // An open watch outlives its rights.
     way.proxy.cut();
@@ -109,8 +100,6 @@ async fn a_watch_that_fails_is_taken_neither_for_an_empty_list_nor_for_a_hidden_
 async fn a_hidden_object_is_not_called_deleted_or_absent() {
     let shops = Shops::new("concealed", &[1]).await;
     shops.roll("1", json!({})).await;
-    let api = &shops.team.api;
-    let token = api.account("concealed/viewer").await;
     let kinds = [
         "managedclusters",
         "managedclustersets",
@@ -118,12 +107,8 @@ async fn a_hidden_object_is_not_called_deleted_or_absent() {
         "manifestworks",
         "managedclusteraddons",
     ];
-    let rules = json!([rule(&["*"], &kinds, &["list", "watch"])]);
-    api.grant("concealed", account_subject("concealed/viewer"), rules).await;
-    let kubeconfig = paper_hub().plane.access.route.kubeconfig(&StoredUser::Token(&token));
-    let kubeconfig = write(scratch("concealed").join("kubeconfig"), kubeconfig);
-    let status = async || towline(&kubeconfig, &["status"]).await;
-    until("the binding", status, |ran| ran.code == Some(0)).await;
+    let readable = rule(&["*"], &kinds, &["list", "watch"]);
+    let kubeconfig = viewer(&shops.team, readable, &paper_hub().plane.access.route).await;
 
     for (name, flags) in [("concealed-ui", &[][..]), ("concealed-team-ui", &["-n", "concealed"])] {
         let ui = Ui::start(name, &kubeconfig, flags).await;
@@ -133,4 +118,17 @@ async fn a_hidden_object_is_not_called_deleted_or_absent() {
         let page = ui.until_says("?fleet", &["Add-ons"]).await;
         assert!(!page.contains("Add-ons There are none"), "{page}");
     }
+}
+
+/// Returns the kubeconfig of a new account, once its one rule is in force. The ClusterRole has the
+/// team's name.
+async fn viewer(team: &Team, rule: Value, route: &Route) -> PathBuf {
+    let account = team.path("viewer");
+    let token = team.api.account(&account).await;
+    team.api.grant(&team.name, account_subject(&account), json!([rule])).await;
+    let kubeconfig = route.kubeconfig(&StoredUser::Token(&token));
+    let kubeconfig = write(scratch(&team.name).join("kubeconfig"), kubeconfig);
+    let status = async || towline(&kubeconfig, &["status"]).await;
+    until("the binding", status, |ran| ran.code == Some(0)).await;
+    kubeconfig
 }

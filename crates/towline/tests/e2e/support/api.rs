@@ -210,10 +210,13 @@ impl Api {
         until(text(&condition["type"]), add, Result::is_ok).await.unwrap();
     }
 
+    pub(crate) async fn server_metrics(&self) -> String {
+        self.0.request_text(http::Request::get("/metrics").body(Vec::new()).unwrap()).await.unwrap()
+    }
+
     /// How many watches the server has open, by plural.
     pub(crate) async fn open_watches(&self) -> BTreeMap<String, u32> {
-        let request = http::Request::get("/metrics").body(Vec::new()).unwrap();
-        let metrics = self.0.request_text(request).await.unwrap();
+        let metrics = self.server_metrics().await;
         let mut counts = BTreeMap::new();
         for line in metrics.lines().filter(|it| it.starts_with("apiserver_longrunning_requests{")) {
             let plural = line.split_once(",resource=\"").unwrap().1.split('"').next().unwrap();

@@ -130,13 +130,7 @@ impl Swarm {
     }
 
     async fn has_throttled(&self) -> bool {
-        let metrics = self
-            .hub
-            .api()
-            .0
-            .request_text(http::Request::get("/metrics").body(Vec::new()).unwrap())
-            .await
-            .unwrap();
+        let metrics = self.hub.api().server_metrics().await;
         metrics.lines().any(|line| {
             line.starts_with("apiserver_flowcontrol_rejected_requests_total")
                 && line.contains("throttled")
