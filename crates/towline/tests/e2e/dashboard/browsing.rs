@@ -60,9 +60,20 @@ async fn in_chromium_it_is_live_keyed_and_accessible_and_shows_text_as_text() {
     browser.quit().await;
 }
 
+async fn type_filter(browser: &Browser, filter: &str) {
+    browser.press(&format!("/{filter}")).await;
+    until_drawn_for(browser, filter).await;
+}
+
+/// Each letter asks for a page, and one for half a word may lack the links that the next keys need.
+async fn until_drawn_for(browser: &Browser, filter: &str) {
+    browser.until_value("document.getElementById('filter').defaultValue", filter).await;
+}
+
 async fn keys_keep_their_place(browser: &Browser, ui: &Ui) {
     browser.open(&ui.url("")).await;
-    browser.press(&format!("/shops=shown{ENTER}")).await;
+    type_filter(browser, "shops=shown").await;
+    browser.press(ENTER).await;
     browser.until_shown("#matches", "2 of 2").await;
     browser.until_value("document.activeElement.id", "filter").await;
     browser.until_shown(".node", HOSTILE[1]).await;
@@ -80,8 +91,13 @@ async fn keys_keep_their_place(browser: &Browser, ui: &Ui) {
 
 async fn the_matrix_is_live_and_shared_with_its_filters(browser: &Browser, ui: &Ui, shops: &Shops) {
     browser.open(&ui.url("?matrix")).await;
+    // This matches nothing, so the table has to come back for the whole word.
+    type_filter(browser, "ri").await;
+    browser.until_shown("#matches", "0 of").await;
+    browser.press("ng").await;
+    until_drawn_for(browser, "ring").await;
     // The stops are three more filters, the application, and the first cluster.
-    browser.press(&format!("/ring{}{RIGHT}{DOWN}", TAB.repeat(5))).await;
+    browser.press(&format!("{}{RIGHT}{DOWN}", TAB.repeat(5))).await;
     browser.until_value(FOCUSED, "shown-r2, shown/r: Healthy, revision 2").await;
     // The cluster moves to the top, and the focus goes along.
     shops.report(2, "2", Some(&HOSTILE.concat())).await;

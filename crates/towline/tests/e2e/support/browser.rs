@@ -85,7 +85,8 @@ impl Browser {
 
     pub(crate) async fn until_value(&self, expression: &str, wanted: impl Into<Value>) {
         let wanted = wanted.into();
-        until(expression, async || self.value_of(expression).await, |found| *found == wanted).await;
+        let what = format!("{expression} to be {wanted}");
+        until(&what, async || self.value_of(expression).await, |found| *found == wanted).await;
     }
 
     pub(crate) async fn set_size(&self, width: u32, height: u32) {
