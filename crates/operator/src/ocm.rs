@@ -19,16 +19,22 @@ pub const RETURNED_ANNOTATION: &str = "towline.dev/returned-to-ocm";
 pub(crate) const HUB_WEBHOOK: &str =
     "managedclustervalidators.admission.cluster.open-cluster-management.io";
 
+const LOOK_FOR_HUB: &str = "look for Open Cluster Management's hub";
+
 /// What shows that OCM's hub is installed, if anything does.
 pub async fn hub(client: &Client) -> Result<Option<String>, Failure> {
-    let step = "look for Open Cluster Management's hub";
     let webhooks = Objects::of::<ValidatingWebhookConfiguration>(client);
-    if webhooks.get(&Key::global(HUB_WEBHOOK)).await.step(step)?.is_some() {
+    if webhooks.get(&Key::global(HUB_WEBHOOK)).await.step(LOOK_FOR_HUB)?.is_some() {
         return Ok(Some(format!("its webhook {HUB_WEBHOOK} is installed")));
     }
+    running_hub(client).await
+}
+
+/// What shows that OCM's controllers, or the operator that starts them, are scaled up.
+pub(crate) async fn running_hub(client: &Client) -> Result<Option<String>, Failure> {
     let deployments = Objects::of::<Deployment>(client);
     let all: Vec<Value> =
-        deployments.list_as(&Scope::namespace(towline_hub::NAMESPACE)).await.step(step)?;
+        deployments.list_as(&Scope::namespace(towline_hub::NAMESPACE)).await.step(LOOK_FOR_HUB)?;
     // A takeover leaves OCM's Deployments in place, with no pods.
     let running = all.iter().filter(|deployment| deployment["spec"]["replicas"] != 0);
     match running.map(Key::of_json).find(|key| key.name.ends_with("-registration-controller")) {

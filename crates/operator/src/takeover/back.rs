@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     cluster_manager::{HUB_POD_LABEL, deployment_key},
-    ocm::RETURNED_ANNOTATION,
+    ocm::{self, RETURNED_ANNOTATION},
 };
 
 pub struct HandBack<'a> {
@@ -72,6 +72,16 @@ impl BackStep {
 }
 
 impl<'a> HandBack<'a> {
+    /// Whether an earlier run took every step. Someone may also have deleted the record halfway,
+    /// so OCM must be running too.
+    pub async fn is_done(client: &Client, manager: &ClusterManager) -> Result<bool, Failure> {
+        let is_returned = manager.annotations().contains_key(RETURNED_ANNOTATION);
+        if !is_returned || Record::load(client).await?.is_some() {
+            return Ok(false);
+        }
+        Ok(ocm::running_hub(client).await?.is_some())
+    }
+
     pub async fn prepare(client: &'a Client, manager: &'a ClusterManager) -> Result<Self, Error> {
         let record = Record::load(client).await?.ok_or(Error::NotTakenOver)?;
         for operator in &record.operators {

@@ -24,7 +24,8 @@ pub enum Error {
     #[error("Towline cannot take over this hub: {0}")]
     Unsupported(String),
     #[error(
-        "Towline has not taken this hub over from Open Cluster Management, or has handed it back already"
+        "Towline has not taken this hub over from Open Cluster Management, or the record of that, ConfigMap {}, has been deleted",
+        record::key()
     )]
     NotTakenOver,
     #[error(

@@ -57,6 +57,9 @@ pub(super) async fn hand_back(
     flags: &RunFlags,
     is_agreed: bool,
 ) -> Result<()> {
+    if HandBack::is_done(client, manager).await? {
+        return say!("This hub has been handed back to Open Cluster Management already.");
+    }
     let hand_back = HandBack::prepare(client, manager).await?;
     let losses = hand_back.losses().await?;
     if flags.dry_run {

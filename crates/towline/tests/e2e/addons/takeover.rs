@@ -23,6 +23,7 @@ const CRDS: [&str; 2] = [
     "clustermanagementaddons.addon.open-cluster-management.io",
 ];
 const TAKE_OVER: [&str; 3] = ["init", "--replace-ocm", IMAGE];
+const GO_BACK: [&str; 2] = ["uninstall", "--restore-ocm"];
 const WORK_PATH: &str = "veteran/addon-legacy-deploy-0";
 
 #[tokio::test]
@@ -48,6 +49,8 @@ async fn a_takeover_and_the_way_back_survive_kills_and_restart_no_pod() {
         ])
     };
     let before = on_the_cluster().await;
+
+    plane.towline(&GO_BACK).await.fails_with("has not taken this hub over");
 
     let now = format!("{:.6}", jiff::Timestamp::now());
     let held = json!({"spec": {"renewTime": now, "leaseDurationSeconds": 137}});
@@ -105,7 +108,7 @@ async fn a_takeover_and_the_way_back_survive_kills_and_restart_no_pod() {
         api.until_gone(DEPLOYMENT, HUB_PODS).await;
         drop(hub_pod);
     };
-    tokio::join!(kubelet, killed_until_done(plane, &["uninstall", "--restore-ocm"]));
+    tokio::join!(kubelet, killed_until_done(plane, &GO_BACK));
     assert_eq!(replicas(&api).await, [1; 3]);
     assert_eq!(api.get(CRD, CRDS[0]).await["spec"], saved_crd["spec"]);
     assert!(!api.get(WEBHOOKS, WEBHOOK).await.is_null());
@@ -115,17 +118,27 @@ async fn a_takeover_and_the_way_back_survive_kills_and_restart_no_pod() {
     api.until_condition(MANAGER, "cluster-manager", "towline.dev/Yielded", "True").await;
     assert!(api.get(DEPLOYMENT, HUB_PODS).await.is_null());
     assert_eq!(on_the_cluster().await, before);
+    plane.towline(&GO_BACK).await.exits(0, "handed back to Open Cluster Management already");
+
+    // This is what is left if someone deletes the record before OCM has been started again.
+    for path in OCM_DEPLOYMENTS {
+        api.patch(DEPLOYMENT, path, json!({"spec": {"replicas": 0}})).await;
+    }
+    plane.towline(&GO_BACK).await.fails_with("towline-takeover, has been deleted");
 }
 
 /// Each run lives a little longer than the last, so the kills fall on one step after another.
+/// One more run follows, which finds what a kill after the last write would leave.
 async fn killed_until_done(plane: &Plane, args: &[&str]) {
     let mut life = Duration::from_millis(100);
     loop {
         if let Ok(ran) = tokio::time::timeout(life, plane.towline(args)).await {
-            return drop(ran.ok());
+            ran.ok();
+            break;
         }
         life = life.mul_f32(1.25);
     }
+    plane.towline(args).await.ok();
 }
 
 async fn replicas(api: &Api) -> Vec<Value> {
