@@ -85,9 +85,10 @@ async fn a_cluster_cannot_steer_its_own_standing() {
 
     let agent = Api::new(&cluster.identity().await.access());
     let update = async |path: &[&str], key: &str, value: Value| {
-        let mut object = agent.get(CLUSTER, "bounded").await;
-        map_at(&mut object, path).insert(key.into(), value);
-        agent.objects(CLUSTER).replace(&object).await
+        let set = |object: &mut Value| {
+            map_at(object, path).insert(key.into(), value.clone());
+        };
+        agent.try_update(CLUSTER, "bounded", set).await
     };
     assert_refused(update(&["spec"], "taints", json!([])).await, 403, "its own taints");
     assert_refused(
@@ -131,12 +132,12 @@ async fn a_cluster_cannot_steer_its_own_standing() {
         .await;
     let deep = (0..200).fold(json!({}), |inner, _| json!({"f:a": inner}));
     let fields = json!([{"manager": "odd", "operation": "Apply", "apiVersion": CLUSTER.0, "fieldsType": "FieldsV1", "fieldsV1": deep, "time": "9999-12-31T23:59:59Z"}]);
-    let mut cluster = agent.get(CLUSTER, "bounded").await;
-    cluster["metadata"]["managedFields"] = fields;
-    agent
-        .send_text(http::Method::PUT, CLUSTER, ("", "/bounded"), cluster.to_string())
-        .await
-        .unwrap();
+    let set_fields = async || {
+        let mut cluster = agent.get(CLUSTER, "bounded").await;
+        cluster["metadata"]["managedFields"] = fields.clone();
+        agent.send_text(http::Method::PUT, CLUSTER, ("", "/bounded"), cluster.to_string()).await
+    };
+    retry_on_conflict(set_fields).await.unwrap();
     hub().towline(&["deny", "bounded"]).await.ok();
     assert_says(hub().towline(&["get", "clusters", "bounded"]).await.ok(), "The hub denies");
 }

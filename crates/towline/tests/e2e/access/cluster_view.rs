@@ -102,13 +102,13 @@ async fn a_cluster_gives_no_more_rights_than_its_managed_cluster() {
 
     let patch = rule(&[CLUSTER.group()], &["managedclusters"], &["patch"]);
     team.api.grant("view-editor-2", subject, json!([patch])).await;
-    let mut stale = until("the right", relabel, Result::is_ok).await.unwrap();
+    let stale = until("the right", relabel, Result::is_ok).await.unwrap();
     assert_eq!(team.api.get(CLUSTER, &name.name).await["metadata"]["labels"]["a"], "b");
     // The API server authorises only the second selector, so the first must not count.
     let both = "fieldSelector=metadata.name!%3Dx;&fieldSelector=metadata.name%3Dx";
     user.get(&format!("{CLUSTERS}?{both}")).await.is(200, r#""items":[]"#);
-    stale["metadata"]["annotations"] = json!({"note": "replaced"});
-    views.replace(&stale).await.unwrap();
+    let annotate = |view: &mut Value| view["metadata"]["annotations"]["note"] = "replaced".into();
+    user.api.try_update(VIEW, &name.name, annotate).await.unwrap();
     for (refused, code, part) in [
         (views.replace(&stale).await, 409, "has changed"),
         (views.merge(&name, &label(SET_LABEL)).await, 422, SET_LABEL),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use towline_connect::{Access, RequestError};
 use towline_control::{Key, Objects, Scope, json};
 
-use super::until;
+use super::{retry_on_conflict, until};
 
 /// An `apiVersion`, a kind and its plural.
 #[derive(Clone, Copy, Debug)]
@@ -139,6 +139,21 @@ impl Api {
 
     pub(crate) async fn patch(&self, kind: Kind, path: &str, patch: Value) -> Value {
         self.objects(kind).merge(&key(path), &patch).await.unwrap()
+    }
+
+    /// Reads an object, edits it and replaces it, while its controllers may write it too.
+    pub(crate) async fn try_update(
+        &self,
+        kind: Kind,
+        path: &str,
+        edit: impl Fn(&mut Value),
+    ) -> Result<Value, RequestError> {
+        retry_on_conflict(async || {
+            let mut object = self.get(kind, path).await;
+            edit(&mut object);
+            self.objects(kind).replace(&object).await
+        })
+        .await
     }
 
     pub(crate) async fn patch_status(&self, kind: Kind, path: &str, status: Value) -> Value {

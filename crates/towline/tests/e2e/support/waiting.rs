@@ -1,6 +1,7 @@
 use std::{fmt::Debug, sync::OnceLock, time::Duration};
 
 use tokio::time::{Instant, sleep};
+use towline_connect::RequestError;
 
 /// Only a bound on a test that has failed. No test measures speed.
 pub(crate) const LIMIT: Duration = Duration::from_secs(90);
@@ -36,6 +37,15 @@ pub(crate) async fn until<T: Debug>(
         // A read that runs a whole command would otherwise take a core from the other tests.
         sleep(asked.elapsed().clamp(POLL, LONGEST_POLL)).await;
     }
+}
+
+/// The server compares versions before it runs admission, so a 409 says nothing about the write itself.
+pub(crate) async fn retry_on_conflict<T: Debug>(
+    read_and_write: impl AsyncFn() -> Result<T, RequestError>,
+) -> Result<T, RequestError> {
+    let is_answered =
+        |outcome: &Result<T, RequestError>| !outcome.as_ref().is_err_and(RequestError::is_conflict);
+    until("a write without a conflict", read_and_write, is_answered).await
 }
 
 /// Gives something that must not happen the time to happen.

@@ -92,9 +92,9 @@ async fn a_cluster_that_cannot_be_decoded_is_listed_denied_accepted_and_removed(
         agent.put_text(CLUSTER, "garbled", "/status/capacity", reserved).await.unwrap();
     };
     garble().await;
-    let mut lease = agent.get(LEASE, "garbled/managed-cluster-lease").await;
-    lease["spec"]["renewTime"] = "9999-12-31T23:59:59.000000Z".into();
-    agent.objects(LEASE).replace(&lease).await.unwrap();
+    let postdate =
+        |lease: &mut Value| lease["spec"]["renewTime"] = "9999-12-31T23:59:59.000000Z".into();
+    agent.try_update(LEASE, "garbled/managed-cluster-lease", postdate).await.unwrap();
     assert_says(hub().towline(&["get", "clusters"]).await.ok(), "garbled");
     hub().towline(&["deny", "garbled"]).await.ok();
     until_locked_out(&agent, "garbled").await;
