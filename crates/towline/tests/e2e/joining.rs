@@ -194,6 +194,8 @@ async fn annotations_and_labels_are_set_once_or_kept_in_step() {
     };
     metadata(&|m| m["annotations"][NOTE] == "1" && m["labels"]["zone"] == "a").await;
     cluster.until_logged("cannot change cluster label tier").await;
+    // An agent that is killed before it has noted its keys sets them again, so that none is lost.
+    cluster.until_noted("announced").await;
 
     cluster
         .hub

@@ -49,12 +49,6 @@ impl Cluster<'_> {
         self.hub.until(CLUSTER, &self.name, has_it).await;
     }
 
-    /// Waits until a note beside the identity has this key.
-    async fn until_noted(&self, key: &str) {
-        let notes = self.here("hub-kubeconfig-secret-notes");
-        self.local.until(SECRET, &notes, |notes| notes["data"][key].is_string()).await;
-    }
-
     /// That of a ConfigMap on the member. It is empty if there is none.
     async fn value(&self, name: &str) -> String {
         text(&self.local.get(CONFIG_MAP, &self.here(name)).await["data"]["key"]).to_owned()

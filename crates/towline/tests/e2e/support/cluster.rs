@@ -193,6 +193,12 @@ impl<'a> Cluster<'a> {
         Secret::of(&self.local.until_present(SECRET, &self.here("hub-kubeconfig-secret")).await)
     }
 
+    /// Waits until a note beside the identity has this key.
+    pub(crate) async fn until_noted(&self, key: &str) {
+        let notes = self.here("hub-kubeconfig-secret-notes");
+        self.local.until(SECRET, &notes, |notes| notes["data"][key].is_string()).await;
+    }
+
     pub(crate) async fn requests(&self) -> Vec<Value> {
         self.hub
             .list(
